@@ -1,0 +1,1 @@
+"""The private machinery behind the public modules."""

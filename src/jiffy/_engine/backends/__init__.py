@@ -1,0 +1,1 @@
+"""From a schedule to running machine code."""

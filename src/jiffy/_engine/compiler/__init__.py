@@ -1,0 +1,1 @@
+"""From a traced program to a schedule of kernels. Knows no device."""

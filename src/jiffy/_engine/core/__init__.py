@@ -1,0 +1,1 @@
+"""Types, tracers, the program IR, arrays, pytrees and settings."""

@@ -1,0 +1,353 @@
+"""Primitives, and the interpreters (traces) that give them meaning.
+
+Each thread has a current trace. `Primitive.bind` hands the operation to it; a transformation's trace unwraps its own
+tracers and binds further primitives on its parent, and the trace at the bottom computes with NumPy.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from jiffy._engine.core import errors
+from jiffy._engine.core.array import Array, ConcreteArray, as_array, quiet, typeof
+from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.core.config import settings
+from jiffy._engine.core.source import Source, describe, here
+
+Rule = Callable[..., Any]
+Params = dict[str, Any]
+NO_EFFECTS: frozenset[Any] = frozenset()
+
+
+class Primitive:
+    """An operation, with the rules that say what it means. Every rule also takes the parameters as keywords.
+
+    type_rule(*avals)                   the result's abstract value; raises on bad operands
+    evaluate(*ndarrays)                 the result, by NumPy; it is cast to the result's dtype and made contiguous
+    impl(*arrays)                       used in eager mode when there is no `evaluate`
+    effects(**params)                   the set of `Effect`s
+    jvp(primals, tangents)              (result, tangent); tangents may be `Zero`, but not all of them
+    transpose(cotangent, *operands)     a cotangent or None per operand; the linear ones are `UndefinedPrimal`
+    batch(operands, dims)               (result, dim); a dim is None where there is no batch axis, but not all are
+    batch_with_axis(axis, operands, dims)   the same, given the `MappedAxis`, and called even if nothing is batched
+    partial_eval(trace, *operands)      splits a primitive that holds a program into known and unknown halves
+    stage(trace, *operands)             records the primitive, if that takes more than one plain equation
+    prune(used_outputs, eqn)            (used_inputs, smaller equation), for dead-code elimination
+
+    The compiler takes the first of these that applies, and otherwise calls `evaluate` from the compiled program:
+
+    expand(*operands)                   the same result from other primitives, or NotImplemented
+    kernel                              a description of the result's elements: see `primitives/kernel/forms.py`
+    """
+
+    multiple_results = False
+    call_primitive = map_primitive = False
+    evaluate: Rule | None = None
+    effects: Rule | None = None
+    jvp: Rule | None = None
+    transpose: Rule | None = None
+    batch: Rule | None = None
+    batch_with_axis: Rule | None = None
+    partial_eval: Rule | None = None
+    stage: Rule | None = None
+    prune: Rule | None = None
+    expand: Rule | None = None
+    kernel: Any = None
+
+    def __init__(self, name: str, **rules: Any) -> None:
+        self.name = name
+        for rule_name, rule in rules.items():
+            if not hasattr(Primitive, rule_name):
+                raise TypeError(f"A primitive has no rule called {rule_name!r}.")
+            setattr(self, rule_name, rule)
+        if rules:
+            builtin_primitives[name] = self
+
+    def bind(self, *args: Any, **params: Any) -> Any:
+        """Apply the primitive under the current trace."""
+        for arg in args:
+            if not isinstance(arg, Array):
+                args = tuple(map(as_array, args))
+                break
+        return state.trace.process(self, args, params)
+
+    def type_rule(self, *avals: Any, **params: Any) -> Any:
+        raise NotImplementedError(f"The primitive {self.name!r} has no abstract evaluation rule.")
+
+    def impl(self, *args: Any, **params: Any) -> Any:
+        if self.expand is None:
+            raise NotImplementedError(f"The primitive {self.name!r} has no evaluation rule.")
+        return self.expand(*args, **params)
+
+    def def_impl(self, impl: Rule) -> Rule:
+        self.__dict__.update(impl=impl, evaluate=None)
+        return impl
+
+    def def_abstract_eval(self, rule: Rule) -> Rule:
+        self.__dict__["type_rule"] = rule
+        return rule
+
+    def def_effectful_abstract_eval(self, rule: Rule) -> Rule:
+        def type_rule(*avals: Any, **params: Any) -> Any:
+            result, effects = rule(*avals, **params)
+            # Staging asks for the effects right after the type, and has only the parameters to ask with.
+            self.effects = lambda **_: frozenset(effects)
+            return result
+
+        self.__dict__["type_rule"] = type_rule
+        return rule
+
+    def abstract_eval(self, *avals: Any, **params: Any) -> tuple[Any, frozenset[Any]]:
+        return self.type_rule(*avals, **params), self.effects(**params) if self.effects else NO_EFFECTS
+
+    def get_bind_params(self, params: Params) -> Params:
+        return params
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+builtin_primitives: dict[str, Primitive] = {}
+
+
+class Effect:
+    """Something an equation does besides computing its results. Such equations are kept, and kept in order."""
+
+
+class NamedAxisEffect(NamedTuple):
+    """Marks an equation that talks across a named axis, so that the map over that axis can find it."""
+
+    name: Hashable
+
+
+def has_side_effects(effects: frozenset[Any]) -> bool:
+    return bool(effects) and any(type(effect) is not NamedAxisEffect for effect in effects)
+
+
+class MappedAxis(NamedTuple):
+    """The axis that a `vmap` runs over."""
+
+    name: Hashable
+    size: int
+    spmd_name: Any = None
+
+
+class _Symbolic:
+    __slots__ = ("aval",)
+
+    def __init__(self, aval: ShapedArray) -> None:
+        self.aval = aval
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.aval!r})"
+
+
+class Zero(_Symbolic):
+    """A tangent or cotangent that is known to be zero."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def from_primal_value(value: Any) -> Zero:
+        return Zero(typeof(value).to_tangent_aval())
+
+
+class UndefinedPrimal(_Symbolic):
+    """In a transpose rule, an operand that the operation is linear in."""
+
+    __slots__ = ()
+
+
+class Trace:
+    """An interpreter of primitives."""
+
+    __slots__ = ("parent", "__weakref__")
+    parent: Trace
+
+    def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+        raise NotImplementedError
+
+
+class Tracer(Array):
+    """Stands for an array while a transformation runs a function."""
+
+    __slots__ = ("_trace",)
+    __hash__ = object.__hash__
+    __array_priority__ = 1000
+    _trace: Any
+
+    def to_concrete_value(self) -> ConcreteArray | None:
+        """The value, if this transformation happens to know it."""
+        return None
+
+    def _origin(self) -> str:
+        return f"a traced {self.aval.str_short()}"
+
+    def _known(self, error: Callable[[Tracer], Exception]) -> ConcreteArray:
+        value = self.to_concrete_value()
+        if value is None:
+            raise error(self)
+        return value
+
+    def _refuse(self, conversion: str) -> NoReturn:
+        raise errors.ConcretizationTypeError(self, f"Keep it as an array: .astype() can stand in for {conversion}.")
+
+    def __bool__(self) -> bool:
+        return bool(self._known(errors.TracerBoolConversionError))
+
+    def __int__(self) -> int:
+        return int(self._known(errors.ConcretizationTypeError))
+
+    def __index__(self) -> int:
+        return self._known(errors.TracerIntegerConversionError).__index__()
+
+    # Unlike an integer, a float that left the trace would silently lose its derivative.
+    def __float__(self) -> NoReturn:
+        self._refuse("float()")
+
+    def __complex__(self) -> NoReturn:
+        self._refuse("complex()")
+
+    def item(self, *args: int) -> NoReturn:
+        self._refuse(".item()")
+
+    def tolist(self) -> NoReturn:
+        self._refuse(".tolist()")
+
+    def tobytes(self, order: Any = "C") -> NoReturn:
+        self._refuse(".tobytes()")
+
+    def __reduce__(self) -> NoReturn:
+        raise errors.ConcretizationTypeError(self, "Only arrays with contents can be pickled.")
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise errors.TracerArrayConversionError(self)
+
+    def __copy__(self) -> Tracer:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Tracer:
+        return self
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}<{self.aval}>"
+
+
+def concrete_value(value: Any) -> Any:
+    """The value behind a tracer if it is known, None if it is not, and anything else as it is."""
+    return value.to_concrete_value() if isinstance(value, Tracer) else value
+
+
+def require_concrete(value: Any, context: str = "") -> Any:
+    """Like `concrete_value`, but an unknown value is an error. `context` is a sentence on what needed it."""
+    known = concrete_value(value)
+    if known is None and value is not None:
+        raise errors.ConcretizationTypeError(value, context)
+    return known
+
+
+def leaked(tracer: Tracer) -> errors.UnexpectedTracerError:
+    return errors.UnexpectedTracerError(
+        f"{here()}: {tracer._origin()} was used after its transformation had finished. It escaped through a global, "
+        "an attribute or a closure. Return it from the transformed function instead."
+    )
+
+
+def _wrap(value: Any, aval: ShapedArray) -> ConcreteArray:
+    if type(value) is not np.ndarray or value.dtype != aval.storage or not value.flags.c_contiguous:
+        value = quiet().run(np.asarray, value, aval.storage, order="C")
+    # Compiled code trusts the abstract value, so a rule that broke it must not get past here.
+    if value.shape != aval.shape:
+        raise AssertionError(f"An evaluation rule gave shape {value.shape} for {aval}.")
+    return ConcreteArray(aval, value)
+
+
+def evaluate_eagerly(primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+    """Apply a primitive to concrete arrays."""
+    evaluate = primitive.evaluate
+    if evaluate is None:
+        for arg in args:
+            if isinstance(arg, Tracer):
+                raise leaked(arg)
+        return primitive.impl(*args, **params)
+    try:
+        values = [arg._value for arg in args]
+    except AttributeError:
+        raise leaked(next(arg for arg in args if isinstance(arg, Tracer))) from None
+    aval = primitive.type_rule(*[arg.aval for arg in args], **params)
+    result = quiet().run(evaluate, *values, **params)
+    return list(map(_wrap, result, aval)) if primitive.multiple_results else _wrap(result, aval)
+
+
+def check_floats(name: str, value: np.ndarray, source: Source | None) -> None:
+    """Raise what `debug_nans` and `debug_infs` ask for."""
+    for enabled, test, what in ((settings.debug_nans, np.isnan, "nan"), (settings.debug_infs, np.isinf, "inf")):
+        if enabled and value.dtype.kind not in "biu" and value.itemsize and test(value).any():
+            raise FloatingPointError(f"{describe(source) if source else here()}: invalid value ({what}) from {name}.")
+
+
+class EvalTrace(Trace):
+    """The trace at the bottom, which computes."""
+
+    __slots__ = ()
+
+    def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+        result = evaluate_eagerly(primitive, args, params)
+        if (settings.debug_nans or settings.debug_infs) and getattr(primitive.kernel, "computes", False):
+            for array in result if primitive.multiple_results else (result,):
+                check_floats(primitive.name, array._value, state.source)
+        return result
+
+
+eval_trace = EvalTrace()
+
+
+class _State(threading.local):
+    trace: Trace = eval_trace
+    axes: tuple[tuple[Hashable, int], ...] = ()  # The named axes in scope, outermost first.
+    source: Source | None = None  # While a recorded equation is replayed, the line that it came from.
+    evaluate_constants: bool = False  # Inside `ensure_compile_time_eval`.
+
+
+state = _State()
+
+
+class use_trace:
+    """Make a trace current for a `with` block."""
+
+    __slots__ = ("trace", "before")
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+
+    def __enter__(self) -> None:
+        self.before = state.trace
+        state.trace = self.trace
+
+    def __exit__(self, *exception: object) -> None:
+        state.trace = self.before
+
+
+@contextmanager
+def named_axis(name: Hashable, size: int) -> Iterator[None]:
+    """Put an axis name in scope. None names nothing."""
+    before = state.axes
+    if name is not None:
+        state.axes = (*before, (name, size))
+    try:
+        yield
+    finally:
+        state.axes = before
+
+
+def named_axis_size(name: Hashable) -> int:
+    for bound, size in reversed(state.axes):
+        if bound == name:
+            return size
+    known = ", ".join(repr(bound) for bound, _ in state.axes) or "none"
+    raise NameError(f"{here()}: unbound axis name: {name}. Give it to vmap, pmap or shard_map. In scope: {known}.")

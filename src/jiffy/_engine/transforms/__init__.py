@@ -1,0 +1,1 @@
+"""Function transformations, and the rules of the primitives that hold programs."""
