@@ -3,12 +3,9 @@
 Write `import jiffy as jax`, or call `jiffy.install()` to make `import jax` give jiffy.
 """
 
-import importlib as _importlib
-from typing import Any as _Any
-
-from jiffy._engine.core.array import Array, _restore_array, typeof  # noqa: F401
-from jiffy._engine.core.avals import ShapeDtypeStruct  # noqa: F401
-from jiffy._engine.core.config import (  # noqa: F401
+from jiffy._engine.core.array import Array, _restore_array, typeof
+from jiffy._engine.core.avals import ShapeDtypeStruct
+from jiffy._engine.core.config import (
     check_bounds,
     config,
     debug_infs,
@@ -21,41 +18,69 @@ from jiffy._engine.core.config import (  # noqa: F401
     numpy_rank_promotion,
     threefry_partitionable,
 )
-from jiffy._engine.core.dtypes import float0  # noqa: F401
+from jiffy._engine.core.device import (
+    Device,
+    default_backend,
+    default_device,
+    device_count,
+    devices,
+    local_device_count,
+    local_devices,
+    process_count,
+    process_index,
+    process_indices,
+)
+from jiffy._engine.core.dtypes import float0
+from jiffy._engine.core.lazy import lazy_attributes as _lazy_attributes
+from jiffy._engine.core.sharding import (
+    NamedSharding,
+    Shard,
+    block_until_ready,
+    copy_to_host_async,
+    device_get,
+    device_put,
+    live_arrays,
+    make_array_from_callback,
+    make_array_from_process_local_data,
+    make_array_from_single_device_arrays,
+    reshard,
+)
+from jiffy.compat.hook import install
+from jiffy.compat.settings import (
+    check_tracer_leaks,
+    checking_leaks,
+    enable_checks,
+    transfer_guard,
+    transfer_guard_device_to_device,
+    transfer_guard_device_to_host,
+    transfer_guard_host_to_device,
+)
 
 __version__ = "0.1.0"
 __version_info__ = tuple(map(int, __version__.split(".")))
 
-# Everything below loads on first use, so that a program pays at start-up only for what it calls.
-_SUBMODULES = (
-    "debug dlpack dtypes errors experimental flatten_util image lax nn numpy ops profiler random scipy sharding tree "
-    "tree_util typing"
-).split()
-_NAMES_BY_MODULE = {
-    "_engine.backends.cpu.threads": "num_threads",
-    "_engine.core.pytree": "tree_flatten tree_leaves tree_map tree_structure tree_unflatten",
-    "_engine.transforms.autodiff": "grad hessian jacfwd jacrev jvp linear_transpose linearize value_and_grad vjp",
-    "_engine.transforms.custom_derivatives": "closure_convert custom_gradient custom_jvp custom_vjp",
-    "_engine.transforms.jit": "clear_caches disable_jit ensure_compile_time_eval eval_shape jit make_jaxpr",
-    "_engine.transforms.remat": "checkpoint checkpoint_policies",
-    "_engine.transforms.vmap": "vmap",
-}
-_SYNONYMS = {"jacobian": "jacrev", "remat": "checkpoint"}
-_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
-
-
-def __getattr__(name: str) -> _Any:
-    if name in _SUBMODULES:
-        value = _importlib.import_module(f"jiffy.{name}")
-    elif name in _MODULE_OF:
-        value = getattr(_importlib.import_module(f"jiffy.{_MODULE_OF[name]}"), name)
-    elif name in _SYNONYMS:
-        value = __getattr__(_SYNONYMS[name])
-    else:
-        raise AttributeError(f"module 'jiffy' has no attribute {name!r}")
-    globals()[name] = value
-    return value
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *_SUBMODULES, *_MODULE_OF, *_SYNONYMS})
+__getattr__, __dir__ = _lazy_attributes(
+    globals(),
+    "_src ad_checkpoint api_util core custom_batching custom_derivatives debug dlpack dtypes errors example_libraries "
+    "experimental extend flatten_util image interpreters lax monitoring nn numpy ops profiler random scipy sharding "
+    "stages test_util tree tree_util typing",
+    {
+        "_engine.backends.cpu.threads": "num_threads",
+        "_engine.core.mesh": "P=PartitionSpec make_mesh set_mesh",
+        "_engine.core.naming": "named_call named_scope",
+        "_engine.transforms.autodiff": "grad hessian jacfwd jacobian=jacrev jacrev jvp linear_transpose linearize "
+        "value_and_grad vjp",
+        "_engine.transforms.callbacks": "effects_barrier pure_callback",
+        "_engine.transforms.custom_derivatives": "closure_convert custom_gradient custom_jvp custom_vjp",
+        "_engine.transforms.jit": "clear_caches disable_jit ensure_compile_time_eval eval_shape jit make_jaxpr",
+        "_engine.transforms.remat": "checkpoint checkpoint_policies remat=checkpoint",
+        "_engine.transforms.spmd": "pmap shard_map",
+        "_engine.transforms.vmap": "vmap",
+        "compat.environment": "print_environment_info",
+        "compat.unsupported": "Ref new_ref",
+        # Spellings that JAX has dropped and tutorials still teach.
+        "_engine.core.device": "host_count=process_count host_id=process_index host_ids=process_indices",
+        "tree_util": "tree_flatten tree_leaves tree_map tree_multimap=tree_map tree_structure tree_transpose "
+        "tree_unflatten",
+    },
+)

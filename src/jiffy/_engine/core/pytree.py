@@ -124,29 +124,28 @@ def tree_map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = Non
     return treedef.unflatten([f(*group) for group in zip(leaves, *map(treedef.flatten_up_to, rest))])
 
 
+def _flatten_with_path(
+    path: KeyPath, tree: Any, found: list[tuple[KeyPath, Any]], is_leaf: Callable[..., Any] | None, takes_path: bool
+) -> Node:
+    container = containers[type(tree)]
+    if (is_leaf is not None and (is_leaf(path, tree) if takes_path else is_leaf(tree))) or container is None:
+        found.append((path, tree))
+        return None
+    if len(path) >= MAX_DEPTH:
+        _too_deep(tree)
+    pairs, metadata = container.keyed_children(tree)
+    nodes = []
+    for key, child in pairs:
+        nodes.append(_flatten_with_path((*path, key), child, found, is_leaf, takes_path))
+    return type(tree), metadata, tuple(nodes)
+
+
 def tree_flatten_with_path(
     tree: Any, is_leaf: Callable[..., Any] | None = None, is_leaf_takes_path: bool = False
 ) -> tuple[list[tuple[KeyPath, Any]], PyTreeDef]:
     """Like `tree_flatten`, with each leaf paired with the keys that lead to it."""
     found: list[tuple[KeyPath, Any]] = []
-
-    def visit(path: KeyPath, node: Any) -> Node:
-        container = containers[type(node)]
-        if (is_leaf is not None and (is_leaf(path, node) if is_leaf_takes_path else is_leaf(node))) or not container:
-            found.append((path, node))
-            return None
-        if len(path) >= MAX_DEPTH:
-            _too_deep(node)
-        pairs, metadata = container.keyed_children(node)
-        nodes = []
-        for key, child in pairs:
-            nodes.append(visit((*path, key), child))
-        return type(node), metadata, tuple(nodes)
-
-    try:
-        root = visit((), tree)
-    finally:
-        del visit  # It refers to itself, which would keep the leaves alive until the next garbage collection.
+    root = _flatten_with_path((), tree, found, is_leaf, is_leaf_takes_path)
     return found, PyTreeDef(root, len(found))
 
 

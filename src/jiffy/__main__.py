@@ -1,0 +1,3 @@
+from jiffy.cli import main
+
+main()

@@ -1,0 +1,140 @@
+"""`jax.core`: abstract values, tracers and the program IR, under JAX's names."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from jiffy._engine.core import dtypes
+from jiffy._engine.core.array import Array, is_array_like, typeof
+from jiffy._engine.core.avals import AbstractValue, ShapedArray
+from jiffy._engine.core.errors import ConcretizationTypeError, InconclusiveDimensionOperation, JaxprTypeError
+from jiffy._engine.core.jaxpr import Atom, ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, call, eval_jaxpr, subprograms
+from jiffy._engine.core.tracing import (
+    NO_EFFECTS,
+    Effect,
+    Primitive,
+    Trace,
+    Tracer,
+    eval_trace,
+    require_concrete,
+    state,
+    use_trace,
+)
+from jiffy._engine.transforms.jit import ensure_compile_time_eval
+
+Value = Any
+ParamDict = dict[str, Any]
+Effects = frozenset[Effect]
+no_effects = NO_EFFECTS
+get_aval = typeof
+valid_jaxtype = is_array_like
+jaxprs_in_params = subprograms
+new_jaxpr_eqn = JaxprEqn
+set_current_trace = use_trace
+primal_dtype_to_tangent_dtype = dtypes.tangent_dtype
+max_dim, min_dim = max, min  # Every size is a Python integer.
+
+# Older JAX had several traces for each run of a transformation, and libraries still compare what they shared.
+Trace.main = property(lambda trace: trace)  # type: ignore[attr-defined]
+
+
+class DropVar(Var):
+    """A result that nothing reads. jiffy's own programs use an ordinary variable for it."""
+
+    __slots__ = ()
+
+
+def gensym() -> Callable[[ShapedArray], Var]:
+    """A function that makes fresh variables."""
+    return Var
+
+
+def find_top_trace(values: Any = None) -> Trace:
+    """The current trace, whatever the values."""
+    return state.trace
+
+
+def trace_state_clean() -> bool:
+    """Whether no transformation is running in this thread."""
+    return state.trace is eval_trace and not state.axes
+
+
+def eval_context() -> use_trace:
+    """A context manager in which operations compute, whatever is being traced around it."""
+    return use_trace(eval_trace)
+
+
+@contextmanager
+def take_current_trace() -> Iterator[Trace]:
+    """Give the current trace, and compute eagerly until the block ends."""
+    trace = state.trace
+    with eval_context():
+        yield trace
+
+
+class OpaqueTraceState:
+    """Equal for two moments exactly if the same trace was current at both."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = weakref.ref(trace)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, OpaqueTraceState) and self._trace == other._trace
+
+
+def get_opaque_trace_state(convention: str | None = None) -> OpaqueTraceState:
+    """A token for the current trace."""
+    return OpaqueTraceState(state.trace)
+
+
+def concrete_or_error(force: Callable[[Any], Any] | None, val: Any, context: str = "") -> Any:
+    """`force(val)`, provided that the value is known."""
+    known = require_concrete(val, context)
+    return known if force is None else force(known)
+
+
+def mapped_aval(size: int, axis: int | None, aval: ShapedArray) -> ShapedArray:
+    """The type of one element of a batch."""
+    return aval if axis is None else aval.update(shape=aval.shape[:axis] + aval.shape[axis + 1 :])
+
+
+def unmapped_aval(size: int, axis: int | None, aval: ShapedArray, explicit_mesh_axis: Any = None) -> ShapedArray:
+    """The type of a batch of these."""
+    return aval if axis is None else aval.update(shape=(*aval.shape[:axis], size, *aval.shape[axis:]))
+
+
+def jaxpr_as_fun(closed_jaxpr: ClosedJaxpr) -> Callable[..., list[Array]]:
+    """A program as a function from arrays to a list of arrays."""
+    return functools.partial(call, closed_jaxpr)
+
+
+def subjaxprs(jaxpr: Jaxpr) -> Iterator[Jaxpr]:
+    """The programs that a program's own equations hold."""
+    return itertools.chain.from_iterable(subprograms(eqn.params) for eqn in jaxpr.eqns)
+
+
+def check_jaxpr(jaxpr: Jaxpr) -> None:
+    """Raise `JaxprTypeError` unless each variable is defined once, before its use, with the type that it claims."""
+    defined = {*jaxpr.constvars, *jaxpr.invars}
+
+    def check_defined(atoms: Sequence[Atom], where: Hashable) -> None:
+        if any(isinstance(atom, Var) and atom not in defined for atom in atoms):
+            raise JaxprTypeError(f"A variable is read before it is defined, in: {where}")
+
+    for eqn in jaxpr.eqns:
+        check_defined(eqn.invars, eqn)
+        if not defined.isdisjoint(eqn.outvars):
+            raise JaxprTypeError(f"A variable is defined twice, in: {eqn}")
+        inferred = eqn.primitive.type_rule(*[atom.aval for atom in eqn.invars], **eqn.params)
+        avals = inferred if eqn.primitive.multiple_results else [inferred]
+        if len(avals) != len(eqn.outvars) or not all(var.aval.matches(a) for var, a in zip(eqn.outvars, avals)):
+            raise JaxprTypeError(f"The results have the types {avals}, in: {eqn}")
+        defined.update(eqn.outvars)
+    check_defined(jaxpr.outvars, "the outputs")
+    for inner in subjaxprs(jaxpr):
+        check_jaxpr(inner)

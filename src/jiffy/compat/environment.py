@@ -1,0 +1,34 @@
+"""A description of this installation, for `jiffy info` and bug reports."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.metadata
+import platform
+import sys
+
+from jiffy._engine.core.device import devices
+from jiffy.compat import shim, version
+
+_VECTOR_FEATURES = ("sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "neon", "sve")
+
+
+def print_environment_info(return_string: bool = False) -> str | None:
+    """Print the versions, the CPU's features, the thread count and the devices, or return that text."""
+    jiffy = sys.modules["jiffy"]
+    llvm = importlib.import_module("llvmlite.binding")
+    features = llvm.get_host_cpu_features()
+    facts = {
+        "jiffy": f"{jiffy.__version__} (the API of JAX {version.__version__})",
+        "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        **{name: importlib.metadata.version(name) for name in ("numpy", "scipy", "llvmlite")},
+        "cpu": f"{llvm.get_host_cpu_name()} ({' '.join(filter(features.get, _VECTOR_FEATURES))})",
+        "threads": jiffy.num_threads(),
+        "devices": ", ".join(map(str, devices())),
+        "shim": "installed" if shim.is_installed() else "not installed",
+    }
+    text = "\n".join(f"{name + ':':10}{value}" for name, value in facts.items())
+    if return_string:
+        return text
+    print(text)
+    return None

@@ -1,0 +1,1 @@
+"""The parts of `jax.experimental` that are old spellings, or that libraries only need to import."""

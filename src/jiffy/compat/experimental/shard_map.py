@@ -1,0 +1,11 @@
+"""The old home and signature of `jax.shard_map`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from jiffy._engine.transforms import spmd
+
+
+def shard_map(f: Callable[..., Any], mesh: Any, in_specs: Any, out_specs: Any, check_rep: bool = True) -> Any:
+    """See `jax.shard_map`."""
+    return spmd.shard_map(f, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=check_rep)

@@ -1,0 +1,32 @@
+"""`jax.extend.core`: the program IR and primitives."""
+
+from jiffy.compat.core import (
+    ClosedJaxpr,
+    DropVar,
+    Effect,
+    Effects,
+    InconclusiveDimensionOperation,
+    Jaxpr,
+    JaxprEqn,
+    JaxprTypeError,
+    Literal,
+    Primitive,
+    Var,
+    check_jaxpr,
+    concrete_or_error,
+    find_top_trace,
+    gensym,
+    get_opaque_trace_state,
+    jaxpr_as_fun,
+    jaxprs_in_params,
+    mapped_aval,
+    new_jaxpr_eqn,
+    no_effects,
+    primal_dtype_to_tangent_dtype,
+    set_current_trace,
+    subjaxprs,
+    take_current_trace,
+    unmapped_aval,
+    valid_jaxtype,
+)
+from jiffy.compat.extend.core import primitives

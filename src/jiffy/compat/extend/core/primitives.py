@@ -1,0 +1,16 @@
+"""`jax.extend.core.primitives`: each built-in primitive `name`, as `name_p`."""
+
+from jiffy import lax
+from jiffy._engine.core.tracing import Primitive, builtin_primitives
+from jiffy._engine.transforms import custom_derivatives, jit, remat
+
+# Programs that jiffy traces never hold these, but libraries key their own tables by them.
+call_p = Primitive("call")
+closed_call_p = Primitive("closed_call")
+
+
+def __getattr__(name: str) -> Primitive:
+    found = (builtin_primitives.get(name[:-2]) or getattr(lax, name, None)) if name.endswith("_p") else None
+    if found is None:
+        raise AttributeError(f"There is no primitive called {name!r}.")
+    return found

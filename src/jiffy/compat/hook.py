@@ -1,0 +1,110 @@
+"""The import hook, which gives one module several names.
+
+`jiffy.core` and the other internal paths of JAX are modules of this package. Once jiffy stands in for JAX, `jax.x` is
+the very module `jiffy.x`. Only the top-level `jax`, in `standin/`, is its own module, so that it can have JAX's version.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from jiffy.compat import version
+
+STANDIN_FOLDER = os.path.join(os.path.dirname(__file__), "standin")
+
+# Paths under `jiffy` and `jax` whose modules live under `jiffy.compat`, with everything below them.
+IN_COMPAT = (
+    "_src", "ad_checkpoint", "api_util", "core", "custom_batching", "custom_derivatives", "extend", "interpreters",
+    "monitoring", "stages", "experimental.hijax", "experimental.layout", "experimental.pjit",
+    "experimental.shard_map", "experimental.sparse",
+)  # fmt: skip
+# Private paths of JAX that programs import, and whose contents a public module has.
+_SAME_AS = {
+    "_src.api": "jiffy",
+    "_src.api_util": "jiffy.compat.api_util",
+    "_src.checkify": "jiffy.experimental.checkify",
+    "_src.core": "jiffy.compat.core",
+    "_src.custom_derivatives": "jiffy.compat.custom_derivatives",
+    "_src.flatten_util": "jiffy.flatten_util",
+    "_src.interpreters": "jiffy.compat.interpreters",
+    "_src.linear_util": "jiffy.compat.extend.linear_util",
+    "_src.typing": "jiffy.typing",
+}
+
+
+def _home(name: str) -> str:
+    """The module's own name, given any of its names."""
+    if name == "jax.version":
+        return version.__name__
+    path = name.partition(".")[2]
+    for alias, home in _SAME_AS.items():
+        if f"{path}.".startswith(f"{alias}."):
+            return home + path.removeprefix(alias)
+    moved = any(f"{path}.".startswith(f"{prefix}.") for prefix in IN_COMPAT)
+    return f"jiffy.compat.{path}" if moved else f"jiffy.{path}"
+
+
+class _Aliases:
+    """A finder for `sys.meta_path`, and the loader of what it finds."""
+
+    def __init__(self) -> None:
+        self.packages = {"jiffy"}
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        package, dot, _ = name.partition(".")
+        if package not in self.packages:
+            return None
+        if not dot:
+            standin = os.path.join(STANDIN_FOLDER, "jax", "__init__.py")
+            return importlib.util.spec_from_file_location(name, standin) if name == "jax" else None
+        home = _home(name)
+        spec = importlib.util.find_spec(home) if home != name else None
+        if spec is None:
+            return None
+        loader: Any = self
+        return ModuleSpec(name, loader, origin=spec.origin, is_package=spec.submodule_search_locations is not None)
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """Python makes a placeholder, so that the real module's own name and spec are left as they are."""
+
+    def exec_module(self, placeholder: ModuleType) -> None:
+        sys.modules[placeholder.__name__] = importlib.import_module(_home(placeholder.__name__))
+
+
+_aliases = _Aliases()
+# First, or the ordinary finder would load a second copy of a module that it reaches through an aliased package.
+sys.meta_path.insert(0, _aliases)
+
+
+def become_jax(namespace: dict[str, Any]) -> None:
+    """Fill in the top-level `jax` module."""
+    _aliases.packages.add("jax")
+    jiffy = sys.modules["jiffy"]
+
+    def from_jiffy(name: str) -> Any:
+        namespace[name] = getattr(jiffy, name)
+        return namespace[name]
+
+    namespace.update(
+        __getattr__=from_jiffy,
+        __dir__=lambda: sorted({*namespace, *dir(jiffy)}),
+        __version__=version.__version__,
+        __version_info__=version.__version_info__,
+        version=version,
+    )
+
+
+def install() -> None:
+    """Make `import jax` give jiffy in this process, even if JAX is installed. It must come before any such import."""
+    if "jax" in sys.modules and "jax" not in _aliases.packages:
+        raise RuntimeError(
+            "JAX itself is already imported, so jiffy.install() has changed nothing. Call it before anything "
+            "imports jax, or start the program with `jiffy run`."
+        )
+    _aliases.packages.add("jax")

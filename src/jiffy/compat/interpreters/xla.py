@@ -1,0 +1,10 @@
+"""`jax.interpreters.xla`."""
+
+from typing import Any
+
+from jiffy._engine.core.tracing import Primitive
+
+
+def apply_primitive(prim: Primitive, *args: Any, **params: Any) -> Any:
+    """Evaluate a primitive by its lowering rule. Libraries pass this to `def_impl`."""
+    return Primitive.impl(prim, *args, **params)

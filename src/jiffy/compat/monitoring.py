@@ -1,0 +1,30 @@
+"""`jax.monitoring`: libraries report events here, and listeners hear them. jiffy reports none of its own."""
+
+from collections.abc import Callable
+from typing import Any
+
+_event_listeners: list[Callable[..., None]] = []
+_duration_listeners: list[Callable[..., None]] = []
+
+register_event_listener = _event_listeners.append
+unregister_event_listener = _event_listeners.remove
+register_event_duration_secs_listener = _duration_listeners.append
+unregister_event_duration_listener = _duration_listeners.remove
+
+
+def record_event(event: str, **kwargs: Any) -> None:
+    """Tell the listeners that something happened."""
+    for listener in _event_listeners:
+        listener(event, **kwargs)
+
+
+def record_event_duration_secs(event: str, duration: float, **kwargs: Any) -> None:
+    """Tell the listeners how long something took."""
+    for listener in _duration_listeners:
+        listener(event, duration, **kwargs)
+
+
+def clear_event_listeners() -> None:
+    """Forget every listener."""
+    _event_listeners.clear()
+    _duration_listeners.clear()

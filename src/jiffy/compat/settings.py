@@ -1,0 +1,26 @@
+"""Settings that programs written for JAX change, and that have nothing to act on in jiffy. None can alter a result."""
+
+from jiffy._engine.core.config import Option, anything
+
+# The CPU is the host, so there are no transfers to guard.
+transfer_guard = Option("jax_transfer_guard", None, anything)
+transfer_guard_device_to_device = Option("jax_transfer_guard_device_to_device", None, anything)
+transfer_guard_device_to_host = Option("jax_transfer_guard_device_to_host", None, anything)
+transfer_guard_host_to_device = Option("jax_transfer_guard_host_to_device", None, anything)
+
+# A leaked tracer is always an error when it is used, and is never looked for before that.
+check_tracer_leaks = checking_leaks = Option("jax_check_tracer_leaks", False)
+enable_checks = Option("jax_enable_checks", False)
+
+# These tune XLA and its cache.
+for _flag in (
+    "compilation_cache_dir",
+    "compilation_cache_max_size",
+    "cpu_enable_async_dispatch",
+    "disable_most_optimizations",
+    "enable_compilation_cache",
+    "persistent_cache_enable_xla_caches",
+    "persistent_cache_min_compile_time_secs",
+    "persistent_cache_min_entry_size_bytes",
+):
+    Option(f"jax_{_flag}", None, anything)

@@ -1,0 +1,7 @@
+"""Seeing run-time values from inside transformed and compiled functions."""
+
+from jiffy._engine.primitives.callbacks import DebugEffect, OrderedDebugEffect
+from jiffy.debug._breakpoint import breakpoint
+from jiffy.debug._printing import callback, inspect_array_sharding, log, print
+
+__all__ = ["DebugEffect", "OrderedDebugEffect", "breakpoint", "callback", "inspect_array_sharding", "log", "print"]

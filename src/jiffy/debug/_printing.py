@@ -1,0 +1,98 @@
+"""Debug callbacks, and printing and logging through them."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import logging
+import string
+from collections.abc import Callable
+from typing import Any
+
+from jiffy._engine.core.device import CPU
+from jiffy._engine.core.pytree import tree_leaves
+from jiffy._engine.core.sharding import Sharding, SingleDeviceSharding
+from jiffy._engine.core.source import here
+from jiffy._engine.transforms.callbacks import debug_callback
+
+
+def callback(
+    callback: Callable[..., Any] | None = None,
+    *args: Any,
+    ordered: bool = False,
+    partitioned: bool = False,
+    **kwargs: Any,
+) -> Any:
+    """Call a Python function with run-time values, each time this point is reached. It changes no result or derivative.
+
+    Given only options, this returns a function that takes the rest.
+    """
+    if callback is None and not args and not kwargs:
+        return lambda function, /, *args, **kwargs: debug_callback(function, args, kwargs, ordered)
+    return debug_callback(callback, args, kwargs, ordered)  # type: ignore[arg-type]
+
+
+class _FieldChecker(string.Formatter):
+    """Finds a format's mistakes while tracing, when the user's line is still known."""
+
+    def get_field(self, field_name: str, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        return super().get_field(field_name.partition(".")[0].partition("[")[0], args, kwargs)
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        return ""
+
+    def check_unused_args(self, used_args: Any, args: Any, kwargs: Any) -> None:
+        unused = [key for key in (*range(len(args)), *kwargs) if key not in used_args]
+        if unused:
+            raise ValueError(
+                f"{here()}: Unused arguments {unused} for the format. "
+                "Write debug.print('x = {}', x), and not an f-string, which is filled in before there are values."
+            )
+
+
+def _to_stdout(fmt: str, args: Any, kwargs: Any) -> None:
+    builtins.print(fmt.format(*args, **kwargs), flush=True)
+
+
+def _to_logger(fmt: str, args: Any, kwargs: Any) -> None:
+    logging.getLogger("jiffy.debug").info("%s", fmt.format(*args, **kwargs))
+
+
+def _show(write: Callable[..., None], ordered: bool, unchecked: bool, fmt: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if fmt is None and not args and not kwargs:
+        return functools.partial(_show, write, ordered, unchecked)
+    if not isinstance(fmt, str):
+        raise TypeError(f"{here()}: the format comes first, as in debug.print('{{}}', x), but got {fmt!r}.")
+    if not unchecked:
+        _FieldChecker().vformat(fmt, args, kwargs)
+    return debug_callback(write, (fmt, args, kwargs), {}, ordered)
+
+
+def print(
+    fmt: str | None = None,
+    *args: Any,
+    ordered: bool = False,
+    partitioned: bool = False,
+    skip_format_check: bool = False,
+    **kwargs: Any,
+) -> Any:
+    """Print `fmt.format(*args, **kwargs)` with run-time values. Lines always come in program order."""
+    return _show(_to_stdout, ordered, skip_format_check, fmt, *args, **kwargs)
+
+
+def log(
+    fmt: str | None = None,
+    *args: Any,
+    ordered: bool = False,
+    partitioned: bool = False,
+    skip_format_check: bool = False,
+    **kwargs: Any,
+) -> Any:
+    """Like `print`, to the logger `jiffy.debug` at level INFO."""
+    return _show(_to_logger, ordered, skip_format_check, fmt, *args, **kwargs)
+
+
+def inspect_array_sharding(value: Any, *, callback: Callable[[Sharding], None]) -> None:
+    """Call `callback` with the sharding of each array in `value`, which may be traced."""
+    for _ in tree_leaves(value):
+        callback(SingleDeviceSharding(CPU))

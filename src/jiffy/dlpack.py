@@ -1,0 +1,30 @@
+"""Exchanging arrays with other libraries through the DLPack protocol."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jiffy._engine.core import dtypes
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.sharding import device_put
+
+__all__ = ["from_dlpack", "is_supported_dtype"]
+
+
+def from_dlpack(external_array: Any, device: Any = None, copy: bool | None = None) -> Array:
+    """An array with the contents of any CPU object that has `__dlpack__`. They are copied, since its owner may write."""
+    if isinstance(external_array, Array):
+        return device_put(external_array, device, may_alias=not copy)
+    if not hasattr(external_array, "__dlpack__"):
+        raise TypeError(f"from_dlpack needs an object with __dlpack__, but got a {type(external_array).__name__}.")
+    if copy is False:
+        raise ValueError("from_dlpack cannot share memory (copy=False): jiffy's arrays must never change.")
+    return device_put(np.from_dlpack(external_array), device)
+
+
+def is_supported_dtype(dtype: Any) -> bool:
+    """Whether arrays of this dtype can be exchanged."""
+    dtype = dtypes.to_dtype(dtype)
+    return dtypes.kind(dtype) in "biufc" and dtype.name not in dtypes.ML_DTYPE_NAMES

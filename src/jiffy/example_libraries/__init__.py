@@ -1,0 +1,1 @@
+"""Small libraries of optimisers and layers, which tutorials and numpyro use."""

@@ -1,0 +1,20 @@
+"""Describing how arrays are laid out over devices."""
+
+from jiffy._engine.core.mesh import (
+    AbstractMesh,
+    AxisType,
+    Mesh,
+    PartitionSpec,
+    get_abstract_mesh,
+    get_mesh,
+    set_mesh,
+    use_abstract_mesh,
+)
+from jiffy._engine.core.sharding import NamedSharding, Sharding, SingleDeviceSharding, reshard
+
+__all__ = [
+    "AbstractMesh", "AxisType", "Mesh", "NamedSharding", "PartitionSpec", "Sharding", "SingleDeviceSharding",
+    "get_abstract_mesh", "get_mesh", "make_single_device_sharding", "reshard", "set_mesh", "use_abstract_mesh",
+]  # fmt: skip
+
+make_single_device_sharding = SingleDeviceSharding

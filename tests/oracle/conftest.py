@@ -1,0 +1,28 @@
+"""In this group `jax` is JAX itself. If it were jiffy, the tests would compare jiffy with itself and always pass."""
+
+import importlib.metadata
+import importlib.util
+import os
+import sys
+
+import pytest
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+
+
+def assert_jax_is_the_oracle():
+    spec = importlib.util.find_spec("jax")
+    assert spec is not None, 'These tests need JAX: pip install -e ".[test]"'
+    installed = importlib.metadata.distribution("jax")
+    assert "jiffy" not in installed.version, "jiffy's shim stands where JAX should be: run `jiffy shim remove`."
+    assert installed.locate_file("jax/__init__.py").samefile(spec.origin), "Run these tests without `jiffy run`."
+    assert sys.modules.get("jax.numpy", "absent") is not sys.modules.get("jiffy.numpy")
+
+
+assert_jax_is_the_oracle()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_test_replaced_the_oracle():
+    yield
+    assert_jax_is_the_oracle()
