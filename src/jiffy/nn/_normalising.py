@@ -1,0 +1,158 @@
+"""Functions that normalise along axes, and `one_hot`."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import jiffy.numpy as jnp
+from jiffy import lax
+from jiffy._engine.core import dtypes
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.avals import as_axis
+from jiffy._engine.core.source import here
+from jiffy._engine.core.tracing import named_axis_size, require_concrete
+from jiffy._engine.primitives import views
+from jiffy._engine.primitives.elementwise import convert, select
+from jiffy._engine.primitives.reductions import reduce_max, reduce_sum
+from jiffy.numpy._promotion import INEXACT, as_axes, ensure_array, promote_args_inexact, promote_one, widened
+
+Axes = tuple[int, ...]
+
+
+def _kept(reduced: Array, shape: tuple[int, ...], axes: Axes) -> Array:
+    """A reduction's result with its axes back, at size 1."""
+    others = [axis for axis in range(len(shape)) if axis not in axes]
+    return views.broadcast_in_dim(reduced, [1 if axis in axes else size for axis, size in enumerate(shape)], others)
+
+
+def _less_its_maximum(x: Array, axes: Axes, where: ArrayLike | None) -> Array:
+    """`x` shifted so that exp cannot overflow, and -inf where it is masked. The shift cancels in any derivative."""
+    x = widened(x) if where is None else jnp.where(where, widened(x), -math.inf)
+    top = _kept(reduce_max(lax.stop_gradient(x), axes), x.shape, axes)
+    return x - top if where is None else jnp.where(where, x - top, -math.inf)
+
+
+def _total(weights: Array, axes: Axes, where: ArrayLike | None) -> Array:
+    total = _kept(reduce_sum(weights, axes), weights.shape, axes)
+    return total if where is None else select(total == 0, 1, total)
+
+
+def softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) -> Array:
+    """exp(x), scaled to sum to 1 along the axes. Elements outside `where` take no part and give 0."""
+    x = promote_one("softmax", x, INEXACT)
+    axes = as_axes(axis, x.ndim)
+    weights = lax.exp(_less_its_maximum(x, axes, where))
+    result = weights / _total(weights, axes, where)
+    return convert(result if where is None else jnp.where(where, result, 0), x.dtype)
+
+
+def log_softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) -> Array:
+    """The logarithm of `softmax`, without its underflow. Elements outside `where` give -inf."""
+    x = promote_one("log_softmax", x, INEXACT)
+    axes = as_axes(axis, x.ndim)
+    shifted = _less_its_maximum(x, axes, where)
+    result = shifted - lax.log(_total(lax.exp(shifted), axes, where))
+    return convert(result if where is None else jnp.where(where, result, -math.inf), x.dtype)
+
+
+def logsumexp(
+    a: ArrayLike,
+    axis: Any = None,
+    b: ArrayLike | None = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+    where: ArrayLike | None = None,
+) -> Any:
+    """log(sum(b * exp(a))) along the axes, without overflow.
+
+    With `return_sign`, the logarithm is of the sum's magnitude, and its sign is a second result.
+    """
+    if b is None:
+        a = promote_one("logsumexp", a, INEXACT)
+    else:
+        a, b = jnp.broadcast_arrays(*promote_args_inexact("logsumexp", a, b))
+    dtype, a = a.dtype, widened(a)
+    if where is not None:
+        a = jnp.where(where, a, -math.inf)
+    axes = as_axes(axis, a.ndim)
+    size = lax.stop_gradient(jnp.real(a))
+    top = reduce_max(size if b is None else jnp.where(b == 0, -math.inf, size), axes)
+    top = convert(select(lax.is_finite(top), top, 0), a.dtype)
+    shifted = a - _kept(top, a.shape, axes)
+    if b is None:
+        terms = lax.exp(shifted)
+    else:
+        # A term of weight 0 adds nothing even if it would overflow. Otherwise it stays, for the derivative in b.
+        unusable = (b == 0) & ~(jnp.real(shifted) < math.log(dtypes.finfo(a.dtype).max) - 1)
+        terms = lax.exp(jnp.where(unusable, -math.inf, shifted)) * widened(b if where is None else jnp.where(where, b, 0))
+    total = reduce_sum(terms, axes)
+    if keepdims:
+        top, total = _kept(top, a.shape, axes), _kept(total, a.shape, axes)
+    if return_sign:
+        return convert(lax.log(abs(total)) + jnp.real(top), dtypes.to_real(dtype)), convert(lax.sign(total), dtype)
+    return convert(lax.log(total) + top, dtype)
+
+
+def logmeanexp(x: ArrayLike, axis: Any = None, where: ArrayLike | None = None, keepdims: bool = False) -> Array:
+    """log(mean(exp(x))) along the axes, without overflow."""
+    x = promote_one("logmeanexp", x, INEXACT)
+    total = logsumexp(widened(x), axis, keepdims=keepdims, where=where)
+    counted = jnp.broadcast_to(True if where is None else where, x.shape)
+    return convert(total - lax.log(jnp.sum(counted, axis, dtype=total.dtype, keepdims=keepdims)), x.dtype)
+
+
+def standardize(
+    x: ArrayLike,
+    axis: Any = -1,
+    mean: ArrayLike | None = None,
+    variance: ArrayLike | None = None,
+    epsilon: ArrayLike = 1e-5,
+    where: ArrayLike | None = None,
+    *,
+    algorithm: str = "fast",
+) -> Array:
+    """(x - mean) / sqrt(variance + epsilon), with whichever statistics are not given taken along the axes.
+
+    Both algorithms take the variance about the mean, which does not cancel. They differ only if `mean` is given and
+    `variance` is not: "fast" then uses mean(x * x) - mean * mean.
+    """
+    if algorithm not in ("fast", "stable"):
+        raise ValueError(f"{here()}: standardize's algorithm is 'fast' or 'stable', not {algorithm!r}.")
+    x = promote_one("standardize", x, INEXACT)
+    wide = widened(x)
+
+    def average(values: Array) -> Array:
+        return jnp.mean(values, axis, keepdims=True, where=where)
+
+    centred = wide - (average(wide) if mean is None else mean)
+    if variance is not None:
+        spread = variance
+    elif mean is not None and algorithm == "fast":
+        spread = jnp.maximum(average(wide * wide) - jnp.square(mean), 0)
+    else:
+        spread = average(centred * centred)
+    result = centred * lax.rsqrt(promote_one("standardize", spread + epsilon, INEXACT))
+    if wide is x:
+        return result
+    return convert(result, jnp.result_type(x, epsilon, *(given for given in (mean, variance) if given is not None)))
+
+
+def one_hot(x: ArrayLike, num_classes: int, *, dtype: Any = None, axis: Any = -1) -> Array:
+    """A new axis of `num_classes` with a 1 at each index in `x`. An index out of range gives all zeros.
+
+    `axis` may instead name a mapped axis, whose position is then the class.
+    """
+    x = ensure_array("one_hot", x)
+    classes = operator.index(require_concrete(num_classes, "one_hot needs num_classes for the result's shape."))
+    dtype = dtypes.default_float() if dtype is None else dtypes.requested(dtype, "one_hot")
+    if x.dtype.itemsize < 4:  # Counting the classes in a narrow dtype would wrap around.
+        x = convert(x, dtypes.float32 if dtypes.is_inexact(x.dtype) else dtypes.int32)
+    if not hasattr(axis, "__index__"):
+        if named_axis_size(axis) != classes:
+            raise ValueError(f"{here()}: one_hot has {classes} classes, but axis {axis} has {named_axis_size(axis)}.")
+        return convert(x == convert(lax.axis_index(axis), x.dtype), dtype)
+    axis = as_axis(axis, x.ndim + 1)
+    positions = views.iota(x.dtype, [classes if each == axis else 1 for each in range(x.ndim + 1)], axis)
+    return convert(jnp.expand_dims(x, axis) == positions, dtype)

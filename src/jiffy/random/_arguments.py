@@ -1,0 +1,50 @@
+"""The checks and conversions that every sampler makes of its shape, dtype and parameters."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from jiffy._engine.core import dtypes
+from jiffy._engine.core.array import Array, ArrayLike, as_array
+from jiffy._engine.core.avals import Shape, as_shape
+from jiffy._engine.core.dtypes import PYTHON_SCALARS, DType
+from jiffy._engine.core.source import here
+from jiffy._engine.primitives.elementwise import convert
+from jiffy.numpy._promotion import broadcast_shapes, common_shape, with_rank
+
+_KIND_NAMES = {"f": "a float", "fc": "a float or complex", "iu": "an integer", "u": "an unsigned"}
+
+
+def result_dtype(function: str, spec: Any, kinds: str = "f", error: type[Exception] = ValueError) -> DType:
+    """The dtype to sample in: the one asked for, which must be of these kinds, or the default."""
+    if spec is None:
+        return {"f": dtypes.default_float, "i": dtypes.default_int, "u": dtypes.default_uint}[kinds[0]]()
+    dtype = dtypes.requested(spec, function)
+    if dtypes.kind(dtype) not in kinds:
+        raise error(f"{here()}: {function} needs {_KIND_NAMES[kinds]} dtype, but got {dtype}.")
+    return dtype
+
+
+def result_shape(function: str, shape: Any, *parameter_shapes: Shape) -> Shape:
+    """The shape asked for, which the parameters must broadcast to, or else their common shape."""
+    if shape is None:
+        return broadcast_shapes(*parameter_shapes)
+    shape = as_shape(shape)
+    if any(parameter_shapes) and common_shape(shape, *parameter_shapes) != shape:
+        listed = " and ".join(map(str, parameter_shapes))
+        raise ValueError(f"{here()}: {function} cannot broadcast parameters of shape {listed} to the shape {shape}.")
+    return shape
+
+
+def parameters(function: str, shape: Any, dtype: DType, *values: ArrayLike) -> tuple[Shape, list[Array]]:
+    """The result's shape, and the parameters in `dtype`, each a scalar or of the result's rank."""
+    arrays = [convert(value if type(value) in PYTHON_SCALARS else as_array(value), dtype) for value in values]
+    shape = result_shape(function, shape, *[array.aval.shape for array in arrays])
+    return shape, [with_rank(array, len(shape)) if array.aval.ndim else array for array in arrays]
+
+
+def wants_more_bits(function: str, mode: str | None) -> bool:
+    """Read a sampler's `mode`."""
+    if mode not in (None, "low", "high"):
+        raise ValueError(f"{here()}: {function} takes mode='low' or mode='high', but got {mode!r}.")
+    return mode == "high"

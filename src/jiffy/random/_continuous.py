@@ -1,0 +1,199 @@
+"""Continuous distributions that are a formula of uniform numbers."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import jiffy.numpy as jnp
+from jiffy import lax, scipy
+from jiffy._engine.core import dtypes
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.avals import Shape, as_shape
+from jiffy._engine.core.dtypes import DType
+from jiffy._engine.core.tracing import concrete_value
+from jiffy._engine.primitives.elementwise import convert, select
+from jiffy.numpy._promotion import widened
+from jiffy.random._arguments import parameters, result_dtype, wants_more_bits
+from jiffy.random._keys import one_key
+from jiffy.random._streams import children
+from jiffy.random._uniform import positive_floats, rescaled, symmetric_floats, unit_floats
+
+_SQRT2 = math.sqrt(2)
+# Past this many standard deviations, erf is so near 1 that its inverse has few values left to give.
+_TAIL = 3.0
+
+
+def standard_normals(keys: Array, shape: Shape, dtype: DType) -> Array:
+    return lax.erf_inv(symmetric_floats(keys, shape, dtype)) * _SQRT2
+
+
+def standard_exponentials(keys: Array, shape: Shape, dtype: DType) -> Array:
+    return -lax.log1p(-unit_floats(keys, shape, dtype))
+
+
+def random_signs(key: Array, shape: Shape, dtype: DType) -> Array:
+    heads = unit_floats(key, shape, dtypes.default_float()) < 0.5
+    return select(heads, convert(1, dtype), convert(-1, dtype))
+
+
+def normal(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
+    """Normal numbers of mean 0 and variance 1. Complex ones have half of that variance in each part."""
+    key, shape, dtype = one_key("normal", key), as_shape(shape), result_dtype("normal", dtype, "fc")
+    if dtypes.kind(dtype) == "f":
+        return standard_normals(key, shape, dtype)
+    real, imaginary = (standard_normals(each, shape, dtypes.to_real(dtype)) / _SQRT2 for each in children(key, 2))
+    return lax.complex(real, imaginary)
+
+
+def _upper_tail_quantile(unit: Array, low: Array, high: Array) -> Array:
+    special = scipy.special
+    # Where even the tail's mass underflows, its shape is close to that of x * exp(-x * x / 2).
+    reach = math.sqrt(-2 * math.log(dtypes.finfo(unit.dtype).tiny)) - 2
+    near, far = lax.min(low, reach), lax.min(high, low + 2 * reach)
+    mass = special.ndtr(-near) * (1 - unit) + special.ndtr(-far) * unit
+    remote = lax.sqrt(low * low - 2 * lax.log1p(unit * lax.expm1((low - far) * (low + far) / 2)))
+    return select(low < reach, -special.ndtri(mass), remote)
+
+
+def _truncated_quantile(unit: Array, low: Array, high: Array) -> Array:
+    def central(low: Array, high: Array) -> Array:
+        return lax.erf_inv(rescaled(unit, lax.erf(low / _SQRT2), lax.erf(high / _SQRT2))) * _SQRT2
+
+    bounds = [concrete_value(bound) for bound in (low, high)]
+    if all(b is not None and not (side * b.__array__() > _TAIL).any() for b, side in zip(bounds, (1, -1))):
+        return central(low, high)
+    # Each formula gets harmless bounds where the other is used, so that its derivative there is not NaN.
+    mirrored = high < -_TAIL
+    in_tail = mirrored | (low > _TAIL)
+    near = widened(select(in_tail, select(mirrored, -high, low), _TAIL))
+    far = widened(select(in_tail, select(mirrored, -low, high), _TAIL + 1))
+    level = select(mirrored, 1 - widened(unit) - float(dtypes.finfo(unit.dtype).eps), widened(unit))
+    tail = convert(_upper_tail_quantile(level, near, far), unit.dtype)
+    return select(in_tail, select(mirrored, -tail, tail), central(select(in_tail, -1, low), select(in_tail, 1, high)))
+
+
+def truncated_normal(
+    key: ArrayLike, lower: ArrayLike, upper: ArrayLike, shape: Any = None, dtype: Any = None, *, out_sharding: Any = None
+) -> Array:
+    """Standard normal numbers conditioned to lie strictly between `lower` and `upper`."""
+    key, dtype = one_key("truncated_normal", key), result_dtype("truncated_normal", dtype)
+    shape, (low, high) = parameters("truncated_normal", shape, dtype, lower, upper)
+    samples = _truncated_quantile(unit_floats(key, shape, dtype), low, high)
+    infinity = convert(math.inf, dtype)
+    least, most = lax.nextafter(lax.stop_gradient(low), infinity), lax.nextafter(lax.stop_gradient(high), -infinity)
+    return lax.clamp(least, samples, most)
+
+
+def lognormal(
+    key: ArrayLike, sigma: ArrayLike = 1.0, shape: Any = None, dtype: Any = None, *, out_sharding: Any = None
+) -> Array:
+    """Numbers whose logarithm is normal, with mean 0 and standard deviation `sigma`."""
+    dtype = result_dtype("lognormal", dtype, "fc")
+    shape, (sigma,) = parameters("lognormal", shape, dtype, sigma)
+    return lax.exp(normal(one_key("lognormal", key), shape, dtype) * sigma)
+
+
+def exponential(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
+    """Exponential numbers of mean 1."""
+    return standard_exponentials(one_key("exponential", key), as_shape(shape), result_dtype("exponential", dtype))
+
+
+def gumbel(
+    key: ArrayLike, shape: Any = (), dtype: Any = None, mode: str | None = None, *, out_sharding: Any = None
+) -> Array:
+    """Standard Gumbel numbers. `mode="high"` draws twice the bits, to reach twice as far into the upper tail."""
+    key, shape, dtype = one_key("gumbel", key), as_shape(shape), result_dtype("gumbel", dtype)
+    if not wants_more_bits("gumbel", mode):
+        return -lax.log(-lax.log(positive_floats(key, shape, dtype)))
+    limits = dtypes.finfo(dtype)
+    coarse, fine = unit_floats(key, (2, *shape), dtype)
+    refined = select(coarse < 0.5, coarse + fine * float(limits.eps) + float(limits.tiny), coarse)
+    return -lax.log(-lax.log1p(-refined))
+
+
+def laplace(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
+    """Numbers with density exp(-|x|) / 2."""
+    signed = symmetric_floats(one_key("laplace", key), as_shape(shape), result_dtype("laplace", dtype))
+    return lax.log1p(-abs(signed)) * lax.sign(signed)
+
+
+def logistic(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
+    """Numbers whose distribution function is the sigmoid."""
+    unit = positive_floats(one_key("logistic", key), as_shape(shape), result_dtype("logistic", dtype))
+    return lax.log(unit) - lax.log1p(-unit)
+
+
+def cauchy(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
+    """Standard Cauchy numbers."""
+    key, dtype = one_key("cauchy", key), result_dtype("cauchy", dtype)
+    unit = unit_floats(key, as_shape(shape), dtype)
+    inside = rescaled(unit, convert(float(dtypes.finfo(dtype).eps), dtype), convert(1, dtype))
+    return lax.tan((inside - 0.5) * math.pi)
+
+
+def pareto(key: ArrayLike, b: ArrayLike, shape: Any = None, dtype: Any = None, *, out_sharding: Any = None) -> Array:
+    """Numbers from 1 up, which exceed x with probability x ** -b."""
+    dtype = result_dtype("pareto", dtype)
+    shape, (b,) = parameters("pareto", shape, dtype, b)
+    return lax.exp(standard_exponentials(one_key("pareto", key), shape, dtype) / b)
+
+
+def weibull_min(key: ArrayLike, scale: ArrayLike, concentration: ArrayLike, shape: Any = (), dtype: Any = None) -> Array:
+    """Numbers that exceed x with probability exp(-(x / scale) ** concentration)."""
+    draws = standard_exponentials(one_key("weibull_min", key), as_shape(shape), result_dtype("weibull_min", dtype))
+    return jnp.power(draws, jnp.divide(1.0, concentration)) * scale
+
+
+def rayleigh(
+    key: ArrayLike, scale: ArrayLike, shape: Any = None, dtype: Any = None, *, out_sharding: Any = None
+) -> Array:
+    """The length of a normal vector in two dimensions, each of standard deviation `scale`."""
+    dtype = result_dtype("rayleigh", dtype)
+    shape, (scale,) = parameters("rayleigh", shape, dtype, scale)
+    return lax.sqrt(-2 * lax.log(positive_floats(one_key("rayleigh", key), shape, dtype))) * scale
+
+
+def maxwell(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
+    """The length of a standard normal vector in three dimensions."""
+    vectors = standard_normals(one_key("maxwell", key), (*as_shape(shape), 3), result_dtype("maxwell", dtype))
+    return lax.sqrt(jnp.sum(vectors * vectors, axis=-1))
+
+
+def double_sided_maxwell(key: ArrayLike, loc: ArrayLike, scale: ArrayLike, shape: Any = (), dtype: Any = None) -> Array:
+    """Maxwell numbers with a random sign, scaled and shifted. The parameters' axes follow `shape`."""
+    dtype = result_dtype("double_sided_maxwell", dtype)
+    own_shape = jnp.broadcast_shapes(jnp.shape(loc), jnp.shape(scale))
+    shape = (as_shape(shape) or own_shape) + own_shape
+    size_key, sign_key = children(one_key("double_sided_maxwell", key), 2)
+    return random_signs(sign_key, shape, dtype) * maxwell(size_key, shape, dtype) * scale + loc
+
+
+def triangular(
+    key: ArrayLike,
+    left: ArrayLike,
+    mode: ArrayLike,
+    right: ArrayLike,
+    shape: Any = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Numbers whose density rises in a line from `left` to `mode`, and falls in a line to `right`."""
+    dtype = result_dtype("triangular", dtype)
+    shape, (left, mode, right) = parameters("triangular", shape, dtype, left, mode, right)
+    unit, width = unit_floats(one_key("triangular", key), shape, dtype), right - left
+    rising = unit < (mode - left) / width
+    distance = lax.sqrt(select(rising, unit * (mode - left), (1 - unit) * (right - mode)) * width)
+    return select(rising, left + distance, right - distance)
+
+
+def wald(key: ArrayLike, mean: ArrayLike, shape: Any = None, dtype: Any = None, *, out_sharding: Any = None) -> Array:
+    """Inverse Gaussian numbers with this mean and a shape parameter of 1."""
+    dtype = result_dtype("wald", dtype)
+    shape, (mean,) = parameters("wald", shape, dtype, mean)
+    normal_key, coin_key = children(one_key("wald", key), 2)
+    # Michael, Schucany and Haas (1976). The two roots are mean / ratio and mean * ratio, and neither cancels.
+    half = mean * lax.square(standard_normals(normal_key, shape, dtype)) / 2
+    ratio = 1 + half + lax.sqrt(half * (half + 2))
+    return select(unit_floats(coin_key, shape, dtype) <= ratio / (ratio + 1), mean / ratio, mean * ratio)
