@@ -1,0 +1,175 @@
+"""Primitives that hold a program. Their transformation rules are in `transforms/`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from jiffy._engine.core import dtypes
+from jiffy._engine.core.array import Array, as_array
+from jiffy._engine.core.avals import ShapedArray, shaped
+from jiffy._engine.core.jaxpr import ClosedJaxpr, call, subprograms
+from jiffy._engine.core.staging import hoist_constants, trace_flat
+from jiffy._engine.core.tracing import NO_EFFECTS, Primitive, Zero
+from jiffy._engine.primitives import elementwise as el
+from jiffy._engine.primitives import views
+from jiffy._engine.primitives.dynamic_slices import dynamic_slice, dynamic_update_slice
+from jiffy._engine.primitives.families import Elementwise, instantiate, is_linear, scalar_like, zeros
+
+
+def split(values: Sequence[Any], *lengths: int) -> list[list[Any]]:
+    """Cut a sequence into parts of these lengths, and the rest."""
+    parts, start = [], 0
+    for length in lengths:
+        parts.append(list(values[start : start + length]))
+        start += length
+    return [*parts, list(values[start:])]
+
+
+def _holder(name: str, **rules: Any) -> Primitive:
+    def effects(**params: Any) -> frozenset[Any]:
+        return NO_EFFECTS.union(*[program.effects for program in subprograms(params)])
+
+    return Primitive(name, multiple_results=True, effects=effects, **rules)
+
+
+def _result_types(*avals: ShapedArray, jaxpr: ClosedJaxpr, **_: Any) -> list[ShapedArray]:
+    return jaxpr.out_avals
+
+
+jit_p = _holder("jit", type_rule=_result_types, expand=lambda *args, jaxpr, **_: call(jaxpr, *args))
+
+# Only the compiler sees these two. They take Python functions, which it runs to build the regions of its graph.
+# loop: `step(*carry)` returns (keep_going, advance), and `advance()` the next carry. `trips` is a count or None.
+# branch: `branches[index]()` gives the results, whose types are `avals`.
+loop_p = Primitive("loop")
+branch_p = Primitive("branch")
+
+
+def stacked(aval: ShapedArray, length: int) -> ShapedArray:
+    return shaped((length, *aval.shape), aval.dtype, aval.weak_type)
+
+
+def row(x: Array, index: Array) -> Array:
+    """x[index], with the index clamped."""
+    return views.reshape(dynamic_slice(x, (index, *(0,) * (x.ndim - 1)), (1, *x.shape[1:])), x.shape[1:])
+
+
+def with_row(x: Array, index: Array, value: Array) -> Array:
+    return dynamic_update_slice(x, views.reshape(value, (1, *value.shape)), (index, *(0,) * value.ndim))
+
+
+def _scan_types(*avals: ShapedArray, jaxpr: ClosedJaxpr, length: int, num_carry: int, **_: Any) -> list[ShapedArray]:
+    carry, ys = split(jaxpr.out_avals, num_carry)
+    return carry + [stacked(y, length) for y in ys]
+
+
+def _expand_scan(
+    *args: Array, jaxpr: ClosedJaxpr, length: int, reverse: bool, num_consts: int, num_carry: int
+) -> list[Array]:
+    consts, init, xs = split(args, num_consts, num_carry)
+    y_avals = [stacked(y, length) for y in jaxpr.out_avals[num_carry:]]
+    if length == 0:
+        return init + list(map(zeros, y_avals))
+
+    def step(count: Array, *state: Array) -> tuple[Array, Callable[[], list[Array]]]:
+        def advance() -> list[Array]:
+            carry, stacks = split(state, num_carry)
+            index = el.sub(length - 1, count) if reverse else count
+            carry, ys = split(call(jaxpr, *consts, *carry, *(row(x, index) for x in xs)), num_carry)
+            return [el.add(count, 1), *carry, *(with_row(stack, index, y) for stack, y in zip(stacks, ys))]
+
+        return el.lt(count, length), advance
+
+    stacks = [views.uninitialised_p.bind(aval=aval) for aval in y_avals]
+    return loop_p.bind(scalar_like(0, dtypes.int64), *init, *stacks, step=step, trips=length)[1:]
+
+
+scan_p = _holder("scan", type_rule=_scan_types, expand=_expand_scan)
+
+
+def _expand_while(
+    *args: Array, cond_jaxpr: ClosedJaxpr, body_jaxpr: ClosedJaxpr, cond_nconsts: int, body_nconsts: int
+) -> list[Array]:
+    cond_consts, body_consts, init = split(args, cond_nconsts, body_nconsts)
+
+    def step(*carry: Array) -> tuple[Array, Callable[[], list[Array]]]:
+        return call(cond_jaxpr, *cond_consts, *carry)[0], partial(call, body_jaxpr, *body_consts, *carry)
+
+    return loop_p.bind(*init, step=step, trips=None)
+
+
+while_p = _holder("while", type_rule=lambda *_, body_jaxpr, **__: body_jaxpr.out_avals, expand=_expand_while)
+
+
+def bind_while(cond: ClosedJaxpr, body: ClosedJaxpr, init: Sequence[Any]) -> list[Array]:
+    (cond, cond_consts), (body, body_consts) = hoist_constants(cond), hoist_constants(body)
+    sizes = {"cond_nconsts": len(cond_consts), "body_nconsts": len(body_consts)}
+    return while_p.bind(*cond_consts, *body_consts, *init, cond_jaxpr=cond, body_jaxpr=body, **sizes)
+
+
+def flat_while(cond: Callable[[list[Array]], Any], body: Callable[[list[Array]], Any], carry: Any) -> list[Array]:
+    """A loop over a list of arrays, for the engine's own use. `cond` and `body` take the list."""
+    carry = list(map(as_array, carry))
+    avals = [x.aval for x in carry]
+    body_program = trace_flat(lambda *xs: body(list(xs)), avals)
+    assert all(map(ShapedArray.matches, avals, body_program.out_avals)), (avals, body_program.out_avals)
+    return bind_while(trace_flat(lambda *xs: [cond(list(xs))], avals), body_program, carry)
+
+
+def _cond_types(*avals: ShapedArray, branches: Sequence[ClosedJaxpr]) -> list[ShapedArray]:
+    columns = zip(*(branch.out_avals for branch in branches))
+    return [column[0].update(weak_type=all(aval.weak_type for aval in column)) for column in columns]
+
+
+def _expand_cond(index: Array, *args: Array, branches: Sequence[ClosedJaxpr]) -> list[Array]:
+    functions = [partial(call, branch, *args) for branch in branches]
+    return branch_p.bind(index, branches=functions, avals=_cond_types(branches=branches))
+
+
+def _choose_branch(index: Array, *args: Array, branches: Sequence[ClosedJaxpr]) -> list[Array]:
+    results = call(branches[int(index)], *args)
+    return [el.convert(x, aval.dtype, aval.weak_type) for x, aval in zip(results, _cond_types(branches=branches))]
+
+
+# The index is an int32 that is already in range.
+cond_p = _holder("cond", type_rule=_cond_types, expand=_expand_cond, impl=_choose_branch)
+
+
+def as_function(call_jaxpr: Any) -> Callable[..., list[Array]]:
+    return partial(call, call_jaxpr) if isinstance(call_jaxpr, ClosedJaxpr) else call_jaxpr
+
+
+# `call_jaxpr` is a Python function until the call is staged, so that eager `grad` can branch on values inside it.
+# `rule(primals, tangents)` is the derivative. A custom_vjp is such a call whose rule binds `custom_lin`.
+custom_jvp_call_p = _holder(
+    "custom_jvp_call",
+    type_rule=lambda *_, call_jaxpr, rule: call_jaxpr.out_avals,
+    expand=lambda *args, call_jaxpr, rule: as_function(call_jaxpr)(*args),
+)
+
+# Its results are its operands, but the compiler may not merge what is computed from them with what came before.
+optimization_barrier_p: Primitive = Primitive(
+    "optimization_barrier",
+    multiple_results=True,
+    type_rule=lambda *avals: list(avals),
+    evaluate=lambda *values: values,
+    jvp=lambda primals, tangents: (
+        optimization_barrier_p.bind(*primals),
+        [t if type(t) is Zero else optimization_barrier_p.bind(t)[0] for t in tangents],
+    ),
+    transpose=lambda cts, *args: [instantiate(ct) if is_linear(x) else None for ct, x in zip(cts, args)],
+    batch=lambda operands, dims: (optimization_barrier_p.bind(*operands), dims),
+)
+
+
+def _expand_checkpoint(*args: Array, jaxpr: ClosedJaxpr, prevent_cse: bool, differentiated: bool, policy: Any) -> Any:
+    return call(jaxpr, *(optimization_barrier_p.bind(*args) if prevent_cse and differentiated else args))
+
+
+checkpoint_p = _holder("checkpoint", type_rule=_result_types, expand=_expand_checkpoint)
+name_p = Elementwise(
+    "name", el.ANY, lambda x, name: x, expand=lambda x, name: x, partials=[lambda g, *_, name: g],
+    transpose=lambda ct, x, name: [ct],
+)  # fmt: skip

@@ -1,0 +1,375 @@
+"""`jit`: trace a function once per signature, compile it, and dispatch calls quickly."""
+
+from __future__ import annotations
+
+import importlib
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial, update_wrapper
+from types import MethodType
+from typing import Any
+
+from jiffy._engine.core import config, timeline
+from jiffy._engine.core.array import Array, ConcreteArray, typeof
+from jiffy._engine.core.avals import ShapedArray, ShapeDtypeStruct
+from jiffy._engine.core.config import settings
+from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core.pytree import PyTreeDef, tree_flatten
+from jiffy._engine.core.pytree_codegen import specialised_flatten, specialised_unflatten
+from jiffy._engine.core.source import here, hide_own_frames
+from jiffy._engine.core.staging import hoist_constants, trace_flat
+from jiffy._engine.core.tracing import Tracer, eval_trace, leaked, named_axis, state
+from jiffy._engine.primitives.control import jit_p
+from jiffy._engine.transforms import execution
+from jiffy._engine.transforms.batching import call_batch
+from jiffy._engine.transforms.functions import (
+    Flat,
+    argument_paths,
+    as_arrays,
+    as_positions,
+    check_callable,
+    looks_like,
+    name_of,
+    positional_names,
+    signature_of,
+)
+from jiffy._engine.transforms.jvp import call_jvp
+from jiffy._engine.transforms.partial_eval import PartialEvalTrace, split_program
+from jiffy._engine.transforms.programs import merge, prune_call, where, where_not
+from jiffy._engine.transforms.transpose import call_transpose
+
+SIGNATURES_KEPT = 2048  # Per function. The oldest is dropped first.
+
+# Traces belong to the function, not to one wrapper of it, so `jit(f)(x)` in a loop compiles once.
+_traces_of: weakref.WeakKeyDictionary[Any, dict[Hashable, Traced]] = weakref.WeakKeyDictionary()
+_wrappers: weakref.WeakSet[PjitFunction] = weakref.WeakSet()
+
+
+class Traced:
+    """A function traced for one signature."""
+
+    __slots__ = ("program", "captured", "in_tree", "out_tree", "calls")
+
+    def __init__(self, program: ClosedJaxpr, in_tree: PyTreeDef, out_tree: PyTreeDef) -> None:
+        self.program, self.captured = hoist_constants(program, only_tracers=True)
+        self.in_tree, self.out_tree, self.calls = in_tree, out_tree, 0
+
+
+def _positions_and_names(fun: Any, option: str, numbers: Any, names: Any) -> tuple[tuple[int, ...], tuple[str, ...]]:
+    """An argument picked by position is also picked when it is passed by name, and the other way round."""
+    positions = () if numbers is None else as_positions(numbers)
+    keywords = () if names is None else (names,) if isinstance(names, str) else tuple(names)
+    signature = signature_of(fun) if positions or keywords else None
+    if signature is None:
+        return positions, keywords
+    known, kinds = positional_names(fun), {p.kind.name for p in signature.parameters.values()}
+    if "VAR_POSITIONAL" not in kinds and not all(-len(known) <= n < len(known) for n in positions):
+        raise ValueError(f"{here()}: {option}_argnums is {numbers}, but {name_of(fun)} takes {len(known)} by position.")
+    if "VAR_KEYWORD" not in kinds and not set(keywords) <= signature.parameters.keys():
+        raise ValueError(
+            f"{here()}: {option}_argnames is {names}, but {name_of(fun)} takes {list(signature.parameters)}."
+        )
+    if names is None:
+        keywords = tuple(known[n] for n in positions if 0 <= n < len(known))
+    if numbers is None:
+        positions = tuple(n for n, name in enumerate(known) if name in keywords)
+    return positions, keywords
+
+
+class PjitFunction:
+    """A jitted function."""
+
+    def __init__(
+        self, fun: Callable[..., Any], static: tuple[Any, Any] = (None, None), donate: tuple[Any, Any] = (None, None)
+    ) -> None:
+        update_wrapper(self, fun, updated=())
+        self._fun, self._name = fun, name_of(fun)
+        self._static_positions, self._static_names = _positions_and_names(fun, "static", *static)
+        self._donated_positions, self._donated_names = _positions_and_names(fun, "donate", *donate)
+        if set(self._static_names) & set(self._donated_names) or set(self._static_positions) & set(
+            self._donated_positions
+        ):
+            raise ValueError(f"{here()}: an argument of {self._name} cannot be both static and donated.")
+        self._has_statics = bool(self._static_positions or self._static_names)
+        self._last: Any = None  # What is needed to repeat the latest call without looking anything up.
+        try:
+            self._traces = _traces_of.setdefault(fun, {})
+        except TypeError:  # It cannot be hashed or weakly referenced.
+            self._traces = {}
+        _wrappers.add(self)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            statics: Hashable = ()
+            if self._has_statics:
+                args, kwargs, statics = self._take_statics(args, kwargs)
+            last = self._last
+            if last is not None and state.trace is eval_trace:
+                trace_key, last_statics, flatten, avals, executable, unflatten = last
+                if trace_key == settings.trace_key and last_statics == statics and not (kwargs or timeline.active):
+                    leaves = flatten(args)
+                    try:
+                        values = [x._value for x in leaves] if [x.aval for x in leaves] == avals else None
+                    except (AttributeError, TypeError):  # Another structure, or a leaf that is not a concrete array.
+                        values = None
+                    if values is not None:
+                        return unflatten(executable(values))
+            return self._call(args, kwargs, statics)
+        except Exception as error:
+            hide_own_frames(error)
+            raise
+
+    def _take_statics(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any], Any]:
+        count = len(args)
+        positions = sorted({n % count for n in self._static_positions if -count <= n < count})
+        found = [(n, args[n]) for n in positions] + [
+            (name, kwargs[name]) for name in self._static_names if name in kwargs
+        ]
+        for place, value in found:
+            try:
+                hash(value)
+                hashable = not isinstance(value, Tracer)
+            except TypeError:
+                hashable = False
+            if not hashable:
+                raise ValueError(
+                    f"{here()}: static argument {place!r} of {self._name} must be hashable, but it is a "
+                    f"{type(value).__name__}. Use a tuple or a Python number, or pass it as an ordinary argument."
+                )
+        dynamic = tuple([arg for n, arg in enumerate(args) if n not in positions])
+        keywords = {name: value for name, value in kwargs.items() if name not in self._static_names}
+        # The type is part of the key because 1, 1.0 and True are equal.
+        return dynamic, keywords, tuple([(place, type(value), value) for place, value in found])
+
+    def _paths(self, in_tree: PyTreeDef, statics: Any) -> list[str]:
+        return argument_paths(self._fun, in_tree, [place for place, _, _ in statics if type(place) is int])
+
+    def _traced(self, in_tree: PyTreeDef, avals: tuple[ShapedArray, ...], statics: Any) -> Traced:
+        key = (in_tree, avals, statics, settings.trace_key, state.axes)
+        traced = self._traces.get(key)
+        if traced is not None:
+            return traced
+        flat = Flat(partial(self._apply, statics), in_tree, self._name)
+        with timeline.span(f"trace {self._name}", "trace"):
+            program = trace_flat(flat, avals, self._name, partial(self._paths, in_tree, statics))
+        traced = Traced(program, in_tree, flat.out_tree)
+        if not traced.captured:
+            if len(self._traces) >= SIGNATURES_KEPT:
+                self._traces.pop(next(iter(self._traces)), None)
+            traced = self._traces.setdefault(key, traced)
+        return traced
+
+    def _apply(self, statics: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        args, kwargs = list(args), dict(kwargs)
+        for place, _, value in statics:
+            if type(place) is int:
+                args.insert(place, value)
+            else:
+                kwargs[place] = value
+        return self._fun(*args, **kwargs)
+
+    def _donated(self, in_tree: PyTreeDef, statics: Any) -> tuple[int, ...]:
+        """The positions of the donated leaves."""
+        if not (self._donated_positions or self._donated_names):
+            return ()
+        args, kwargs = in_tree.children()
+        skipped = [place for place, _, _ in statics if type(place) is int]
+        count = len(args.children()) + len(skipped)
+        chosen = {n + count * (n < 0) for n in self._donated_positions} | set(self._donated_names)
+        places = [n for n in range(count) if n not in skipped] + sorted(kwargs.node_data()[1])
+        owners = [
+            place for place, child in zip(places, args.children() + kwargs.children()) for _ in range(child.num_leaves)
+        ]
+        return tuple(n for n, place in enumerate(owners) if place in chosen)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], statics: Any) -> Any:
+        if settings.disable_jit:
+            return self._apply(statics, args, kwargs)
+        leaves, in_tree = tree_flatten((args, kwargs))
+        advice = " If it is a setting rather than data, list it in static_argnums or static_argnames."
+        inputs = as_arrays(leaves, partial(self._paths, in_tree, statics), advice)
+        traced = self._traced(in_tree, tuple([x.aval for x in inputs]), statics)
+        program = traced.program
+        if state.trace is not eval_trace:
+            return traced.out_tree.unflatten(jit_p.bind(*traced.captured, *inputs, jaxpr=program, name=self._name))
+        for x in (*traced.captured, *inputs):
+            if isinstance(x, Tracer):
+                raise leaked(x)
+        donated = self._donated(in_tree, statics)
+        if donated:
+            return traced.out_tree.unflatten(execution.run_donating(program, inputs, self._name, donated))
+        results = execution.run(program, inputs, self._name)
+        traced.calls += 1
+        repeatable = not (kwargs or state.axes or settings.debug_nans or settings.debug_infs)
+        if traced.calls > 1 and repeatable and all(type(leaf) is ConcreteArray for leaf in leaves):
+            flatten, unflatten = (
+                specialised_flatten(traced.in_tree.children()[0]),
+                specialised_unflatten(traced.out_tree),
+            )
+            executable = execution.compiled(program, self._name)
+            self._last = settings.trace_key, statics, flatten, program.in_avals, executable.call, unflatten
+        return traced.out_tree.unflatten(results)
+
+    def _trace_abstractly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Traced, Any]:
+        args, kwargs, statics = self._take_statics(args, kwargs)
+        leaves, in_tree = tree_flatten((args, kwargs))
+        return self._traced(in_tree, tuple(map(_stand_in_type, leaves)), statics), statics
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Trace for these arguments, of which only the shapes and dtypes matter."""
+        traced, statics = self._trace_abstractly(args, kwargs)
+        stages = importlib.import_module("jiffy._engine.transforms.stages")
+        return stages.Traced(traced, self._name, self._donated(traced.in_tree, statics))
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Prepare to compile ahead of time for these arguments."""
+        return self.trace(*args, **kwargs).lower()
+
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The shapes and dtypes of the result, with nothing computed."""
+        return _result_shapes(self._trace_abstractly(args, kwargs)[0])
+
+    def clear_cache(self) -> None:
+        """Forget this function's traces and compiled code."""
+        self._traces.clear()
+        self._last = None
+
+    def _cache_size(self) -> int:
+        return len(self._traces)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        qualified = getattr(self, "__qualname__", "")
+        if getattr(importlib.import_module(self.__module__), qualified, None) is self:
+            return qualified
+        static, donate = (self._static_positions, self._static_names), (self._donated_positions, self._donated_names)
+        return PjitFunction, (self._fun, static, donate)
+
+    def __repr__(self) -> str:
+        return f"<PjitFunction of {self._fun!r}>"
+
+
+def _stand_in_type(leaf: Any) -> ShapedArray:
+    if (
+        hasattr(leaf, "shape")
+        and hasattr(leaf, "dtype")
+        and not isinstance(leaf, (Array, ShapeDtypeStruct, ShapedArray))
+    ):
+        leaf = ShapeDtypeStruct(leaf.shape, leaf.dtype)
+    return typeof(leaf)
+
+
+def _result_shapes(traced: Traced) -> Any:
+    structs = [ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in traced.program.out_avals]
+    return traced.out_tree.unflatten(structs)
+
+
+def jit(
+    fun: Callable[..., Any] | None = None,
+    /,
+    *,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
+    static_argnums: int | Sequence[int] | None = None,
+    static_argnames: str | Sequence[str] | None = None,
+    donate_argnums: int | Sequence[int] | None = None,
+    donate_argnames: str | Sequence[str] | None = None,
+    keep_unused: bool = False,
+    device: Any = None,
+    backend: str | None = None,
+    inline: bool = False,
+    compiler_options: dict[str, Any] | None = None,
+) -> Any:
+    """Compile `fun` to machine code, once for each signature of shapes, dtypes and static arguments.
+
+    With no `fun`, returns a decorator. There is one device, so placement options change nothing, and neither do the
+    hints `keep_unused`, `inline` and `compiler_options`.
+    """
+    if backend not in (None, "cpu"):
+        raise RuntimeError(f"{here()}: there is no {backend!r} back end. jiffy runs on the CPU.")
+
+    def wrap(function: Callable[..., Any]) -> PjitFunction:
+        check_callable(function, "jit")
+        return PjitFunction(function, (static_argnums, static_argnames), (donate_argnums, donate_argnames))
+
+    return wrap if fun is None else wrap(fun)
+
+
+def make_jaxpr(
+    fun: Callable[..., Any],
+    static_argnums: int | Sequence[int] = (),
+    axis_env: Sequence[tuple[Hashable, int]] | None = None,
+    return_shape: bool = False,
+) -> Any:
+    """A function that gives the program that `fun` traces to for its arguments."""
+    check_callable(fun, "make_jaxpr")
+
+    def traced_program(*args: Any, **kwargs: Any) -> Any:
+        with _named_axes(axis_env or ()):
+            traced, _ = PjitFunction(fun, (static_argnums, ()))._trace_abstractly(args, kwargs)
+        jaxpr, count = traced.program.jaxpr, len(traced.captured)
+        closed = jaxpr.replace(constvars=jaxpr.constvars + jaxpr.invars[:count], invars=jaxpr.invars[count:])
+        program = ClosedJaxpr(closed, traced.program.consts + traced.captured)
+        return (program, _result_shapes(traced)) if return_shape else program
+
+    return looks_like(fun, traced_program)
+
+
+@contextmanager
+def _named_axes(axes: Sequence[tuple[Hashable, int]]) -> Iterator[None]:
+    if not axes:
+        yield
+        return
+    with named_axis(*axes[0]), _named_axes(axes[1:]):
+        yield
+
+
+def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """The shapes and dtypes of `fun`'s result, with nothing computed."""
+    check_callable(fun, "eval_shape")
+    return (fun if isinstance(fun, PjitFunction) else PjitFunction(fun)).eval_shape(*args, **kwargs)
+
+
+def disable_jit(disable: bool = True) -> Any:
+    """A context in which jitted functions and structured loops run as plain Python."""
+    return config.disable_jit(disable)
+
+
+@contextmanager
+def ensure_compile_time_eval() -> Iterator[None]:
+    """A context in which operations on concrete values are computed at once, even while a function is being traced."""
+    before, state.evaluate_constants = state.evaluate_constants, True
+    try:
+        yield
+    finally:
+        state.evaluate_constants = before
+
+
+def clear_caches() -> None:
+    """Forget every trace and all compiled code held in memory."""
+    for wrapper in list(_wrappers):
+        wrapper.clear_cache()
+    for traces in list(_traces_of.values()):
+        traces.clear()
+    execution.forget_compiled_loops()
+
+
+def _partial_eval(trace: PartialEvalTrace, *args: Array, jaxpr: ClosedJaxpr, name: str) -> list[Array]:
+    flags = trace.unknown(args)
+    halves, known = split_program(jaxpr, flags), where_not(flags, args)
+    now, residuals = halves.take_apart(known, jit_p.bind(*known, jaxpr=halves.known, name=name))
+    later = trace.record(jit_p, residuals + where(flags, args), {"jaxpr": halves.unknown, "name": name})
+    return merge(halves.unknown_outputs, later, now)
+
+
+jit_p.def_impl(lambda *args, jaxpr, name: execution.run(jaxpr, args, name))
+jit_p.jvp = call_jvp(jit_p)
+jit_p.partial_eval = _partial_eval
+jit_p.transpose = call_transpose(jit_p)
+jit_p.batch_with_axis = call_batch(jit_p)
+jit_p.prune = prune_call

@@ -1,0 +1,130 @@
+"""Small tools for the rules that transform whole programs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, prune
+from jiffy._engine.core.tracing import Primitive, has_side_effects, state
+
+T = TypeVar("T")
+
+
+def where(flags: Iterable[Any], values: Iterable[T]) -> list[T]:
+    return list(itertools.compress(values, flags))
+
+
+def where_not(flags: Iterable[Any], values: Iterable[T]) -> list[T]:
+    return [value for flag, value in zip(flags, values) if not flag]
+
+
+def merge(flags: Iterable[Any], if_set: Iterable[Any], otherwise: Iterable[Any]) -> list[Any]:
+    """Undo `where` and `where_not`."""
+    first, second = iter(if_set), iter(otherwise)
+    return [next(first if flag else second) for flag in flags]
+
+
+def either(first: Iterable[Any], second: Iterable[Any]) -> list[bool]:
+    return [bool(a or b) for a, b in zip(first, second)]
+
+
+def per_output(flags: Sequence[bool] | bool, program: ClosedJaxpr) -> tuple[bool, ...]:
+    return (flags,) * len(program.outvars) if isinstance(flags, bool) else tuple(flags)
+
+
+def fixed_point(flags: Sequence[bool], spread: Callable[[list[bool]], Sequence[bool]]) -> list[bool]:
+    """Grow a loop's per-carry flags until one more step of the loop sets no new ones."""
+    current = list(flags)
+    while (grown := either(current, spread(current))) != current:
+        current = grown
+    return current
+
+
+def rebound(program: ClosedJaxpr, inputs: Sequence[Any], outputs: Sequence[Any]) -> ClosedJaxpr:
+    """The same equations, with the inputs and outputs listed differently."""
+    jaxpr = program.jaxpr
+    return ClosedJaxpr(Jaxpr(jaxpr.constvars, inputs, outputs, jaxpr.eqns, jaxpr.effects), program.consts)
+
+
+def bind_on(trace: Any, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+    """Hand an operation to another trace, making that one current meanwhile."""
+    before = state.trace
+    state.trace = trace
+    try:
+        return trace.process(primitive, args, params)
+    finally:
+        state.trace = before
+
+
+def prune_call(used_outputs: list[bool], eqn: JaxprEqn) -> tuple[list[bool], JaxprEqn]:
+    """The `prune` rule of a primitive that just calls its `jaxpr`."""
+    if all(used_outputs):
+        return [True] * len(eqn.invars), eqn
+    program, used_inputs = prune(eqn.params["jaxpr"], used_outputs)
+    invars, outvars = where(used_inputs, eqn.invars), where(used_outputs, eqn.outvars)
+    return used_inputs, eqn.replace(invars=invars, outvars=outvars, params=eqn.params | {"jaxpr": program})
+
+
+def without_effects(program: ClosedJaxpr) -> ClosedJaxpr:
+    """The program as it is run a second time: without the prints and callbacks that give nothing back."""
+    if not has_side_effects(program.effects):
+        return program
+
+    def quiet(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(quiet, value))
+        return without_effects(value) if isinstance(value, ClosedJaxpr) else value
+
+    def make() -> ClosedJaxpr:
+        eqns = []
+        for eqn in program.eqns:
+            if not has_side_effects(eqn.effects):
+                eqns.append(eqn)
+            elif eqn.outvars:
+                params = {name: quiet(value) for name, value in eqn.params.items()}
+                eqns.append(eqn.replace(params=params, effects=eqn.primitive.effects(**params)))  # type: ignore[misc]
+        return program.replace(jaxpr=program.jaxpr.replace(eqns=eqns))
+
+    return program.derived("without effects", make)
+
+
+def structure(program: ClosedJaxpr) -> Hashable:
+    """A key that is equal for programs that compute the same thing in the same way."""
+
+    def of_parameter(value: Any) -> Hashable:
+        if isinstance(value, ClosedJaxpr):
+            return structure(value)
+        if type(value) in (tuple, list):
+            return tuple(map(of_parameter, value))
+        return (type(value), value) if isinstance(value, Hashable) else _Identity(value)
+
+    def make() -> Hashable:
+        jaxpr = program.jaxpr
+        numbers = {var: n for n, var in enumerate((*jaxpr.constvars, *jaxpr.invars))}
+
+        def of_atoms(atoms: Sequence[Any]) -> Hashable:
+            return tuple([(a.aval, a.array._value.tobytes()) if type(a) is Literal else numbers[a] for a in atoms])
+
+        steps = []
+        for eqn in jaxpr.eqns:
+            # A derivative rule is a new closure at every call, and has no part in running the program.
+            params = tuple([(name, of_parameter(value)) for name, value in eqn.params.items() if name != "rule"])
+            steps.append((eqn.primitive, params, of_atoms(eqn.invars)))
+            for var in eqn.outvars:
+                numbers[var] = len(numbers)
+        return tuple(map(_Identity, program.consts)), tuple(program.in_avals), tuple(steps), of_atoms(jaxpr.outvars)
+
+    return program.derived("structure", make)
+
+
+class _Identity:
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is _Identity and other.value is self.value

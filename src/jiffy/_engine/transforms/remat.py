@@ -1,0 +1,176 @@
+"""`checkpoint`: recompute a function's intermediate values in the backward pass instead of storing them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, call, prune
+from jiffy._engine.core.pytree import tree_map
+from jiffy._engine.core.source import here
+from jiffy._engine.core.staging import hoist_constants, trace_flat
+from jiffy._engine.core.tracing import Params, Primitive, Trace, eval_trace, has_side_effects, state, use_trace
+from jiffy._engine.primitives.control import checkpoint_p, jit_p, name_p
+from jiffy._engine.transforms.batching import call_batch
+from jiffy._engine.transforms.functions import as_positions, check_callable, flatten_arrays, looks_like, trace_tree
+from jiffy._engine.transforms.jvp import call_jvp
+from jiffy._engine.transforms.partial_eval import PartialEvalTrace, split_program
+from jiffy._engine.transforms.programs import bind_on, merge, prune_call, rebound, where, where_not, without_effects
+from jiffy._engine.transforms.transpose import call_transpose
+
+Policy = Callable[..., bool]
+
+
+def checkpoint(
+    fun: Callable[..., Any] | None = None,
+    *,
+    prevent_cse: bool = True,
+    policy: Policy | None = None,
+    static_argnums: int | Sequence[int] = (),
+    concrete: bool = False,
+) -> Any:
+    """Make reverse mode store only `fun`'s inputs, and whatever `policy` allows, and recompute the rest."""
+    if fun is None:
+        return partial(
+            checkpoint, prevent_cse=prevent_cse, policy=policy, static_argnums=static_argnums, concrete=concrete
+        )
+    check_callable(fun, "checkpoint")
+    if concrete:
+        raise NotImplementedError("checkpoint does not support concrete=True. List those arguments in static_argnums.")
+
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        if state.trace is eval_trace:
+            return fun(*args, **kwargs)
+        positions = as_positions(static_argnums)
+        if not all(-len(args) <= n < len(args) for n in positions):
+            raise ValueError(f"{here()}: static_argnums is {static_argnums}, for {len(args)} positional arguments.")
+        static = [n in positions or n - len(args) in positions for n in range(len(args))]
+        inputs, in_tree = flatten_arrays((where_not(static, args), kwargs), "(args, kwargs)")
+
+        def dynamic(values: Sequence[Any], keywords: dict[str, Any]) -> Any:
+            return fun(*merge(static, where(static, args), values), **keywords)
+
+        program, out_tree = trace_tree(dynamic, in_tree, [x.aval for x in inputs])
+        program, consts = hoist_constants(program)
+        params = {"jaxpr": program, "prevent_cse": bool(prevent_cse), "differentiated": False, "policy": policy}
+        return out_tree.unflatten(checkpoint_p.bind(*consts, *inputs, **params))
+
+    return looks_like(fun, checkpointed)
+
+
+def checkpoint_name(x: Any, name: str) -> Any:
+    """Label a value, so that a checkpoint policy can choose it by name."""
+    return tree_map(lambda leaf: name_p(leaf, name=name), x)
+
+
+class _Inliner(Trace):
+    """Opens up nested `jit` calls, so that a policy sees what is in them."""
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        self.parent = state.trace
+
+    def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+        return call(params["jaxpr"], *args) if primitive is jit_p else bind_on(self.parent, primitive, args, params)
+
+
+def _inlined(program: ClosedJaxpr) -> ClosedJaxpr:
+    def run(*args: Array) -> list[Array]:
+        with use_trace(_Inliner()):
+            return call(program, *args)
+
+    return trace_flat(run, program.in_avals)
+
+
+def _partial_eval(
+    trace: PartialEvalTrace, *args: Array, jaxpr: ClosedJaxpr, policy: Policy | None, **params: Any
+) -> Any:
+    unknown = trace.unknown(args)
+    halves = split_program(jaxpr, unknown)
+    known_inputs, count = where_not(unknown, args), halves.known_count
+    known = _inlined(halves.known) if policy else halves.known
+    silent = without_effects(known)
+    recomputed, saved = [], []
+    for eqn in silent.eqns:
+        if has_side_effects(eqn.effects) or (
+            policy and policy(eqn.primitive, *[a.aval for a in eqn.invars], **eqn.params)
+        ):
+            saved += eqn.outvars
+        else:
+            recomputed.append(eqn)
+    replay = Jaxpr(known.jaxpr.constvars, known.invars + saved, known.outvars[count:], recomputed)
+    recompute, needed = prune(
+        ClosedJaxpr(replay, known.consts),
+        [True] * len(replay.outvars),
+        [n in halves.forwarded for n in range(len(known_inputs))] + [False] * len(saved),
+    )
+    forward = rebound(known, known.invars, known.outvars[:count] + where(needed[len(known_inputs) :], saved))
+    results = call(prune(forward, [True] * len(forward.outvars), keep_inputs=True)[0], *known_inputs)
+    stored = where(needed, known_inputs) + results[count:]
+
+    def backward_half(*xs: Array) -> list[Array]:
+        inputs = merge(needed, xs, [None] * len(needed))
+        _, residuals = halves.take_apart(inputs, [None] * count + call(recompute, *xs[: len(stored)]))
+        return call(halves.unknown, *residuals, *xs[len(stored) :])
+
+    operands = stored + where(unknown, args)
+    program = trace_flat(backward_half, [x.aval for x in operands])
+    later = trace.record(checkpoint_p, operands, params | {"jaxpr": program, "policy": policy, "differentiated": True})
+    return merge(halves.unknown_outputs, later, results)
+
+
+checkpoint_p.jvp = call_jvp(checkpoint_p)
+checkpoint_p.partial_eval = _partial_eval
+checkpoint_p.transpose = call_transpose(checkpoint_p)
+checkpoint_p.batch_with_axis = call_batch(checkpoint_p)
+checkpoint_p.prune = prune_call
+
+
+class checkpoint_policies:
+    """Ready-made policies. A policy is called as `policy(primitive, *avals, **params)`, and True means store."""
+
+    @staticmethod
+    def everything_saveable(*_: Any, **__: Any) -> bool:
+        """Store whatever the backward pass needs."""
+        return True
+
+    @staticmethod
+    def nothing_saveable(*_: Any, **__: Any) -> bool:
+        """Recompute everything."""
+        return False
+
+    @staticmethod
+    def dots_saveable(primitive: Primitive, *_: Any, **__: Any) -> bool:
+        """Store matrix products and convolutions."""
+        return primitive.name in ("dot_general", "conv_general_dilated")
+
+    @staticmethod
+    def dots_with_no_batch_dims_saveable(primitive: Primitive, *_: Any, **params: Any) -> bool:
+        """Store the matrix products that have no batch axes."""
+        return primitive.name == "dot_general" and not params["dimension_numbers"][1][0]
+
+    checkpoint_dots = dots_saveable
+    checkpoint_dots_with_no_batch_dims = dots_with_no_batch_dims_saveable
+
+    @staticmethod
+    def save_only_these_names(*names: str) -> Policy:
+        """Store only the values with these names."""
+        return lambda primitive, *_, **params: primitive is name_p and params["name"] in names
+
+    @staticmethod
+    def save_any_names_but_these(*names: str) -> Policy:
+        """Store only named values, but not those with these names."""
+        return lambda primitive, *_, **params: primitive is name_p and params["name"] not in names
+
+    @staticmethod
+    def save_anything_except_these_names(*names: str) -> Policy:
+        """Store every value but those with these names."""
+        return lambda primitive, *_, **params: primitive is not name_p or params["name"] not in names
+
+    @staticmethod
+    def save_from_both_policies(policy_1: Policy, policy_2: Policy) -> Policy:
+        """Store what either policy would."""
+        return lambda *args, **params: policy_1(*args, **params) or policy_2(*args, **params)

@@ -1,0 +1,87 @@
+"""The steps of compiling ahead of time: `jit(f).trace(...)`, `.lower()`, `.compile()`."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from jiffy._engine.compiler.driver import schedule_text
+from jiffy._engine.core.avals import ShapeDtypeStruct
+from jiffy._engine.core.source import api_boundary, here
+from jiffy._engine.core.tracing import eval_trace, state
+from jiffy._engine.transforms import execution
+from jiffy._engine.transforms.functions import differences, flatten_arrays
+
+
+class MemoryAnalysis(NamedTuple):
+    argument_size_in_bytes: int
+    output_size_in_bytes: int
+    temp_size_in_bytes: int
+
+
+class _Stage:
+    def __init__(self, traced: Any, name: str, donated: tuple[int, ...]) -> None:
+        self._traced, self._name, self._donated = traced, name, donated
+        self.in_tree, self.out_tree = traced.in_tree, traced.out_tree
+
+    @property
+    def args_info(self) -> Any:
+        avals = self._traced.program.in_avals[len(self._traced.captured) :]
+        return self.in_tree.unflatten([ShapeDtypeStruct(a.shape, a.dtype) for a in avals])
+
+    @property
+    def out_info(self) -> Any:
+        return self.out_tree.unflatten([ShapeDtypeStruct(a.shape, a.dtype) for a in self._traced.program.out_avals])
+
+
+class Traced(_Stage):
+    """A function traced for one signature."""
+
+    @property
+    def jaxpr(self) -> Any:
+        return self._traced.program
+
+    def lower(self) -> Lowered:
+        return Lowered(self._traced, self._name, self._donated)
+
+
+class Lowered(_Stage):
+    """A function that is ready to compile."""
+
+    def as_text(self, dialect: str | None = None, *, debug_info: bool = False) -> str:
+        """The schedule of kernels. It is for reading, and its form may change."""
+        if dialect is not None:
+            raise NotImplementedError(f"jiffy cannot print a program as {dialect!r}.")
+        return schedule_text(self._traced.program)
+
+    def compile(self, compiler_options: dict[str, Any] | None = None) -> Compiled:
+        return Compiled(self._traced, self._name, self._donated)
+
+
+class Compiled(_Stage):
+    """Machine code for one signature. Call it without the static arguments."""
+
+    def __init__(self, traced: Any, name: str, donated: tuple[int, ...]) -> None:
+        super().__init__(traced, name, donated)
+        self._executable = execution.compiled(traced.program, name, donated)
+
+    def as_text(self) -> str:
+        """The LLVM IR."""
+        return self._executable.llvm_text()
+
+    def memory_analysis(self) -> MemoryAnalysis:
+        """The bytes that a call takes in, gives back and uses meanwhile."""
+        program = self._traced.program
+        sizes = (sum(a.size * a.storage.itemsize for a in avals) for avals in (program.in_avals, program.out_avals))
+        return MemoryAnalysis(next(sizes), next(sizes), self._executable.temporary_bytes)
+
+    @api_boundary
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if state.trace is not eval_trace:
+            raise TypeError(f"{here()}: a compiled function cannot be transformed. Use the jitted function instead.")
+        program, (inputs, tree) = self._traced.program, flatten_arrays((args, kwargs), "(args, kwargs)")
+        given, wanted = (tree, [x.aval for x in inputs]), (self.in_tree, program.in_avals)
+        if problem := differences("(args, kwargs)", given, wanted, "{} but was compiled as {}"):
+            raise TypeError(f"{here()}: {problem}.")
+        if self._donated:
+            return self.out_tree.unflatten(execution.run_donating(program, inputs, self._name, self._donated))
+        return self.out_tree.unflatten(execution.run(program, inputs, self._name))

@@ -1,0 +1,104 @@
+"""Transposing linear programs, which is the backward pass of reverse mode."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jiffy._engine.core.array import Array, as_array
+from jiffy._engine.core.jaxpr import ClosedJaxpr, Literal, Var
+from jiffy._engine.core.source import describe
+from jiffy._engine.core.staging import trace_flat
+from jiffy._engine.core.tracing import Primitive, UndefinedPrimal, Zero, state
+from jiffy._engine.primitives.elementwise import add_any
+from jiffy._engine.primitives.families import instantiate, is_linear
+from jiffy._engine.transforms.jvp import nonzero, with_zeros
+from jiffy._engine.transforms.programs import either, merge, where, where_not
+
+
+def backward_pass(program: ClosedJaxpr, inputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+    """The cotangent, perhaps `Zero`, of each input. The program is linear in those that are `UndefinedPrimal`."""
+    jaxpr = program.jaxpr
+    known: dict[Var, Any] = dict(zip(jaxpr.constvars, map(as_array, program.consts)))
+    known.update({var: x for var, x in zip(jaxpr.invars, inputs) if not is_linear(x)})
+    totals: dict[Var, Array] = {}
+
+    def accumulate(atom: Any, cotangent: Any) -> None:
+        # Libraries' rules sometimes return the class `Zero` rather than an instance.
+        if cotangent is None or type(cotangent) is Zero or cotangent is Zero or type(atom) is Literal or atom in known:
+            return
+        total = totals.get(atom)
+        totals[atom] = as_array(cotangent) if total is None else add_any(total, cotangent)
+
+    def cotangent_of(var: Var) -> Any:
+        total = totals.pop(var, None)
+        return Zero(var.aval.to_tangent_aval()) if total is None else total
+
+    outer_source, linear_eqns = state.source, []
+    try:
+        for eqn in jaxpr.eqns:
+            for atom in eqn.invars:
+                if atom not in known and type(atom) is not Literal:
+                    linear_eqns.append(eqn)
+                    break
+            else:
+                state.source = eqn.source_info
+                result = eqn.primitive.bind(*[known[a] if a in known else a.array for a in eqn.invars], **eqn.params)
+                known.update(zip(eqn.outvars, result if eqn.primitive.multiple_results else (result,)))
+        for atom, cotangent in zip(jaxpr.outvars, cotangents):
+            accumulate(atom, cotangent)
+        for eqn in reversed(linear_eqns):
+            if totals.keys().isdisjoint(eqn.outvars):
+                continue
+            primitive, state.source = eqn.primitive, eqn.source_info
+            if primitive.transpose is None:
+                raise NotImplementedError(
+                    f"{describe(eqn.source_info)}: the primitive {primitive.name!r} has no transpose rule. "
+                    "Reverse mode needs a derivative that is linear in the tangents."
+                )
+            outgoing = list(map(cotangent_of, eqn.outvars))
+            operands = [
+                a.array if type(a) is Literal else known[a] if a in known else UndefinedPrimal(a.aval)
+                for a in eqn.invars
+            ]
+            incoming = primitive.transpose(
+                outgoing if primitive.multiple_results else outgoing[0], *operands, **eqn.params
+            )
+            for atom, cotangent in zip(eqn.invars, () if incoming is Zero else incoming):
+                accumulate(atom, cotangent)
+    finally:
+        state.source = outer_source
+    return list(map(cotangent_of, jaxpr.invars))
+
+
+def transpose_program(
+    program: ClosedJaxpr, linear: Sequence[bool], nonzero_outputs: Sequence[bool], forced: Sequence[bool] | None = None
+) -> tuple[ClosedJaxpr, list[bool]]:
+    """From (known inputs, nonzero cotangents) to the nonzero cotangents of the inputs, and which those are."""
+    count = list(linear).count(False)
+
+    def make() -> tuple[ClosedJaxpr, list[bool]]:
+        flags: list[bool] = []
+
+        def transposed(*args: Array) -> list[Array]:
+            inputs = merge(linear, map(UndefinedPrimal, where(linear, program.in_avals)), args[:count])
+            results = backward_pass(program, inputs, with_zeros(nonzero_outputs, args[count:], program.outvars))
+            flags.extend(either(nonzero(results), forced) if forced else nonzero(results))
+            return list(map(instantiate, where(flags, results)))
+
+        avals = where_not(linear, program.in_avals) + where(nonzero_outputs, program.out_avals)
+        return trace_flat(transposed, avals), flags
+
+    return program.derived(("transpose", tuple(linear), tuple(nonzero_outputs), tuple(forced or ())), make)
+
+
+def call_transpose(primitive: Primitive) -> Callable[..., Any]:
+    """The `transpose` rule of a primitive that just calls its `jaxpr`."""
+
+    def rule(cotangents: Sequence[Any], *args: Any, jaxpr: ClosedJaxpr, **params: Any) -> list[Any]:
+        linear, flags = list(map(is_linear, args)), nonzero(cotangents)
+        program, in_flags = transpose_program(jaxpr, linear, flags)
+        results = primitive.bind(*where_not(linear, args), *where(flags, cotangents), jaxpr=program, **params)
+        return with_zeros(in_flags, results, args)
+
+    return rule

@@ -1,0 +1,106 @@
+"""How `while` goes through each transformation. Its operands are the test's constants, the body's, then the carry."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.jaxpr import ClosedJaxpr, Var, call, prune
+from jiffy._engine.core.tracing import MappedAxis
+from jiffy._engine.primitives import elementwise as el
+from jiffy._engine.primitives import views
+from jiffy._engine.primitives.control import flat_while, split, while_p
+from jiffy._engine.primitives.families import batch_at, instantiate
+from jiffy._engine.primitives.reductions import reduce_or
+from jiffy._engine.transforms.batching import Dim, are_batched, batch_program, first_if, holder_batch
+from jiffy._engine.transforms.execution import run_by_structure
+from jiffy._engine.transforms.jvp import jvp_program, nonzero, with_zeros
+from jiffy._engine.transforms.partial_eval import PartialEvalTrace, split_program
+from jiffy._engine.transforms.programs import fixed_point, merge, rebound, where, where_not, without_effects
+from jiffy._engine.transforms.while_reverse import transpose_while
+
+
+def _bind(cond: ClosedJaxpr, body: ClosedJaxpr, cond_consts: Any, body_consts: Any, init: Any) -> list[Array]:
+    sizes = {"cond_nconsts": len(cond_consts), "body_nconsts": len(body_consts)}
+    return while_p.bind(*cond_consts, *body_consts, *init, cond_jaxpr=cond, body_jaxpr=body, **sizes)
+
+
+def _jvp(
+    primals: Sequence[Array],
+    tangents: Sequence[Any],
+    cond_jaxpr: ClosedJaxpr,
+    body_jaxpr: ClosedJaxpr,
+    cond_nconsts: int,
+    body_nconsts: int,
+) -> tuple[list[Array], list[Any]]:
+    cond_consts, body_consts, init = split(primals, cond_nconsts, body_nconsts)
+    _, const_dots, init_dots = split(tangents, cond_nconsts, body_nconsts)
+    of_consts = nonzero(const_dots)
+    of_carry = fixed_point(nonzero(init_dots), lambda flags: jvp_program(body_jaxpr, of_consts + flags)[1])
+    body, _ = jvp_program(body_jaxpr, of_consts + of_carry, of_carry)
+    const_vars, carry_vars, const_dot_vars, carry_dot_vars = split(body.invars, body_nconsts, len(init), sum(of_consts))
+    body = rebound(body, const_vars + const_dot_vars + carry_vars + carry_dot_vars, body.outvars)
+    cond = rebound(cond_jaxpr, cond_jaxpr.invars + [Var(var.aval) for var in carry_dot_vars], cond_jaxpr.outvars)
+    start = init + list(map(instantiate, where(of_carry, init_dots)))
+    results, derivatives = split(
+        _bind(cond, body, cond_consts, body_consts + where(of_consts, const_dots), start), len(init)
+    )
+    return results, with_zeros(of_carry, derivatives, results)
+
+
+def _partial_eval(trace: PartialEvalTrace, *args: Array, **params: Any) -> list[Array]:
+    """The known part runs now. With no bound on the trips there is nowhere to keep residuals, so the rest reruns it."""
+    cond, body, sizes = params["cond_jaxpr"], params["body_jaxpr"], (params["cond_nconsts"], params["body_nconsts"])
+    of_cond, of_body, of_carry = split(trace.unknown(args), *sizes)
+    of_carry = fixed_point(of_carry, lambda flags: split_program(body, of_body + flags).unknown_outputs)
+    test = split_program(cond, of_cond + of_carry)
+    if test.unknown_outputs[0] or all(of_carry):
+        return trace.record(while_p, args, params)
+    known_cond, known_body = (
+        prune(half.known, [n < half.known_count for n in range(len(half.known.outvars))], keep_inputs=True)[0]
+        for half in (test, split_program(body, of_body + of_carry, of_carry))
+    )
+    now = _bind(known_cond, known_body, *map(where_not, (of_cond, of_body, of_carry), split(args, *sizes)))
+    later = trace.record(
+        while_p, args, params | {"cond_jaxpr": without_effects(cond), "body_jaxpr": without_effects(body)}
+    )
+    return merge(of_carry, where(of_carry, later), now)
+
+
+def _batch(
+    axis: MappedAxis,
+    operands: Sequence[Array],
+    dims: Sequence[Dim],
+    cond_jaxpr: ClosedJaxpr,
+    body_jaxpr: ClosedJaxpr,
+    cond_nconsts: int,
+    body_nconsts: int,
+) -> tuple[list[Array], list[Dim]]:
+    cond_consts, body_consts, init = split(operands, cond_nconsts, body_nconsts)
+    cond_dims, body_dims, init_dims = split(dims, cond_nconsts, body_nconsts)
+    flags = fixed_point(are_batched(init_dims), lambda f: batch_program(body_jaxpr, axis, body_dims + first_if(f))[1])
+    cond, (examples_diverge,) = batch_program(cond_jaxpr, axis, cond_dims + first_if(flags))
+    if examples_diverge:
+        flags = [True] * len(init)
+        cond, _ = batch_program(cond_jaxpr, axis, cond_dims + first_if(flags), True)
+    body, _ = batch_program(body_jaxpr, axis, body_dims + first_if(flags), flags)
+    init = [batch_at(x, dim, axis.size) if flag else x for x, dim, flag in zip(init, init_dims, flags)]
+    if not examples_diverge:
+        return _bind(cond, body, cond_consts, body_consts, init), first_if(flags)
+
+    def advance_the_running(state: list[Array]) -> list[Array]:
+        running, *carry = state
+        stepped = call(body, *body_consts, *carry)
+        carry = [el.select(views.broadcast_in_dim(running, x.shape, (0,)), new, x) for new, x in zip(stepped, carry)]
+        return [el.and_(running, call(cond, *cond_consts, *carry)[0]), *carry]
+
+    start = call(cond, *cond_consts, *init) + init
+    return flat_while(lambda state: reduce_or(state[0], (0,)), advance_the_running, start)[1:], first_if(flags)
+
+
+while_p.def_impl(run_by_structure(while_p))
+while_p.jvp = _jvp
+while_p.partial_eval = _partial_eval
+while_p.transpose = transpose_while
+while_p.batch_with_axis = holder_batch(while_p, _batch)

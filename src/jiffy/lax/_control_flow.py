@@ -1,0 +1,215 @@
+"""Structured control flow: loops and branches that stay loops and branches when compiled."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jiffy._engine.core import dtypes
+from jiffy._engine.core.array import Array, as_array, is_array_like
+from jiffy._engine.core.avals import ShapedArray, shaped
+from jiffy._engine.core.config import settings
+from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core.pytree import PyTreeDef, leaf_paths, tree_flatten, tree_map
+from jiffy._engine.core.source import api_boundary, here
+from jiffy._engine.core.staging import hoist_constants, trace_flat
+from jiffy._engine.core.tracing import concrete_value
+from jiffy._engine.primitives import elementwise as el
+from jiffy._engine.primitives import views
+from jiffy._engine.primitives.control import bind_while, cond_p, optimization_barrier_p, row, scan_p, while_p
+from jiffy._engine.transforms.cond import sharing_inputs
+from jiffy._engine.transforms.functions import check_callable, differences, flatten_arrays, name_of, trace_tree
+from jiffy._engine.transforms.scan import bind_scan
+
+__all__ = [
+    "cond", "cond_p", "fori_loop", "optimization_barrier", "optimization_barrier_p", "scan", "scan_p", "switch",
+    "while_loop", "while_p",
+]  # fmt: skip
+
+_NOT_GIVEN: Any = object()
+
+
+def _trace_loop(
+    loop: str, name: str, step: Callable[..., tuple[Any, list[Array]]], init: Any, extra: Sequence[ShapedArray] = ()
+) -> tuple[ClosedJaxpr, list[Array], PyTreeDef]:
+    """Trace `step(carry, *extra) -> (carry, more results)`, and check that the carry keeps its type.
+
+    A weakly typed initial value, such as 0, first takes on the dtype that the body gives it.
+    """
+    carry, tree = flatten_arrays(init, "the initial carry")
+    out_tree = tree
+
+    def flat(*leaves: Array) -> list[Array]:
+        nonlocal out_tree
+        result, more = step(tree.unflatten(leaves[: len(carry)]), *leaves[len(carry) :])
+        results, out_tree = flatten_arrays(result, "the new carry")
+        return results + more
+
+    while True:
+        avals = [x.aval for x in carry]
+        program = trace_flat(flat, [*avals, *extra], name)
+        promoted = list(map(_promoted, carry, program.out_avals)) if out_tree == tree else carry
+        if all(map(operator.is_, promoted, carry)):
+            break
+        carry = promoted
+    if problem := differences("carry", (tree, avals), (out_tree, program.out_avals), "{} going in but {} coming out"):
+        raise TypeError(f"{here()}: the carry of a {loop} must keep its type, but in {name}, {problem}.")
+    return program, carry, tree
+
+
+def _promoted(x: Array, after: ShapedArray) -> Array:
+    if not x.weak_type or (x.dtype == after.dtype and after.weak_type) or dtypes.kind(after.dtype) in "k0":
+        return x
+    dtype, weak = (x.dtype, False) if x.dtype == after.dtype else dtypes.promote(x, after)
+    return el.convert(x, dtype, weak) if x.dtype != dtype else x
+
+
+def _scan_length(xs: Sequence[Array], tree: PyTreeDef, length: Any) -> int:
+    lengths = {x.shape[:1] for x in xs} | (set() if length is None else {(operator.index(length),)})
+    if len(lengths) == 1 and () not in lengths and min(lengths)[0] >= 0:
+        return lengths.pop()[0]
+    found = [f"xs{path} is {x.aval.str_short()}" for path, x in zip(leaf_paths(tree), xs)] + [f"length is {length}"]
+    raise ValueError(f"{here()}: scan needs one length, from `length` or the leading axes, but {', '.join(found)}.")
+
+
+@api_boundary
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+    _split_transpose: bool = False,
+) -> tuple[Any, Any]:
+    """Loop `carry, y = f(carry, x)` over the leading axis of `xs`, giving the last carry and the stacked `y`s.
+
+    `unroll` changes no result, and a native loop has no overhead for it to remove.
+    """
+    check_callable(f, "scan")
+    if operator.index(unroll) < 0:
+        raise ValueError(f"{here()}: unroll must not be negative, but is {unroll}.")
+    rows, xs_tree = flatten_arrays(xs, "xs")
+    length = _scan_length(rows, xs_tree, length)
+    y_tree: Any = None
+
+    def step(carry: Any, *x: Array) -> tuple[Any, list[Array]]:
+        nonlocal y_tree
+        result = f(carry, xs_tree.unflatten(x))
+        if not isinstance(result, (tuple, list)) or len(result) != 2:
+            raise TypeError(f"{here()}: the body of a scan must return a pair (carry, y), but returned {result!r}.")
+        ys, y_tree = flatten_arrays(result[1], "y")
+        return result[0], ys
+
+    if settings.disable_jit and length:
+        carry, steps = tree_map(as_array, init), []
+        for n in range(length)[:: -1 if reverse else 1]:
+            carry, ys = step(carry, *(row(x, as_array(n)) for x in rows))
+            steps.append([views.reshape(y, (1, *y.shape)) for y in ys])
+        return carry, y_tree.unflatten([views.concatenate(ys, 0) for ys in zip(*steps[:: -1 if reverse else 1])])
+    row_avals = [shaped(x.shape[1:], x.dtype, x.weak_type) for x in rows]
+    program, carry, tree = _trace_loop("scan", name_of(f), step, init, row_avals)
+    results = bind_scan(*hoist_constants(program), carry, rows, length=length, reverse=bool(reverse))
+    return tree.unflatten(results[: len(carry)]), y_tree.unflatten(results[len(carry) :])
+
+
+@api_boundary
+def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
+    """Repeat `val = body_fun(val)` while `cond_fun(val)`. It is differentiable in both modes."""
+    check_callable(cond_fun, "while_loop")
+    check_callable(body_fun, "while_loop")
+    if settings.disable_jit:
+        value = tree_map(as_array, init_val)
+        while (running := concrete_value(cond_fun(value))) is not None:
+            if not running:
+                return value
+            value = tree_map(as_array, body_fun(value))
+        init_val = value
+    body, carry, tree = _trace_loop("while_loop", name_of(body_fun), lambda value: (body_fun(value), []), init_val)
+    test, test_tree = trace_tree(cond_fun, tree_flatten((init_val,))[1], body.in_avals)
+    if test_tree.num_nodes != 1 or [aval.strip_weak_type() for aval in test.out_avals] != [shaped((), dtypes.bool_)]:
+        found = test_tree.unflatten(test.out_avals)
+        raise TypeError(f"{here()}: the test of a while_loop must return a boolean scalar, but returned {found}.")
+    return tree.unflatten(bind_while(test, body, carry))
+
+
+@api_boundary
+def fori_loop(
+    lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_val: Any, *, unroll: int | bool | None = None
+) -> Any:
+    """Repeat `val = body_fun(i, val)` for `i` from `lower` up to `upper`. The bounds may be traced."""
+    check_callable(body_fun, "fori_loop")
+    lower, upper = as_array(lower), as_array(upper)
+    if not all(dtypes.is_integer(x.dtype) and not x.shape for x in (lower, upper)):
+        raise TypeError(f"{here()}: fori_loop's bounds must be integer scalars, but are {lower.aval} and {upper.aval}.")
+    dtype, weak = dtypes.promote(lower, upper)
+    first, stop = concrete_value(lower), concrete_value(upper)
+    lower, upper = el.convert(lower, dtype, weak), el.convert(upper, dtype, weak)
+
+    def step(counted: tuple[Array, Any]) -> tuple[Array, Any]:
+        return el.add(counted[0], 1), body_fun(*counted)
+
+    step.__name__ = name_of(body_fun)
+    if first is not None and stop is not None:
+        trips = max(int(stop) - int(first), 0)
+        return scan(lambda counted, _: (step(counted), None), (lower, init_val), length=trips, unroll=unroll or 1)[0][1]
+    if unroll not in (None, False, 1):
+        raise ValueError(f"{here()}: fori_loop can take `unroll` only if its bounds are known while tracing.")
+    return while_loop(lambda counted: el.lt(counted[0], upper), step, (lower, init_val))[1]
+
+
+def _branch(
+    index: Array, branches: Sequence[Callable[..., Any]], names: Sequence[str], operands: tuple[Any, ...]
+) -> Any:
+    for branch in branches:
+        check_callable(branch, "cond or switch")
+    if settings.disable_jit and (known := concrete_value(index)) is not None:
+        return branches[int(known)](*operands)
+    inputs, in_tree = flatten_arrays(operands, "operands")
+    programs, trees = zip(*(trace_tree(branch, in_tree, [x.aval for x in inputs]) for branch in branches))
+    for program, tree, name in zip(programs, trees, names):
+        words = f"{{}} from {names[0]} but {{}} from {name}"
+        if problem := differences("result", (trees[0], programs[0].out_avals), (tree, program.out_avals), words):
+            raise TypeError(f"{here()}: all branches must return the same types, but {problem}.")
+    opened, consts = zip(*map(hoist_constants, programs))
+    # Branches that close over the same array share an operand, which lets one update in place what another passes on.
+    distinct = list({id(x): x for captured in consts for x in captured}.values())
+    return trees[0].unflatten(cond_p.bind(index, *distinct, *inputs, branches=sharing_inputs(opened, consts, distinct)))
+
+
+def _operands(operands: tuple[Any, ...], operand: Any) -> tuple[Any, ...]:
+    if operand is not _NOT_GIVEN and operands:
+        raise TypeError(f"{here()}: pass the operands by position or as operand=, not both.")
+    return operands if operand is _NOT_GIVEN else (operand,)
+
+
+@api_boundary
+def cond(pred: Any, true_fun: Any, false_fun: Any, *operands: Any, operand: Any = _NOT_GIVEN) -> Any:
+    """`true_fun(*operands)` if `pred`, else `false_fun(*operands)`. Only one runs, unless `vmap` batches `pred`."""
+    if len(operands) == 2 and callable(false_fun) and callable(operands[1]) and not callable(true_fun):
+        # The old form: cond(pred, true_operand, true_fun, false_operand, false_fun).
+        return cond(pred, lambda: false_fun(true_fun), lambda: operands[1](operands[0]))
+    if not is_array_like(pred) or (pred := as_array(pred)).shape or dtypes.kind(pred.dtype) not in "biuf":
+        raise TypeError(f"{here()}: cond's predicate must be a boolean or number scalar, but got {pred!r}.")
+    index = el.convert(el.convert(pred, dtypes.bool_), dtypes.int32)
+    return _branch(index, (false_fun, true_fun), ("false_fun", "true_fun"), _operands(operands, operand))
+
+
+@api_boundary
+def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any, operand: Any = _NOT_GIVEN) -> Any:
+    """`branches[index](*operands)`, with the index clamped into range."""
+    index, branches = as_array(index), tuple(branches)
+    if index.shape or not dtypes.is_integer(index.dtype):
+        raise TypeError(f"{here()}: switch's index must be an integer scalar, but got {index.aval}.")
+    if not branches:
+        raise ValueError(f"{here()}: switch needs at least one branch.")
+    index = el.convert(el.clamp(0, index, min(len(branches) - 1, dtypes.highest(index.dtype))), dtypes.int32)
+    names = [f"branch {n}" for n in range(len(branches))]
+    return _branch(index, branches, names, _operands(operands, operand))
+
+
+def optimization_barrier(operand: Any, /) -> Any:
+    """Return `operand`, and keep the compiler from merging or fusing work across this point."""
+    leaves, tree = flatten_arrays(operand, "operand")
+    return tree.unflatten(optimization_barrier_p.bind(*leaves))
