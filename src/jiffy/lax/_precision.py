@@ -1,0 +1,110 @@
+"""Requests for precision. Products are always taken at full precision, which meets all but those that ask to round."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, NamedTuple
+
+from jiffy._engine.core import dtypes
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.source import here
+from jiffy._engine.primitives.elementwise import convert
+
+PrecisionLike = Any
+_PRECISION_NAMES = {
+    **dict.fromkeys((None, "default", "fastest", "bfloat16"), 0),
+    **dict.fromkeys(("high", "bfloat16_3x", "tensorfloat32"), 1),
+    **dict.fromkeys(("highest", "float32"), 2),
+}
+
+
+class Precision(enum.Enum):
+    """The least precision that a product may use. Its lower-case names convert too."""
+
+    DEFAULT = 0
+    HIGH = 1
+    HIGHEST = 2
+
+    @classmethod
+    def _missing_(cls, value: object) -> Precision | None:
+        return cls(_PRECISION_NAMES[value]) if value in _PRECISION_NAMES else None  # type: ignore[index]
+
+    def __repr__(self) -> str:
+        return f"Precision.{self.name}"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class DotAlgorithm(NamedTuple):
+    """The dtypes that a product's operands are rounded to, and the least precise one that it may sum in."""
+
+    lhs_precision_type: Any
+    rhs_precision_type: Any
+    accumulation_type: Any
+    lhs_component_count: int = 1
+    rhs_component_count: int = 1
+    num_primitive_operations: int = 1
+    allow_imprecise_accumulation: bool = False
+
+
+class DotAlgorithmPreset(enum.Enum):
+    """Common algorithms, named LEFT_RIGHT_SUM."""
+
+    DEFAULT = enum.auto()
+    ANY_F8_ANY_F8_F32 = enum.auto()
+    ANY_F8_ANY_F8_F32_FAST_ACCUM = enum.auto()
+    ANY_F8_ANY_F8_ANY = enum.auto()
+    ANY_F8_ANY_F8_ANY_FAST_ACCUM = enum.auto()
+    F16_F16_F16 = enum.auto()
+    F16_F16_F32 = enum.auto()
+    BF16_BF16_BF16 = enum.auto()
+    BF16_BF16_F32 = enum.auto()
+    BF16_BF16_F32_X3 = enum.auto()
+    BF16_BF16_F32_X6 = enum.auto()
+    BF16_BF16_F32_X9 = enum.auto()
+    TF32_TF32_F32 = enum.auto()
+    TF32_TF32_F32_X3 = enum.auto()
+    F32_F32_F32 = enum.auto()
+    F64_F64_F64 = enum.auto()
+
+
+class AccuracyMode(enum.Enum):
+    """How accurate an elementary function must be. There is one implementation of each, which serves both."""
+
+    HIGHEST = 1
+    DEFAULT = 2
+
+
+class Tolerance:
+    """The error that an elementary function may have."""
+
+    def __init__(self, atol: float = 0.0, rtol: float = 0.0, ulps: int = 0) -> None:
+        if min(atol, rtol, ulps) < 0 or not (atol or rtol or ulps):
+            raise ValueError(f"{here()}: a Tolerance needs one positive bound and no negative one.")
+        self.atol, self.rtol, self.ulps = atol, rtol, ulps
+
+
+_PRESET_DTYPES = {"F16": "float16", "BF16": "bfloat16", "TF32": "float32", "F32": "float32", "F64": "float64"}
+
+
+def with_precision(lhs: Array, rhs: Array, precision: Any) -> tuple[Array, Array]:
+    """Check a `precision` argument, and round the operands if it is an algorithm that says so."""
+    if isinstance(precision, str) and precision in DotAlgorithmPreset.__members__:
+        precision = DotAlgorithmPreset[precision]
+    if isinstance(precision, DotAlgorithmPreset):
+        name = _PRESET_DTYPES.get(precision.name.partition("_")[0])
+        if name is None or precision.name[-2] == "X":
+            return lhs, rhs
+        precision = DotAlgorithm(name, name, name)
+    if isinstance(precision, DotAlgorithm):
+        if precision.num_primitive_operations > 1:
+            return lhs, rhs
+        return convert(lhs, dtypes.to_dtype(precision[0])), convert(rhs, dtypes.to_dtype(precision[1]))
+    for level in precision if isinstance(precision, (tuple, list)) and len(precision) == 2 else (precision,):
+        if not isinstance(level, Precision) and not (isinstance(level, str | None) and level in _PRECISION_NAMES):
+            raise ValueError(
+                f"{here()}: precision must be None, a Precision or its name, a pair of those, or an algorithm, "
+                f"but got {precision!r}."
+            )
+    return lhs, rhs
