@@ -1,0 +1,208 @@
+"""Making arrays from other data, and changing their dtype."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jiffy import lax
+from jiffy._engine.core import dtypes
+from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray, as_array, constant
+from jiffy._engine.core.avals import MAX_RANK
+from jiffy._engine.core.dtypes import PYTHON_SCALARS, DType
+from jiffy._engine.core.source import here, warn
+from jiffy._engine.core.tracing import Tracer
+from jiffy._engine.primitives.elementwise import convert
+from jiffy.numpy._promotion import ensure_array, kind_of, with_rank
+
+
+def place(x: Array, device: Any) -> Array:
+    """`x` on a device or sharding, if one is given."""
+    return x if device is None else x.to_device(device)
+
+
+def to_dtype(x: Array, dtype: DType) -> Array:
+    """Cast to any dtype, warning if that loses imaginary parts."""
+    source, target = kind_of(x), dtypes.kind(dtype)
+    if source == "c" and target != "c":
+        if target == "b":
+            return convert(x != 0, dtype)
+        warn("Casting complex numbers to a real dtype drops their imaginary parts.", np.exceptions.ComplexWarning)
+        x = lax.real(x)
+    elif source == "0" and target != "0":
+        return lax.full(x.shape, 0, dtype)
+    return convert(x, dtype)
+
+
+class _Survey:
+    """Walks nested sequences to learn what their leaves promote to, and whether NumPy can assemble them."""
+
+    def __init__(self) -> None:
+        self.types: dict[Any, Any] = {}
+        self.needs_stacking = False
+
+    def unwrap(self, item: Any, depth: int = 0) -> Any:
+        """`item` with its concrete arrays as NumPy's."""
+        if isinstance(item, (list, tuple)):
+            if depth >= MAX_RANK:
+                raise ValueError(f"{here()}: an array can have at most {MAX_RANK} axes, but these lists nest deeper.")
+            classes = set(map(type, item))
+            if classes <= PYTHON_SCALARS.keys():
+                self.types.update(zip(classes, classes))
+                return item
+            return [self.unwrap(each, depth + 1) for each in item]
+        if type(item) in PYTHON_SCALARS:
+            self.types[type(item)] = type(item)
+            return item
+        if not isinstance(item, Array) and hasattr(item, "__jax_array__"):
+            item = item.__jax_array__()
+        if isinstance(item, Array):
+            self.types[item.dtype, item.weak_type] = item
+            if isinstance(item, ConcreteArray) and kind_of(item) != "k":
+                return item._value
+            self.needs_stacking = True
+            return item
+        value = _host_array(item, None)
+        self.types[value.dtype, False] = dtypes.canonicalize_dtype(value.dtype)
+        return value
+
+
+def _host_array(data: Any, dtype: DType | None) -> np.ndarray:
+    """Anything that NumPy can read as numbers: its own arrays, buffers, ranges, pandas columns."""
+    if data is None:
+        raise ValueError(f"{here()}: None cannot be an element of an array. Use jnp.nan for a missing number.")
+    if isinstance(data, np.ma.MaskedArray):
+        as_array(data)  # Refuses it.
+    value = np.asarray(data)
+    if value.dtype == object and value.ndim and dtype is not None:
+        return value.astype(dtype)
+    if dtypes.kind(value.dtype) == "?":
+        what = f"dtype {value.dtype}" if value.ndim else f"a {type(data).__name__}"
+        raise TypeError(f"{here()}: arrays hold numbers or booleans, but got {what}.")
+    return value
+
+
+def _stack_nested(item: Any, dtype: DType) -> Array:
+    if not isinstance(item, (list, tuple)):
+        return to_dtype(item, dtype) if isinstance(item, Array) else constant(item, dtype)
+    parts = [_stack_nested(each, dtype) for each in item]
+    if len({part.shape for part in parts}) > 1:
+        shapes = ", ".join(str(shape) for shape in dict.fromkeys(part.shape for part in parts))
+        raise ValueError(f"{here()}: the elements of a list must have one shape to form an array, but got {shapes}.")
+    return lax.stack(parts, 0) if parts else constant((), dtype)
+
+
+def _from_sequence(items: Any, dtype: DType | None) -> Array:
+    survey = _Survey()
+    items = survey.unwrap(items)
+    if dtype is None:
+        dtype = dtypes.promote(*survey.types.values())[0] if survey.types else dtypes.default_float()
+    return _stack_nested(items, dtype) if survey.needs_stacking else constant(items, dtype)
+
+
+def _from_anything(data: Any, dtype: DType | None) -> Array:
+    if isinstance(data, Array):
+        return data if dtype is None else to_dtype(data, dtype)
+    if type(data) in PYTHON_SCALARS:
+        return as_array(data) if dtype is None else constant(data, dtype)
+    if isinstance(data, (list, tuple)):
+        return _from_sequence(data, dtype)
+    if hasattr(data, "__jax_array__"):
+        return _from_anything(data.__jax_array__(), dtype)
+    value = _host_array(data, dtype)
+    if dtype is None:
+        return constant(value, dtypes.canonicalize_dtype(value.dtype))
+    if value.dtype == dtypes.float0:
+        return lax.full(value.shape, 0, dtype)
+    return constant(value, dtype)
+
+
+def _own_copy(x: Array) -> Array:
+    """An array that outlives the deletion or donation of `x`."""
+    return x if isinstance(x, Tracer) else constant(x._value, x.dtype, x.weak_type)
+
+
+def _check_order(function: str, order: str | None) -> None:
+    if order not in (None, "K", "C", "A"):
+        raise NotImplementedError(f"{here()}: {function} stores arrays in row-major order, not order={order!r}.")
+
+
+def array(
+    object: Any,
+    dtype: Any = None,
+    copy: bool | None = True,
+    order: str | None = "K",
+    ndmin: int = 0,
+    *,
+    device: Any = None,
+    out_sharding: Any = None,
+) -> Array:
+    """Make an array from a scalar, nested lists, another array or anything that NumPy can read."""
+    _check_order("array", order)
+    result = _from_anything(object, None if dtype is None else dtypes.requested(dtype, "array"))
+    if copy and result is object:
+        result = _own_copy(result)
+    return place(with_rank(result, ndmin) if ndmin > result.aval.ndim else result, device)
+
+
+def asarray(
+    a: Any,
+    dtype: Any = None,
+    order: str | None = None,
+    *,
+    copy: bool | None = None,
+    device: Any = None,
+    out_sharding: Any = None,
+) -> Array:
+    """Like `array`, but an array of the right dtype is returned as it is."""
+    if dtype is None and device is None and order is None and not copy and isinstance(a, Array):
+        return a
+    _check_order("asarray", order)
+    result = _from_anything(a, None if dtype is None else dtypes.requested(dtype, "asarray"))
+    return place(_own_copy(result) if copy and result is a else result, device)
+
+
+def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = False, device: Any = None) -> Array:
+    """Convert to a dtype. None means the default float."""
+    dtype = dtypes.requested(float if dtype is None else dtype, "astype")
+    if isinstance(x, np.ndarray) and not (x.dtype.kind in "fc" and dtypes.is_integer(dtype)):
+        # Narrowing first would wrap 64-bit integers that the target can hold.
+        return place(_from_anything(x, dtype), device)
+    result = to_dtype(ensure_array("astype", x), dtype)
+    return place(_own_copy(result) if copy and result is x else result, device)
+
+
+def copy(a: ArrayLike, order: str | None = None) -> Array:
+    """An array with the same contents in memory of its own."""
+    _check_order("copy", order)
+    return _own_copy(ensure_array("copy", a))
+
+
+def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0) -> Array:
+    """Read the raw bytes of a buffer as a vector."""
+    return asarray(np.frombuffer(buffer, dtypes.to_dtype(dtype), count, offset))
+
+
+def fromstring(string: str, dtype: Any = float, count: int = -1, *, sep: str) -> Array:
+    """Parse a vector from text in which `sep` separates the numbers."""
+    return asarray(np.fromstring(string, dtypes.to_dtype(dtype), count, sep=sep))
+
+
+def fromfile(*args: Any, **kwargs: Any) -> Array:
+    """Read an array as `numpy.fromfile` does. Under `jit`, the file is read once, while tracing."""
+    return asarray(np.fromfile(*args, **kwargs))
+
+
+def fromiter(*args: Any, **kwargs: Any) -> Array:
+    """Read an array as `numpy.fromiter` does. Under `jit`, the iterator is consumed once, while tracing."""
+    return asarray(np.fromiter(*args, **kwargs))
+
+
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
+    """Import another library's array through DLPack. It is copied, so that later writes to it cannot show."""
+    if isinstance(x, Array):
+        return asarray(x, device=device, copy=copy)
+    if copy is False:
+        raise ValueError(f"{here()}: from_dlpack must copy, since the source could change the array. Drop copy=False.")
+    return asarray(np.from_dlpack(x), device=device)

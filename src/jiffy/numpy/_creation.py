@@ -1,0 +1,132 @@
+"""Arrays filled with one value, or with a function of the index."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jiffy import lax
+from jiffy._engine.core import dtypes
+from jiffy._engine.core.array import Array, ArrayLike, constant, typeof
+from jiffy._engine.core.avals import Shape, ShapeDtypeStruct, as_shape
+from jiffy._engine.core.dtypes import DType
+from jiffy._engine.core.source import here
+from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.transforms.vmap import vmap
+from jiffy.numpy._conversion import asarray, place
+from jiffy.numpy._promotion import broadcast_to, check_arraylike, ensure_arrays, scalar
+
+
+def filled(shape: Shape, value: Any, dtype: DType, weak_type: bool = False) -> Array:
+    """An array of one Python number, in exactly this dtype."""
+    if dtypes.kind(dtype) == "0":
+        return constant(np.zeros(shape, dtype), dtype)
+    element = scalar(value, dtype, weak_type)
+    return lax.broadcast_in_dim(element, shape, ()) if shape else element
+
+
+def _new(function: str, shape: Any, value: int, dtype: Any, device: Any) -> Array:
+    if dtype is None:
+        dtype = dtypes.default_float()
+    elif type(dtype) is int:
+        raise TypeError(f"{here()}: {function} takes the shape as one tuple: {function}(({shape}, {dtype})).")
+    else:
+        dtype = dtypes.requested(dtype, function)
+    return place(filled(as_shape(shape), value, dtype), device)
+
+
+def zeros(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
+    """An array of zeros."""
+    return _new("zeros", shape, 0, dtype, device)
+
+
+def ones(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
+    """An array of ones."""
+    return _new("ones", shape, 1, dtype, device)
+
+
+def empty(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
+    """An array whose contents do not matter. They are zeros."""
+    return _new("empty", shape, 0, dtype, device)
+
+
+def _fill_with(shape: Shape, fill_value: Any, dtype: DType, weak_type: bool) -> Array:
+    if type(fill_value) in (bool, int) or (type(fill_value) is float and dtypes.is_inexact(dtype)):
+        return filled(shape, fill_value, dtype, weak_type)
+    # A float bound for an integer dtype goes through `convert`, which saturates.
+    value = asarray(fill_value) if type(fill_value) is float else asarray(fill_value, dtype)
+    return broadcast_to(convert(value, dtype, weak_type), shape)
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
+    """An array filled with a value, or with copies of a smaller array."""
+    if dtype is None:
+        return place(broadcast_to(asarray(fill_value), shape), device)
+    return place(_fill_with(as_shape(shape), fill_value, dtypes.requested(dtype, "full"), False), device)
+
+
+def _like(function: str, a: Any, fill_value: Any, dtype: Any, shape: Any, device: Any) -> Array:
+    if not isinstance(a, (Array, np.ndarray)) and hasattr(a, "shape") and hasattr(a, "dtype"):
+        a = ShapeDtypeStruct(a.shape, a.dtype, weak_type=getattr(a, "weak_type", False))
+    else:
+        check_arraylike(function, a)
+    aval = typeof(a)
+    shape = aval.shape if shape is None else as_shape(shape)
+    if dtype is None:
+        return place(_fill_with(shape, fill_value, aval.dtype, aval.weak_type), device)
+    return place(_fill_with(shape, fill_value, dtypes.requested(dtype, function), False), device)
+
+
+def zeros_like(a: Any, dtype: Any = None, shape: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
+    """Zeros with the shape and dtype of an array."""
+    return _like("zeros_like", a, 0, dtype, shape, device)
+
+
+def ones_like(a: Any, dtype: Any = None, shape: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
+    """Ones with the shape and dtype of an array."""
+    return _like("ones_like", a, 1, dtype, shape, device)
+
+
+def empty_like(prototype: Any, dtype: Any = None, shape: Any = None, *, device: Any = None) -> Array:
+    """An array with the shape and dtype of another, whose contents do not matter. They are zeros."""
+    return _like("empty_like", prototype, 0, dtype, shape, device)
+
+
+def full_like(
+    a: Any, fill_value: Any, dtype: Any = None, shape: Any = None, *, device: Any = None, out_sharding: Any = None
+) -> Array:
+    """One value in the shape and dtype of an array."""
+    return _like("full_like", a, fill_value, dtype, shape, device)
+
+
+def fromfunction(function: Callable[..., Any], shape: Any, *, dtype: Any = float, **kwargs: Any) -> Array:
+    """Call a function of scalar indices at every position of a shape."""
+    sizes, dtype = as_shape(shape), dtypes.requested(dtype, "fromfunction")
+
+    def mapped(*indices: Array) -> Any:
+        return function(*indices, **kwargs)
+
+    for axis in reversed(range(len(sizes))):
+        mapped = vmap(mapped, in_axes=tuple(0 if each == axis else None for each in range(len(sizes))))
+    return mapped(*[lax.iota(dtype, size) for size in sizes])
+
+
+def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> list[Array]:
+    """Coordinate arrays for the grid that some vectors span. With "xy", the first two axes are swapped."""
+    vectors = ensure_arrays("meshgrid", *xi)
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"{here()}: meshgrid's indexing is 'xy' or 'ij', but got {indexing!r}.")
+    if any(vector.ndim != 1 for vector in vectors):
+        raise ValueError(f"{here()}: meshgrid takes vectors, but got shapes {[vector.shape for vector in vectors]}.")
+    axes = list(range(len(vectors)))
+    if indexing == "xy" and len(axes) > 1:
+        axes[:2] = 1, 0
+    sizes = [vectors[axis].size for axis in axes]
+    return [
+        lax.broadcast_in_dim(
+            vector, tuple(1 if sparse and each != axis else size for each, size in enumerate(sizes)), (axis,)
+        )
+        for vector, axis in zip(vectors, axes)
+    ]

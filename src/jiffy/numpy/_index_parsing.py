@@ -1,0 +1,236 @@
+"""Reading what is written between square brackets, as one entry for each axis of the array."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jiffy import lax
+from jiffy._engine.core import dtypes
+from jiffy._engine.core.array import Array, constant
+from jiffy._engine.core.avals import Shape
+from jiffy._engine.core.config import settings
+from jiffy._engine.core.errors import NonConcreteBooleanIndexError
+from jiffy._engine.core.source import here
+from jiffy._engine.core.tracing import Tracer, concrete_value
+from jiffy._engine.primitives.elementwise import convert
+from jiffy.numpy._bounds import check_in_bounds
+from jiffy.numpy._conversion import asarray
+from jiffy.numpy._promotion import common_shape, select
+
+_MODES = {"clip": "CLIP", "fill": "FILL_OR_DROP", "drop": "FILL_OR_DROP", "promise_in_bounds": "PROMISE_IN_BOUNDS"}
+_INT32_MAX = 2**31 - 1
+
+
+class Policy(NamedTuple):
+    """What to do with indices outside `range(size)`."""
+
+    mode: Any  # A `lax.GatherScatterMode`.
+    wrap_negative: bool = True
+    check: bool = False
+
+    @property
+    def skips(self) -> bool:
+        """Whether an index that is out of range reads a fill value and writes nothing, rather than being clamped."""
+        return self.mode is lax.GatherScatterMode.FILL_OR_DROP
+
+
+def policy_for(mode: Any, default: str, wrap_negative: bool = True) -> Policy:
+    """Read a user's `mode=`. Bounds are checked, if that is switched on, only when no mode is given."""
+    if isinstance(mode, lax.GatherScatterMode):
+        return Policy(mode, wrap_negative)
+    if mode is not None and mode not in _MODES:
+        raise ValueError(f"{here()}: the mode of an index is one of {', '.join(map(repr, _MODES))}, but got {mode!r}.")
+    return Policy(lax.GatherScatterMode[_MODES[mode or default]], wrap_negative, not mode and settings.check_bounds)
+
+
+class Selection(NamedTuple):
+    """A parsed index.
+
+    Each entry is an increasing `range` for a slice, an `int` that is known to be in range, or an index array whose
+    negative values have been wrapped. The *core* shape is the result's without the axes that `None` inserts.
+    """
+
+    entries: list[Any]
+    reversed_axes: tuple[int, ...]  # Of the core shape: where a slice had a negative step.
+    advanced_shape: Shape  # What the index arrays broadcast to.
+    advanced_position: int  # How many slices come before those axes in the result.
+    core_shape: Shape
+    shape: Shape
+
+
+def index_dtype(size: int) -> np.dtype:
+    return dtypes.int32 if size < _INT32_MAX else dtypes.int64
+
+
+def as_index_array(index: Any) -> Any:
+    """A tracer, or else a NumPy array at full width, since narrowing first could wrap a huge index into range."""
+    if isinstance(index, Tracer):
+        return index
+    if isinstance(index, (list, tuple)):
+        return as_index_array(asarray(index)) if any(_holds_tracer(index)) else _nonempty_or_integer(np.asarray(index))
+    return as_index_array(index.__jax_array__()) if hasattr(index, "__jax_array__") else np.asarray(index)
+
+
+def _holds_tracer(items: Sequence[Any]) -> Any:
+    return (any(_holds_tracer(each)) if isinstance(each, (list, tuple)) else isinstance(each, Tracer) for each in items)
+
+
+def _nonempty_or_integer(values: np.ndarray) -> np.ndarray:
+    """NumPy reads an empty list as floats."""
+    return values if values.size else values.astype(np.intp)
+
+
+def _normalise_known(index: np.ndarray, size: int, policy: Policy) -> Array:
+    if index.size and (index.min() < 0 or index.max() >= size):
+        if index.dtype == np.uint64:
+            index = np.minimum(index, size)
+        index = index.astype(np.int64)
+        index = np.clip(np.where(index < 0, index + size, index) if policy.wrap_negative else index, -1, size)
+    return constant(index, index_dtype(size))
+
+
+def normalise(index: Any, axis: int, size: int, policy: Policy) -> Array:
+    """An integer array or tracer as a signed array that is wide enough, with negative values counted from the end."""
+    if policy.check:
+        check_in_bounds(index, axis, size, policy.wrap_negative)
+    if not isinstance(index, Tracer):
+        return _normalise_known(index, size, policy)
+    dtype = dtypes.int64 if index.itemsize == 8 else index_dtype(size)
+    if dtypes.kind(index.dtype) == "u":
+        return convert(
+            lax.min(index, constant(size, index.dtype)) if index.itemsize >= dtype.itemsize else index, dtype
+        )
+    index = convert(index, dtype)
+    return select(index < 0, index + size, index) if policy.wrap_negative else index
+
+
+def _integer_entry(index: int, axis: int, size: int, policy: Policy) -> Any:
+    position = index + size if index < 0 and policy.wrap_negative else index
+    if 0 <= position < size:
+        return position
+    if policy.check:
+        check_in_bounds(np.asarray(index), axis, size, policy.wrap_negative)
+    if size and not policy.skips:
+        return min(max(position, 0), size - 1)
+    return constant(size, index_dtype(size))
+
+
+def _slice_entry(item: slice, size: int) -> range:
+    for bound in (item.start, item.stop, item.step):
+        if isinstance(bound, Tracer) and concrete_value(bound) is None:
+            raise IndexError(
+                f"{here()}: the bounds of a slice fix the shape of the result, so they cannot be traced, but got "
+                f"{item}. For a window of fixed size, use lax.dynamic_slice or lax.dynamic_update_slice."
+            )
+    return range(*item.indices(size))
+
+
+def _classify(item: Any) -> Any:
+    """One part of an index as None, Ellipsis, a slice, an `int`, or an array of integers or booleans."""
+    if item is None or item is ... or type(item) in (int, slice):
+        return item
+    if isinstance(item, int) and not isinstance(item, bool):
+        return operator.index(item)
+    index = as_index_array(item)
+    kind = dtypes.kind(index.dtype)
+    if kind == "b":
+        known = concrete_value(index)
+        if known is None:
+            raise NonConcreteBooleanIndexError(index)
+        return np.asarray(known)
+    if kind in "iu":
+        return index if index.ndim or isinstance(index, Tracer) else int(index)
+    if kind == "?" and hasattr(item, "__index__") and not index.ndim:
+        return operator.index(item)
+    what = f"an array of {index.dtype}" if isinstance(item, (Array, np.ndarray)) else f"a {type(item).__name__}"
+    raise TypeError(f"{here()}: an index is made of integers, booleans, slices, None and ..., but got {what}.")
+
+
+def _as_items(index: Any, shape: Shape) -> tuple[list[Any], int]:
+    """The parts of an index, with exactly one Ellipsis, and the number of axes that it stands for."""
+    if isinstance(index, (list, range)):
+        raise TypeError(
+            f"{here()}: a {type(index).__name__} is ambiguous as an index. Write x[jnp.array(seq)] to pick along "
+            "the first axis, or x[tuple(seq)] to give one index for each axis."
+        )
+    items = [_classify(item) for item in (index if isinstance(index, tuple) else (index,))]
+    ellipses = used = 0
+    for item in items:
+        if item is ...:
+            ellipses += 1
+        elif item is not None:
+            used += item.ndim if _is_mask(item) else 1
+    if ellipses > 1:
+        raise IndexError(f"{here()}: an index can hold only one ellipsis.")
+    if used > len(shape):
+        raise IndexError(f"{here()}: too many indices: {used} for an array of shape {shape}.")
+    return items if ellipses else [*items, ...], len(shape) - used
+
+
+def _is_mask(item: Any) -> bool:
+    return type(item) is np.ndarray and item.dtype == np.bool_
+
+
+def _mask_entries(mask: np.ndarray, axis: int, shape: Shape) -> list[Array]:
+    covered = shape[axis : axis + mask.ndim]
+    if mask.shape != covered:
+        raise IndexError(f"{here()}: a boolean index of shape {mask.shape} does not match axes of sizes {covered}.")
+    return [constant(positions, index_dtype(size)) for positions, size in zip(np.nonzero(mask), covered)]
+
+
+def parse_index(index: Any, shape: Shape, policy: Policy) -> Selection:
+    """Apply NumPy's rules for basic, advanced and boolean indices to an array of this shape."""
+    items, elided = _as_items(index, shape)
+    entries: list[Any] = []
+    plain: list[Any] = []  # A range or None for each axis of the result that no index array makes.
+    advanced_shapes: list[Shape] = []
+    advanced_items: list[int] = []
+    position = 0
+    for number, item in enumerate(items):
+        axis = len(entries)
+        if item is None:
+            plain.append(None)
+        elif item is ... or type(item) is slice:
+            spans = list(map(range, shape[axis : axis + elided])) if item is ... else [_slice_entry(item, shape[axis])]
+            plain += spans
+            entries += [_increasing(span) for span in spans]
+        else:
+            if not advanced_items:
+                position = len(plain)
+            advanced_items.append(number)
+            if type(item) is int:
+                entries.append(_integer_entry(item, axis, shape[axis], policy))
+            elif _is_mask(item):
+                advanced_shapes.append((int(np.count_nonzero(item)),))
+                entries += _mask_entries(item, axis, shape) if item.ndim else []
+            else:
+                advanced_shapes.append(item.shape)
+                entries.append(normalise(item, axis, shape[axis], policy))
+    advanced = common_shape(*advanced_shapes)
+    if advanced is None:
+        raise IndexError(f"{here()}: index arrays of shapes {', '.join(map(str, advanced_shapes))} do not broadcast.")
+    if advanced_items and advanced_items[-1] - advanced_items[0] >= len(advanced_items):
+        position = 0  # Index arrays that something separates put their axes first.
+    spans = [span for span in plain if span is not None]
+    before = position - plain[:position].count(None)
+    lengths, sizes = tuple(map(len, spans)), tuple([1 if span is None else len(span) for span in plain])
+    backwards = [number for number, span in enumerate(spans) if span.step < 0 and len(span) > 1]
+    return Selection(
+        entries,
+        tuple([number if number < before else number + len(advanced) for number in backwards]),
+        advanced,
+        before,
+        lengths[:before] + advanced + lengths[before:],
+        sizes[:position] + advanced + sizes[position:],
+    )
+
+
+def _increasing(span: range) -> range:
+    """The same positions in increasing order, with a tight stop, and with a step of 1 if the step cannot matter."""
+    if len(span) < 2:
+        return range(span[0], span[0] + 1) if span else range(0)
+    return range(min(span[0], span[-1]), max(span[0], span[-1]) + 1, abs(span.step))

@@ -1,0 +1,286 @@
+"""Bringing arguments to a common dtype and rank: the first step of nearly every library function.
+
+`function` is always the name of the public function that was called, for error messages.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jiffy import lax
+from jiffy._engine.core import dtypes
+from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray, as_array, constant, is_array_like
+from jiffy._engine.core.avals import Shape, as_axis, as_shape
+from jiffy._engine.core.config import settings
+from jiffy._engine.core.dtypes import PYTHON_SCALARS, DType
+from jiffy._engine.core.source import here, warn
+from jiffy._engine.core.tracing import require_concrete
+from jiffy._engine.primitives.elementwise import convert, select_n
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_MAX_CACHED_SCALARS = 4096
+_scalars: dict[tuple[Any, ...], ConcreteArray] = {}
+
+
+def check_arraylike(function: str, *args: Any) -> None:
+    """Refuse anything but arrays and scalars. A list would be traced element by element, so it is refused too."""
+    for position, arg in enumerate(args):
+        if not is_array_like(arg):
+            what = f"an array of dtype {arg.dtype}" if isinstance(arg, np.ndarray) else f"a {type(arg).__name__}"
+            hint = "" if arg is None or isinstance(arg, (str, np.ndarray)) else " Convert it with jnp.asarray."
+            raise TypeError(
+                f"{here()}: {function} takes arrays or scalars of numbers, but got {what} at position {position}.{hint}"
+            )
+
+
+def ensure_array(function: str, x: ArrayLike) -> Array:
+    """One argument as an array."""
+    if isinstance(x, Array):
+        return x
+    check_arraylike(function, x)
+    return as_array(x)
+
+
+def ensure_arrays(function: str, *args: ArrayLike) -> list[Array]:
+    """Several arguments as arrays, each with its own dtype."""
+    check_arraylike(function, *args)
+    return [as_array(arg) for arg in args]
+
+
+def scalar(value: Any, dtype: DType, weak_type: bool = False) -> ConcreteArray:
+    """A Python number as an untraced array of this dtype. Integers wrap around, as they do in a cast."""
+    # 0.0 and -0.0 are equal as keys, so zeros are told apart by their text.
+    key = (value if value and type(value) is not complex else repr(value), dtype, weak_type)
+    known = _scalars.get(key)
+    if known is None:
+        if type(value) is int and dtypes.is_integer(dtype):
+            fallback = dtypes.default_int()
+            if not any(dtypes.lowest(each) <= value <= dtypes.highest(each) for each in (dtype, fallback)):
+                raise OverflowError(f"{here()}: {value} does not fit in {dtype}.")
+            value = np.asarray(value)
+        elif type(value) is int:
+            value = float(value)
+        if len(_scalars) > _MAX_CACHED_SCALARS:
+            _scalars.clear()
+        known = _scalars[key] = constant(value, dtype, weak_type)
+    # A fresh wrapper, since the caller may hand it to a user who deletes it.
+    return ConcreteArray(known.aval, known._value)
+
+
+def cast(x: ArrayLike, dtype: DType, weak_type: bool = False) -> Array:
+    """An array or scalar in a dtype that it promotes to. A Python scalar goes there directly, and is not traced."""
+    if type(x) in PYTHON_SCALARS:
+        return scalar(x, dtype, weak_type)
+    return convert(x, dtype, weak_type)
+
+
+def _promote_to(args: Sequence[ArrayLike], widen: Callable[[DType], DType] | None) -> list[Array]:
+    dtype, weak = dtypes.promote(*args)
+    if widen is not None:
+        dtype = widen(dtype)
+    return [cast(arg, dtype, weak) for arg in args]
+
+
+def to_numeric(dtype: DType) -> DType:
+    """The dtype that arithmetic uses for this one: booleans count as int32."""
+    return dtypes.int32 if dtype == dtypes.bool_ else dtype
+
+
+def promote_dtypes(*args: ArrayLike) -> list[Array]:
+    """The arguments in their common dtype."""
+    return _promote_to(args, None)
+
+
+def promote_dtypes_numeric(*args: ArrayLike) -> list[Array]:
+    """The arguments in their common dtype, with booleans as integers."""
+    return _promote_to(args, to_numeric)
+
+
+def promote_dtypes_inexact(*args: ArrayLike) -> list[Array]:
+    """The arguments in their common float or complex dtype."""
+    return _promote_to(args, dtypes.to_inexact)
+
+
+def promote_dtypes_complex(*args: ArrayLike) -> list[Array]:
+    """The arguments in their common complex dtype."""
+    return _promote_to(args, dtypes.to_complex)
+
+
+def common_shape(*shapes: Shape) -> Shape | None:
+    """What these shapes broadcast to, or None if they do not."""
+    rank = max(map(len, shapes), default=0)
+    result = [1] * rank
+    for shape in shapes:
+        for axis, size in enumerate(shape, rank - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size != 1 and size != result[axis]:
+                return None
+    return tuple(result)
+
+
+def broadcast_shapes(*shapes: Any) -> Shape:
+    """The shape that arrays of these shapes broadcast to."""
+    known = [as_shape(shape) for shape in shapes]
+    result = common_shape(*known)
+    if result is None:
+        raise ValueError(f"{here()}: incompatible shapes for broadcasting: {', '.join(map(str, known))}.")
+    return result
+
+
+def check_rank_promotion(function: str, *shapes: Shape) -> None:
+    """Warn or raise, as `jax_numpy_rank_promotion` asks, if arrays of different ranks are about to be broadcast."""
+    rule = settings.numpy_rank_promotion
+    if rule == "allow" or len({len(shape) for shape in shapes if shape}) < 2:
+        return
+    message = (
+        f"{function} broadcasts shapes of different ranks, {' and '.join(map(str, shapes))}, and "
+        f"jax_numpy_rank_promotion is {rule!r}. Add the missing axes yourself, with None or expand_dims."
+    )
+    if rule == "raise":
+        raise ValueError(f"{here()}: {message}")
+    warn(message)
+
+
+def with_rank(x: Array, rank: int) -> Array:
+    """`x` with axes of size 1 in front, up to this rank."""
+    missing = rank - x.aval.ndim
+    if not missing:
+        return x
+    return lax.broadcast_in_dim(x, (1,) * missing + x.aval.shape, tuple(range(missing, rank)))
+
+
+def promote_shapes(function: str, *args: ArrayLike) -> list[Array]:
+    """Bring the arguments that are not scalars to one rank, which is all that elementwise operations need."""
+    arrays = list(map(as_array, args))
+    ranks = {array.aval.ndim for array in arrays} - {0}
+    if len(ranks) < 2:
+        return arrays
+    shapes = [array.aval.shape for array in arrays]
+    check_rank_promotion(function, *shapes)
+    rank = len(broadcast_shapes(*shapes))
+    return [with_rank(array, rank) if array.aval.ndim else array for array in arrays]
+
+
+def promote_args(function: str, *args: ArrayLike) -> list[Array]:
+    """Check the arguments, and bring them to one dtype and rank."""
+    check_arraylike(function, *args)
+    return promote_shapes(function, *promote_dtypes(*args))
+
+
+def promote_args_numeric(function: str, *args: ArrayLike) -> list[Array]:
+    """Like `promote_args`, with booleans as integers."""
+    check_arraylike(function, *args)
+    return promote_shapes(function, *promote_dtypes_numeric(*args))
+
+
+def promote_args_inexact(function: str, *args: ArrayLike) -> list[Array]:
+    """Like `promote_args`, to a float or complex dtype."""
+    check_arraylike(function, *args)
+    return promote_shapes(function, *promote_dtypes_inexact(*args))
+
+
+# Each of these lists the kinds of dtype that a function takes as they are; others are widened first.
+ANY, NUMERIC, INEXACT = "biufck", "iufc", "fc"
+_PROMOTERS = {ANY: promote_args, NUMERIC: promote_args_numeric, INEXACT: promote_args_inexact}
+_KINDS_THAT_ABSORB: dict[type, str] = {int: "iufc", float: "fc", complex: "c"}
+
+
+def promote_one(function: str, x: ArrayLike, kinds: str) -> Array:
+    """`promote_args` for one argument, quick when there is nothing to do."""
+    if isinstance(x, Array) and dtypes.kind(x.aval.dtype) in kinds:
+        return x
+    return _PROMOTERS[kinds](function, x)[0]
+
+
+def promote_pair(function: str, x: ArrayLike, y: ArrayLike, kinds: str = ANY) -> Sequence[Array]:
+    """`promote_args` for two arguments, quick for like arrays and for an array with a Python scalar."""
+    if isinstance(x, Array):
+        left = x.aval
+        kind = dtypes.kind(left.dtype)
+        if kind in kinds:
+            if isinstance(y, Array):
+                right = y.aval
+                if left.dtype is right.dtype:
+                    if left.ndim == right.ndim or not left.ndim or not right.ndim:
+                        return x, y
+                    return promote_shapes(function, x, y)
+            elif kind in _KINDS_THAT_ABSORB.get(type(y), ""):
+                return x, scalar(y, left.dtype, True)
+    elif isinstance(y, Array):
+        kind = dtypes.kind(y.aval.dtype)
+        if kind in kinds and kind in _KINDS_THAT_ABSORB.get(type(x), ""):
+            return scalar(x, y.aval.dtype, True), y
+    return _PROMOTERS[kinds](function, x, y)
+
+
+def select(condition: Array, x: ArrayLike, y: ArrayLike) -> Array:
+    """`x` where a boolean array holds and `y` elsewhere, with promotion and broadcasting."""
+    x, y = promote_pair("where", x, y)
+    if condition.aval.ndim != (x.aval.ndim or y.aval.ndim):
+        condition, x, y = promote_shapes("where", condition, x, y)
+    return select_n(condition, y, x)
+
+
+def kind_of(x: Array) -> str:
+    """The letter for an array's dtype: see `dtypes.kind`."""
+    return dtypes.kind(x.aval.dtype)
+
+
+def refuse_complex(function: str, x: Array, error: type[Exception] = TypeError) -> Array:
+    """`x`, which must be real."""
+    if kind_of(x) == "c":
+        raise error(f"{here()}: {function} is not defined for complex numbers, but got {x.dtype}.")
+    return x
+
+
+def widened(x: Array) -> Array:
+    """A narrow float as float32, so that a formula of several steps rounds once. Other arrays stay as they are."""
+    return convert(x, dtypes.float32, x.aval.weak_type) if dtypes.is_narrow_float(x.aval.dtype) else x
+
+
+def public(function: F, name: str, doc: str) -> F:
+    """Name a function that a factory made, so that it prints and pickles as `jiffy.numpy.<name>`."""
+    function.__name__ = function.__qualname__ = name
+    function.__module__, function.__doc__ = "jiffy.numpy", doc
+    return function
+
+
+def broadcast_to(array: ArrayLike, shape: Any, *, out_sharding: Any = None) -> Array:
+    """Repeat an array along new leading axes and along its axes of size 1, to fill `shape`."""
+    x, shape = ensure_array("broadcast_to", array), as_shape(shape)
+    if x.aval.shape == shape:
+        return x
+    if common_shape(x.aval.shape, shape) != shape or min(shape, default=0) < 0:
+        raise ValueError(f"{here()}: an array of shape {x.shape} cannot be broadcast to shape {shape}.")
+    return lax.broadcast_in_dim(x, shape, tuple(range(len(shape) - x.aval.ndim, len(shape))))
+
+
+def broadcast_arrays(*args: ArrayLike) -> list[Array]:
+    """Broadcast arrays to their common shape."""
+    arrays = ensure_arrays("broadcast_arrays", *args)
+    shape = broadcast_shapes(*[array.aval.shape for array in arrays])
+    return [broadcast_to(array, shape) for array in arrays]
+
+
+def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """A user's `axis=` (None for all, an integer or a sequence) as distinct positions, in the order given."""
+    if axis is None:
+        return tuple(range(ndim))
+    if type(axis) is int:
+        return (as_axis(axis, ndim),)
+    listed = axis if isinstance(axis, (tuple, list, range, set, frozenset)) or getattr(axis, "ndim", 0) else (axis,)
+    axes = tuple([as_axis(require_concrete(each, "An axis must be known while tracing."), ndim) for each in listed])
+    if len(set(axes)) != len(axes):
+        raise ValueError(f"{here()}: {axis} names an axis twice.")
+    return axes
+
+
+def refuse_out(function: str, out: Any) -> None:
+    """NumPy's `out=` writes into an array, which immutable arrays cannot allow."""
+    if out is not None:
+        raise NotImplementedError(f"{here()}: {function} has no `out` argument, as arrays are immutable.")

@@ -1,0 +1,166 @@
+"""Evenly spaced values."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from jiffy import lax
+from jiffy._engine.core import dtypes
+from jiffy._engine.core.array import Array, ArrayLike, constant, quiet
+from jiffy._engine.core.avals import as_axis
+from jiffy._engine.core.dtypes import DType
+from jiffy._engine.core.source import here
+from jiffy._engine.core.tracing import require_concrete
+from jiffy._engine.primitives.elementwise import convert
+from jiffy.numpy._conversion import place, to_dtype
+from jiffy.numpy._promotion import broadcast_arrays, cast, check_arraylike, kind_of, scalar, select, widened, with_rank
+from jiffy.numpy._shapes import moveaxis
+
+
+def _known_number(value: Any, name: str) -> Any:
+    if type(value) in dtypes.PYTHON_SCALARS:
+        return value
+    value = np.asarray(require_concrete(value, f"The length of arange depends on `{name}`."))
+    if value.ndim:
+        raise ValueError(f"{here()}: arange takes scalars, but `{name}` has shape {value.shape}.")
+    return value.item()
+
+
+def arange(
+    start: Any, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None, out_sharding: Any = None
+) -> Array:
+    """Values from `start` up to but not including `stop`, `step` apart. With one argument, it is the stop."""
+    given = [value for value in (start, stop, step) if value is not None]
+    check_arraylike("arange", *given)
+    dtype = dtypes.promote(*given)[0] if dtype is None else dtypes.requested(dtype, "arange")
+    if stop is None:
+        start, stop = 0, start
+    start, stop = _known_number(start, "start"), _known_number(stop, "stop")
+    step = 1 if step is None else _known_number(step, "step")
+    if step == 0:
+        raise ValueError(f"{here()}: arange cannot take a step of zero.")
+    if not all(isinstance(value, int) for value in (start, stop, step)):
+        # Worked out in double precision and rounded once, so that errors do not grow along the range.
+        return place(constant(np.arange(start, stop, step), dtype), device)
+    values = range(start, stop, step)
+    if not dtypes.is_integer(dtype):
+        if (start, step) == (0, 1) and dtypes.kind(dtype) == "f":
+            return place(lax.iota(dtype, len(values)), device)
+        return place(constant(np.arange(start, stop, step), dtype), device)
+    result = lax.iota(dtype, len(values))
+    if step != 1:
+        result = lax.mul(result, scalar(step, dtype))
+    return place(lax.add(result, scalar(start, dtype)) if start else result, device)
+
+
+def _sample_count(function: str, num: Any) -> int:
+    num = operator.index(require_concrete(num, f"The length of {function} depends on `num`."))
+    if num < 0:
+        raise ValueError(f"{here()}: {function} cannot make {num} samples.")
+    return num
+
+
+def _dtypes(function: str, dtype: Any, *ends: ArrayLike) -> tuple[DType, DType]:
+    """The dtype of the result, and the dtype to compute it in."""
+    check_arraylike(function, *ends)
+    result = dtypes.to_inexact(dtypes.promote(*ends)[0]) if dtype is None else dtypes.requested(dtype, function)
+    working = result if dtypes.is_inexact(result) else dtypes.default_float()
+    return result, dtypes.float32 if dtypes.is_narrow_float(working) else working
+
+
+def _on_host(*values: ArrayLike) -> bool:
+    """Whether NumPy can do the work in double precision, which leaves only the final rounding."""
+    return all(isinstance(value, (int, float, complex, np.generic)) for value in values)
+
+
+def _double(value: Any) -> Any:
+    return complex(value) if np.iscomplexobj(value) else float(value)
+
+
+def _interpolate(start: Array, stop: Array, num: int, endpoint: bool) -> Array:
+    """Points along a new first axis. `start` and `stop` have one shape and dtype."""
+    rank = start.ndim + 1
+    intervals = max(num - 1 if endpoint else num, 1)
+    steps = convert(lax.broadcasted_iota(dtypes.int32, (num,) + (1,) * start.ndim, 0), start.dtype)
+    start, stop = with_rank(start, rank), with_rank(stop, rank)
+    # A weighted mean hits both ends exactly and cannot overflow, where start + i * step could.
+    return start * ((intervals - steps) / intervals) + stop * (steps / intervals)
+
+
+def _finish(values: Array, dtype: DType, axis: int) -> Array:
+    return moveaxis(to_dtype(values, dtype), 0, as_axis(axis, values.ndim))
+
+
+def linspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+    *,
+    device: Any = None,
+) -> Any:
+    """`num` evenly spaced values from `start` to `stop`, and with `retstep` their spacing too."""
+    num = _sample_count("linspace", num)
+    dtype, working = _dtypes("linspace", dtype, start, stop)
+    whole = dtypes.is_integer(dtype)
+    if _on_host(start, stop):
+        points, spacing = quiet().run(np.linspace, _double(start), _double(stop), num, endpoint, True)
+        result = place(_finish(constant(np.floor(points) if whole else points, dtype), dtype, axis), device)
+        return (result, constant(spacing, working if whole else dtype)) if retstep else result
+    start, stop = broadcast_arrays(cast(start, working), cast(stop, working))
+    values = _interpolate(start, stop, num, endpoint)
+    intervals = num - 1 if endpoint else num
+    if whole:
+        # Dividing last keeps the points that are whole numbers from landing just below them.
+        steps = lax.broadcasted_iota(working, values.shape, 0)
+        first, last = with_rank(start, values.ndim), with_rank(stop, values.ndim)
+        values = lax.floor(first + (last - first) * steps / max(intervals, 1))
+    result = place(_finish(values, dtype, axis), device)
+    if not retstep:
+        return result
+    return result, convert((stop - start) / (intervals if intervals > 0 else np.nan), working if whole else dtype)
+
+
+def logspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    base: ArrayLike = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Array:
+    """`num` values from `base ** start` to `base ** stop`, evenly spaced on a log scale."""
+    num = _sample_count("logspace", num)
+    dtype, working = _dtypes("logspace", dtype, start, stop)
+    if _on_host(start, stop, base):
+        points = quiet().run(np.logspace, _double(start), _double(stop), num, endpoint, _double(base))
+        return _finish(constant(points, dtype), dtype, axis)
+    start, stop, base = broadcast_arrays(cast(start, working), cast(stop, working), cast(base, working))
+    exponents = _interpolate(start, stop, num, endpoint)
+    return _finish(lax.pow(with_rank(base, exponents.ndim), exponents), dtype, axis)
+
+
+def geomspace(
+    start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Array:
+    """`num` values from `start` to `stop`, each the same multiple of the one before."""
+    num = _sample_count("geomspace", num)
+    dtype, working = _dtypes("geomspace", dtype, start, stop)
+    if _on_host(start, stop):
+        points = quiet().run(np.geomspace, _double(start), _double(stop), num, endpoint)
+        return _finish(constant(points, dtype), dtype, axis)
+    start, stop = (widened(end) for end in broadcast_arrays(cast(start, working), cast(stop, working)))
+    rank = start.ndim + 1
+    fractions = _interpolate(lax.full_like(start, 0), lax.full_like(start, 1), num, endpoint)
+    start, stop = with_rank(start, rank), with_rank(stop, rank)
+    # Turning both ends so that the start is positive keeps the powers on one branch.
+    direction = lax.sign(start) if kind_of(start) == "c" else select(start < 0, -1, scalar(1, working))
+    values = lax.pow(start / direction, 1 - fractions) * lax.pow(stop / direction, fractions)
+    return _finish(values * direction, dtype, axis)

@@ -1,0 +1,103 @@
+"""Picking elements along one axis."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jiffy import lax
+from jiffy._engine.core import dtypes
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.avals import as_axis
+from jiffy._engine.core.source import here
+from jiffy._engine.core.tracing import Tracer
+from jiffy.numpy._creation import filled
+from jiffy.numpy._index_parsing import as_index_array, index_dtype, normalise, policy_for
+from jiffy.numpy._indexing import fill_value_for, read
+from jiffy.numpy._promotion import common_shape, ensure_array, refuse_out
+from jiffy.numpy._shapes import ravel, reshaped
+
+
+def _integers(function: str, indices: Any, error: type[Exception]) -> Any:
+    indices = as_index_array(indices)
+    if dtypes.kind(indices.dtype) not in "biu":
+        raise error(f"{here()}: {function} takes integer indices, but got {indices.dtype}.")
+    return indices.astype(dtypes.int32) if dtypes.kind(indices.dtype) == "b" else indices
+
+
+def take(
+    a: ArrayLike,
+    indices: Any,
+    axis: int | None = None,
+    out: None = None,
+    mode: str | None = None,
+    unique_indices: bool = False,
+    indices_are_sorted: bool = False,
+    fill_value: Any = None,
+) -> Array:
+    """Pick along an axis, or from the flattened array.
+
+    An index that is out of range gives `fill_value`, unless `mode` is "clip" or "wrap".
+    """
+    refuse_out("take", out)
+    x, indices = ensure_array("take", a), _integers("take", indices, ValueError)
+    x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
+    size = x.shape[axis]
+    if mode == "raise":
+        raise NotImplementedError(f"{here()}: take has no mode 'raise'. The jiffy_check_bounds setting does that job.")
+    if not size and indices.size:
+        raise IndexError(f"{here()}: take cannot pick from an empty axis, and this array has shape {x.shape}.")
+    if mode == "wrap":
+        wide = index_dtype(size) if isinstance(indices, Tracer) else np.dtype(np.int64)
+        indices = (indices if indices.itemsize >= wide.itemsize else indices.astype(wide)) % max(size, 1)
+        mode, unique_indices, indices_are_sorted = "clip", False, False
+    policy = policy_for(mode, "fill", wrap_negative=mode != "clip")
+    return read(x, (slice(None),) * axis + (indices,), policy, fill_value, indices_are_sorted, unique_indices)
+
+
+def take_along_axis(
+    arr: ArrayLike,
+    indices: Any,
+    axis: int | None = -1,
+    mode: Any = None,
+    fill_value: Any = None,
+    *,
+    wrap_negative_indices: bool | None = None,
+) -> Array:
+    """Pick along an axis with separate indices for each position in the other axes, such as `argsort` gives."""
+    x, indices = ensure_array("take_along_axis", arr), _integers("take_along_axis", indices, TypeError)
+    x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
+    shape = None
+    if indices.ndim == x.ndim:
+        shape = common_shape((*x.shape[:axis], 1, *x.shape[axis + 1 :]), indices.shape)
+    if shape is None:
+        raise ValueError(
+            f"{here()}: take_along_axis needs indices with as many axes as the array, which broadcast against it "
+            f"except along axis {axis}, but got shape {indices.shape} for an array of shape {x.shape}."
+        )
+    policy = policy_for(mode, "fill", wrap_negative_indices is not False)
+    indices = normalise(indices, axis, x.shape[axis], policy)
+    if 0 in shape:
+        return filled(shape, 0, x.dtype, x.weak_type)
+    if not x.size:
+        raise IndexError(f"{here()}: take_along_axis cannot pick from an empty axis, in shape {x.shape}.")
+    # An axis that only the array has is part of the window, and one that both have pairs their positions.
+    grid = [each for each in range(x.ndim) if each == axis or indices.shape[each] != 1]
+    window = [each for each in range(x.ndim) if each not in grid]
+    paired = [each for each in grid if each != axis and x.shape[each] != 1]
+    numbers = lax.GatherDimensionNumbers(
+        tuple(window),
+        tuple(each for each in grid if each not in paired),
+        (axis,),
+        tuple(paired),
+        tuple(map(grid.index, paired)),
+    )
+    return lax.gather(
+        x,
+        reshaped(indices, (*[shape[each] for each in grid], 1)),
+        numbers,
+        tuple(size if each in window else 1 for each, size in enumerate(x.shape)),
+        mode=policy.mode,
+        fill_value=fill_value_for(x, fill_value) if policy.skips else None,
+    )
