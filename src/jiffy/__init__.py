@@ -3,6 +3,7 @@
 Write `import jiffy as jax`, or call `jiffy.install()` to make `import jax` give jiffy.
 """
 
+from jiffy import lax, numpy
 from jiffy._engine.core.array import Array, _restore_array, typeof
 from jiffy._engine.core.avals import ShapeDtypeStruct
 from jiffy._engine.core.config import (
@@ -49,7 +50,9 @@ from jiffy.compat.hook import install
 from jiffy.compat.settings import (
     check_tracer_leaks,
     checking_leaks,
+    default_prng_impl,
     enable_checks,
+    legacy_prng_key,
     transfer_guard,
     transfer_guard_device_to_device,
     transfer_guard_device_to_host,
@@ -61,8 +64,8 @@ __version_info__ = tuple(map(int, __version__.split(".")))
 
 __getattr__, __dir__ = _lazy_attributes(
     globals(),
-    "_src ad_checkpoint api_util core custom_batching custom_derivatives debug dlpack dtypes errors example_libraries "
-    "experimental extend flatten_util image interpreters lax monitoring nn numpy ops profiler random scipy sharding "
+    "_src ad_checkpoint api_util core custom_derivatives debug dlpack dtypes errors example_libraries "
+    "experimental extend flatten_util image interpreters monitoring nn ops profiler random scipy sharding "
     "stages test_util tree tree_util typing",
     {
         "_engine.backends.cpu.threads": "num_threads",

@@ -14,7 +14,7 @@ __all__ = ["from_dlpack", "is_supported_dtype"]
 
 
 def from_dlpack(external_array: Any, device: Any = None, copy: bool | None = None) -> Array:
-    """An array with the contents of any CPU object that has `__dlpack__`. They are copied, since its owner may write."""
+    """An array with the contents of any CPU object that has `__dlpack__`. They are copied: its owner may write."""
     if isinstance(external_array, Array):
         return device_put(external_array, device, may_alias=not copy)
     if not hasattr(external_array, "__dlpack__"):

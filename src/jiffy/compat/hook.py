@@ -1,7 +1,7 @@
 """The import hook, which gives one module several names.
 
 `jiffy.core` and the other internal paths of JAX are modules of this package. Once jiffy stands in for JAX, `jax.x` is
-the very module `jiffy.x`. Only the top-level `jax`, in `standin/`, is its own module, so that it can have JAX's version.
+the very module `jiffy.x`. Only the top-level `jax`, in `standin/`, is separate, so that it can have JAX's version.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ STANDIN_FOLDER = os.path.join(os.path.dirname(__file__), "standin")
 
 # Paths under `jiffy` and `jax` whose modules live under `jiffy.compat`, with everything below them.
 IN_COMPAT = (
-    "_src", "ad_checkpoint", "api_util", "core", "custom_batching", "custom_derivatives", "extend", "interpreters",
+    "_src", "ad_checkpoint", "api_util", "core", "custom_derivatives", "extend", "interpreters",
     "monitoring", "stages", "experimental.hijax", "experimental.layout", "experimental.pjit",
     "experimental.shard_map", "experimental.sparse",
 )  # fmt: skip

@@ -1,6 +1,6 @@
 """Settings that programs written for JAX change, and that have nothing to act on in jiffy. None can alter a result."""
 
-from jiffy._engine.core.config import Option, anything
+from jiffy._engine.core.config import Option, anything, one_of
 
 # The CPU is the host, so there are no transfers to guard.
 transfer_guard = Option("jax_transfer_guard", None, anything)
@@ -11,6 +11,10 @@ transfer_guard_host_to_device = Option("jax_transfer_guard_host_to_device", None
 # A leaked tracer is always an error when it is used, and is never looked for before that.
 check_tracer_leaks = checking_leaks = Option("jax_check_tracer_leaks", False)
 enable_checks = Option("jax_enable_checks", False)
+
+# There is one generator, and both kinds of key are always accepted.
+default_prng_impl = Option("jax_default_prng_impl", "threefry2x32", one_of("threefry2x32"))
+legacy_prng_key = Option("jax_legacy_prng_key", "allow", one_of("allow"))
 
 # These tune XLA and its cache.
 for _flag in (

@@ -151,7 +151,7 @@ def _is_none(value: Any) -> bool:
 
 
 def device_put(x: Any, device: Any = None, *, src: Any = None, donate: Any = False, may_alias: Any = None) -> Any:
-    """Each leaf of `x` as an array on a device or sharding. `src` and `donate` are hints that the CPU has no use for."""
+    """Each leaf of `x` as an array on a device or sharding. `src` and `donate` are hints, of no use on the CPU."""
     leaves, treedef = tree_flatten(x)
     arrays = list(map(as_array, leaves))
     if device is not None:

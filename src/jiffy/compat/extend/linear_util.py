@@ -41,7 +41,7 @@ def transformation2(wrapper: Callable[..., Any]) -> Callable[..., WrappedFun]:
 
 
 def transformation_with_aux2(wrapper: Callable[..., Any]) -> Callable[..., tuple[WrappedFun, Store]]:
-    """Like `transformation2`, where `wrapper` gets a `Store` after `f`, and the caller gets a function that reads it."""
+    """Like `transformation2`, where `wrapper` gets a `Store` after `f`, and the caller gets that store too."""
 
     def wrap(fun: WrappedFun, *fixed: Any) -> tuple[WrappedFun, Store]:
         store = Store()

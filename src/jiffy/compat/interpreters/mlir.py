@@ -1,4 +1,4 @@
-"""`jax.interpreters.mlir`: how a library's primitive is compiled. jiffy has no MLIR, so it traces a function instead."""
+"""`jax.interpreters.mlir`: how a library's primitive is compiled. jiffy has no MLIR, so it traces a function."""
 
 from __future__ import annotations
 

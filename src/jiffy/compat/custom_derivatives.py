@@ -1,0 +1,22 @@
+"""`jax.custom_derivatives`: custom rules, and the values that they see with `symbolic_zeros=True`."""
+
+from typing import Any
+
+from jiffy._engine.core.array import typeof
+from jiffy._engine.primitives.control import custom_jvp_call_p
+from jiffy._engine.primitives.families import zeros
+from jiffy._engine.transforms.custom_derivatives import (
+    CustomVJPPrimal,
+    SymbolicZero,
+    closure_convert,
+    custom_gradient,
+    custom_jvp,
+    custom_vjp,
+    custom_vjp_primal_tree_values,
+)
+from jiffy.tree_util import tree_map
+
+
+def zero_from_primal(val: Any, symbolic_zeros: bool = False) -> Any:
+    """A zero tangent for each leaf."""
+    return tree_map(lambda leaf: (SymbolicZero if symbolic_zeros else zeros)(typeof(leaf).to_tangent_aval()), val)

@@ -1,0 +1,72 @@
+"""`jax.interpreters.partial_eval`: tracing a function to a program, with some of its inputs known."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from jiffy._engine.core.array import typeof
+from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.core.jaxpr import Jaxpr, live_equations
+from jiffy._engine.core.staging import JitTracer, trace_flat
+from jiffy._engine.transforms.partial_eval import partial_eval_flat
+from jiffy._engine.transforms.programs import merge, where
+from jiffy.compat.extend.linear_util import WrappedFun
+
+DynamicJaxprTracer = JaxprTracer = JitTracer
+
+
+class PartialVal(NamedTuple):
+    """Either the type of a value that is unknown, or a known value."""
+
+    aval: ShapedArray | None
+    const: Any
+
+    @classmethod
+    def known(cls, const: Any) -> PartialVal:
+        return cls(None, const)
+
+    @classmethod
+    def unknown(cls, aval: ShapedArray) -> PartialVal:
+        return cls(aval, None)
+
+    def is_known(self) -> bool:
+        return self.aval is None
+
+    def get_known(self) -> Any:
+        return self.const
+
+    def get_aval(self) -> ShapedArray:
+        return self.aval or typeof(self.const)
+
+
+def trace_to_jaxpr_nounits(
+    fun: WrappedFun, pvals: Sequence[PartialVal], instantiate: bool | Sequence[bool] = False
+) -> tuple[Jaxpr, list[PartialVal], list[Any]]:
+    """Compute what follows from the known inputs. Gives a program for the rest, the results, and its constants."""
+    inputs = [const if aval is None else aval for aval, const in pvals]
+    known, unknown, program = partial_eval_flat(fun.call_wrapped, inputs, instantiate)
+    results = merge(unknown, map(PartialVal.unknown, program.out_avals), map(PartialVal.known, known))
+    return program.jaxpr, results, program.consts
+
+
+def trace_to_jaxpr_dynamic(
+    fun: WrappedFun, in_avals: Sequence[ShapedArray]
+) -> tuple[Jaxpr, list[ShapedArray], list[Any]]:
+    """Record a flat function. Gives the program, the types of its results, and its constants."""
+    program = trace_flat(fun.call_wrapped, in_avals)
+    return program.jaxpr, program.out_avals, program.consts
+
+
+def dce_jaxpr(
+    jaxpr: Jaxpr, used_outputs: bool | Sequence[bool], instantiate: bool | Sequence[bool] = False
+) -> tuple[Jaxpr, list[bool]]:
+    """Drop unused outputs and what only they needed. Also gives which inputs remain: at least `instantiate`."""
+
+    def each(flags: bool | Sequence[bool], items: Sequence[Any]) -> Sequence[bool]:
+        return [flags] * len(items) if isinstance(flags, bool) else flags
+
+    outputs = where(each(used_outputs, jaxpr.outvars), jaxpr.outvars)
+    eqns, needed = live_equations(jaxpr.eqns, outputs)
+    used = [kept or var in needed for var, kept in zip(jaxpr.invars, each(instantiate, jaxpr.invars))]
+    return Jaxpr(jaxpr.constvars, where(used, jaxpr.invars), outputs, eqns), used
