@@ -10,7 +10,7 @@ __getattr__, __dir__ = _lazy_attributes(
         "leaky_relu log1mexp log_sigmoid mish relu relu6 selu sigmoid silu soft_sign softplus sparse_plus "
         "sparse_sigmoid squareplus swish=silu",
         "nn._attention": "dot_product_attention",
-        "nn._block_scaling": "get_scaled_dot_general_config scaled_dot_general scaled_matmul",
+        "nn._scaled_products": "scaled_dot_general scaled_matmul",
         "nn._normalising": "log_softmax logmeanexp logsumexp one_hot softmax standardize",
         "numpy": "tanh",
     },

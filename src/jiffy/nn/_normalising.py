@@ -86,7 +86,9 @@ def logsumexp(
     else:
         # A term of weight 0 adds nothing even if it would overflow. Otherwise it stays, for the derivative in b.
         unusable = (b == 0) & ~(jnp.real(shifted) < math.log(dtypes.finfo(a.dtype).max) - 1)
-        terms = lax.exp(jnp.where(unusable, -math.inf, shifted)) * widened(b if where is None else jnp.where(where, b, 0))
+        terms = lax.exp(jnp.where(unusable, -math.inf, shifted)) * widened(
+            b if where is None else jnp.where(where, b, 0)
+        )
     total = reduce_sum(terms, axes)
     if keepdims:
         top, total = _kept(top, a.shape, axes), _kept(total, a.shape, axes)

@@ -60,7 +60,9 @@ def _chosen_positions(key: Array, size: int, shape: tuple[int, ...], replace: bo
         return _shuffled(key, jnp.arange(size), 0)[: math.prod(shape)].reshape(shape)
     (p,) = promote_dtypes_inexact(ensure_array("choice", p))
     if p.shape != (size,):
-        raise ValueError(f"{here()}: choice needs one probability for each of {size} things, but p has shape {p.shape}.")
+        raise ValueError(
+            f"{here()}: choice needs one probability for each of {size} things, but p has shape {p.shape}."
+        )
     if replace:
         running = jnp.cumsum(p)
         return jnp.searchsorted(running, running[-1] * (1 - unit_floats(key, shape, p.dtype)))

@@ -74,7 +74,13 @@ def _truncated_quantile(unit: Array, low: Array, high: Array) -> Array:
 
 
 def truncated_normal(
-    key: ArrayLike, lower: ArrayLike, upper: ArrayLike, shape: Any = None, dtype: Any = None, *, out_sharding: Any = None
+    key: ArrayLike,
+    lower: ArrayLike,
+    upper: ArrayLike,
+    shape: Any = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """Standard normal numbers conditioned to lie strictly between `lower` and `upper`."""
     key, dtype = one_key("truncated_normal", key), result_dtype("truncated_normal", dtype)
@@ -139,7 +145,9 @@ def pareto(key: ArrayLike, b: ArrayLike, shape: Any = None, dtype: Any = None, *
     return lax.exp(standard_exponentials(one_key("pareto", key), shape, dtype) / b)
 
 
-def weibull_min(key: ArrayLike, scale: ArrayLike, concentration: ArrayLike, shape: Any = (), dtype: Any = None) -> Array:
+def weibull_min(
+    key: ArrayLike, scale: ArrayLike, concentration: ArrayLike, shape: Any = (), dtype: Any = None
+) -> Array:
     """Numbers that exceed x with probability exp(-(x / scale) ** concentration)."""
     draws = standard_exponentials(one_key("weibull_min", key), as_shape(shape), result_dtype("weibull_min", dtype))
     return jnp.power(draws, jnp.divide(1.0, concentration)) * scale

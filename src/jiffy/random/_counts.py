@@ -18,6 +18,7 @@ from jiffy.numpy._promotion import promote_dtypes_inexact, widened
 from jiffy.random._arguments import parameters, result_dtype, result_shape, wants_more_bits
 from jiffy.random._continuous import random_signs
 from jiffy.random._keys import one_key
+from jiffy.random._poisson_density import log_binomial_weight, log_poisson
 from jiffy.random._retrying import State, while_any
 from jiffy.random._streams import children, draw_keys
 from jiffy.random._uniform import positive_floats, unit_floats
@@ -79,14 +80,9 @@ def _transformed_rejection(key: Array, needed: Array, dtype: DType, propose: Cal
         # In JAX's stream a later acceptance replaces an earlier one. Either is a fair sample.
         return key, select(accepted, proposed, counts), pending & ~accepted
 
-    return while_any(lambda *values: values[2], attempt, (key, jnp.zeros(shape, dtype), jnp.broadcast_to(jnp.any(needed), shape)))[1]
-
-
-def _log_poisson(k: Array, mean: Array, excess: Array) -> Array:
-    """The log probability of `k`, which is `mean + excess`, in a form whose large terms do not cancel (Loader, 2000)."""
-    deviance = k * lax.log1p(excess / mean) - excess
-    stirling = lax.log(2 * math.pi * k) / 2 + (1 / 12 - 1 / (360 * k * k)) / k
-    return select(k < _SMALL_MEAN, k * lax.log(mean) - mean - lax.lgamma(k + 1), -deviance - stirling)
+    return while_any(
+        lambda *values: values[2], attempt, (key, jnp.zeros(shape, dtype), jnp.broadcast_to(jnp.any(needed), shape))
+    )[1]
 
 
 def _large_poisson(key: Array, mean: Array, needed: Array) -> Array:
@@ -98,7 +94,7 @@ def _large_poisson(key: Array, mean: Array, needed: Array) -> Array:
     def propose(u: Array, v: Array) -> State:
         margin = 0.5 - abs(u)
         k = lax.floor((2 * a / margin + b) * u + mean + 0.43)
-        under = lax.log(v * hat_scale / (a / (margin * margin) + b)) <= _log_poisson(k, mean, k - mean)
+        under = lax.log(v * hat_scale / (a / (margin * margin) + b)) <= log_poisson(k, mean, k - mean)
         possible = (k >= 0) & ((margin >= 0.013) | (v <= margin))
         return k, ((margin >= 0.07) & (v <= squeeze)) | (possible & under)
 
@@ -129,17 +125,12 @@ def _large_binomial(key: Array, n: Array, p: Array, needed: Array) -> Array:
     b = 1.15 + 2.53 * deviation
     a = 0.0248 * b + 0.01 * p - 0.0873
     hat_scale, squeeze = (2.83 + 5.1 / b) * deviation, 0.92 - 4.2 / b
-
-    def log_weight(k: Array) -> Array:
-        # Successes and failures are independent Poisson counts, given their total.
-        return _log_poisson(k, mean, k - mean) + _log_poisson(n - k, n - mean, mean - k)
-
-    peak = log_weight(mode)
+    peak = log_binomial_weight(mode, n, p)
 
     def propose(u: Array, v: Array) -> State:
         margin = 0.5 - abs(u)
         k = lax.floor((2 * a / margin + b) * u + (mean + 0.5))
-        under = lax.log(v * hat_scale / (a / (margin * margin) + b)) <= log_weight(k) - peak
+        under = lax.log(v * hat_scale / (a / (margin * margin) + b)) <= log_binomial_weight(k, n, p) - peak
         return k, ((margin >= 0.07) & (v <= squeeze)) | ((k >= 0) & (k <= n) & under)
 
     return _transformed_rejection(key, needed, p.dtype, propose)

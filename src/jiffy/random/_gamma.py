@@ -117,7 +117,9 @@ def dirichlet(
     return convert(nn.softmax(_gammas(one_key("dirichlet", key), alpha, shape, in_logs=True)), dtype)
 
 
-def chisquare(key: ArrayLike, df: ArrayLike, shape: Any = None, dtype: Any = None, *, out_sharding: Any = None) -> Array:
+def chisquare(
+    key: ArrayLike, df: ArrayLike, shape: Any = None, dtype: Any = None, *, out_sharding: Any = None
+) -> Array:
     """Chi-squared numbers with `df` degrees of freedom."""
     dtype = result_dtype("chisquare", dtype)
     shape, (df,) = parameters("chisquare", shape, dtype, df)

@@ -41,7 +41,12 @@ def _float_layout(dtype: DType) -> tuple[DType, Array, Array, Array]:
         raise TypeError(f"{here()}: uniform numbers cannot be made in {dtype}. Sample in float32 and convert.")
     drawn = dtypes.uint8 if limits.nmant < 8 else word
     one = np.ones((), dtype)
-    return drawn, constant(8 * drawn.itemsize - limits.nmant, word), constant(one.view(word), word), constant(one, dtype)
+    return (
+        drawn,
+        constant(8 * drawn.itemsize - limits.nmant, word),
+        constant(one.view(word), word),
+        constant(one, dtype),
+    )
 
 
 def unit_floats(keys: Array, shape: Shape, dtype: DType) -> Array:

@@ -1,0 +1,53 @@
+"""The beta distribution of shapes `a` and `b`, from `loc` to `loc + scale`."""
+
+from __future__ import annotations
+
+import math
+
+from jiffy import lax
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.primitives.elementwise import select
+from jiffy.scipy import special
+from jiffy.scipy.stats._common import log_probability, standardised
+
+__all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]
+
+
+def _mass_below(z: Array, a: Array, b: Array) -> Array:
+    return select(z <= 0, 0, select(z >= 1, 1, special.betainc(a, b, select((z <= 0) | (z >= 1), 0.5, z))))
+
+
+def logpdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of the density."""
+    z, scale, a, b = standardised("beta.logpdf", x, loc, scale, a, b)
+    outside = (z < 0) | (z > 1)
+    z = select(outside, 0.5, z)
+    inside = special.xlogy(a - 1, z) + special.xlog1py(b - 1, -z) - (special.betaln(a, b) + lax.log(scale))
+    return select((a <= 0) | (b <= 0), math.nan, select(outside, -math.inf, inside))
+
+
+def pdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The density."""
+    return lax.exp(logpdf(x, a, b, loc, scale))
+
+
+def cdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The probability of a value up to `x`."""
+    z, _, a, b = standardised("beta.cdf", x, loc, scale, a, b)
+    return _mass_below(z, a, b)
+
+
+def sf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The probability of a value above `x`."""
+    z, _, a, b = standardised("beta.sf", x, loc, scale, a, b)
+    return _mass_below(1 - z, b, a)
+
+
+def logcdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of `cdf`."""
+    return log_probability(cdf(x, a, b, loc, scale), sf(x, a, b, loc, scale))
+
+
+def logsf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of `sf`."""
+    return log_probability(sf(x, a, b, loc, scale), cdf(x, a, b, loc, scale))
