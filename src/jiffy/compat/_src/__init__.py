@@ -2,4 +2,6 @@
 
 from jiffy._engine.core.lazy import lazy_attributes as _lazy_attributes
 
-__getattr__, __dir__ = _lazy_attributes(globals(), "ad_util compiler dtypes traceback_util tree_util xla_bridge")
+__getattr__, __dir__ = _lazy_attributes(
+    globals(), "ad_util compiler dispatch dtypes traceback_util tree_util xla_bridge"
+)
