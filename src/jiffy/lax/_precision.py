@@ -69,22 +69,6 @@ class DotAlgorithmPreset(enum.Enum):
     F64_F64_F64 = enum.auto()
 
 
-class AccuracyMode(enum.Enum):
-    """How accurate an elementary function must be. There is one implementation of each, which serves both."""
-
-    HIGHEST = 1
-    DEFAULT = 2
-
-
-class Tolerance:
-    """The error that an elementary function may have."""
-
-    def __init__(self, atol: float = 0.0, rtol: float = 0.0, ulps: int = 0) -> None:
-        if min(atol, rtol, ulps) < 0 or not (atol or rtol or ulps):
-            raise ValueError(f"{here()}: a Tolerance needs one positive bound and no negative one.")
-        self.atol, self.rtol, self.ulps = atol, rtol, ulps
-
-
 _PRESET_DTYPES = {"F16": "float16", "BF16": "bfloat16", "TF32": "float32", "F32": "float32", "F64": "float64"}
 
 

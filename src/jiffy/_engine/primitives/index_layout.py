@@ -95,7 +95,9 @@ def _problem(shape: Shape, index_shape: Shape, numbers: GatherDimensionNumbers, 
         return f"the last axis of the indices must hold {len(mapped)} coordinates"
     if not within(collapsed + batch, len(shape)) or not within(mapped + batch, len(shape)):
         return "an axis of the operand is repeated or out of range"
-    if not within(index_batch, len(index_shape) - 1) or [shape[a] for a in batch] != [index_shape[a] for a in index_batch]:
+    if not within(index_batch, len(index_shape) - 1) or [shape[a] for a in batch] != [
+        index_shape[a] for a in index_batch
+    ]:
         return "the batching axes of the operand and of the indices must pair up in size"
     if len(window) + len(collapsed) + len(batch) != len(shape):
         return "every axis of the operand must be a window axis, a collapsed axis or a batching axis"
@@ -183,7 +185,9 @@ class Layout:
         if self.is_whole_rows:
             width = math.prod(self.window)
             starts = self.numpy_starts(corners)
-            return x.reshape(-1, width).take(starts // width if width > 1 else starts, 0).reshape(self.grid + self.window)
+            return (
+                x.reshape(-1, width).take(starts // width if width > 1 else starts, 0).reshape(self.grid + self.window)
+            )
         if len(corners) == 1 and corners[0].shape == self.grid and self.steered == self.numbers.collapsed_slice_dims:
             axis, rank = self.steered[0], len(self.grid)
             part = x[tuple([slice(None if a == axis else size) for a, size in enumerate(self.sizes)])]

@@ -77,7 +77,13 @@ def _gather_jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any
 
 
 def _gather_transpose(
-    cotangent: Array, x: UndefinedPrimal, indices: Array, dimension_numbers: Any, slice_sizes: Shape, fill_value: Any, **params: Any
+    cotangent: Array,
+    x: UndefinedPrimal,
+    indices: Array,
+    dimension_numbers: Any,
+    slice_sizes: Shape,
+    fill_value: Any,
+    **params: Any,
 ) -> list[Any]:
     numbers = ScatterDimensionNumbers(*dimension_numbers)
     return [scatter_add_p.bind(zeros(x.aval), indices, cotangent, dimension_numbers=numbers, **params), None]
@@ -97,14 +103,23 @@ def _gather_batch(
 
 
 def _gather_element(
-    index: Position, x: Operand, indices: Operand, dimension_numbers: Any, slice_sizes: Shape, mode: Any, fill_value: Any, **_: Any
+    index: Position,
+    x: Operand,
+    indices: Operand,
+    dimension_numbers: Any,
+    slice_sizes: Shape,
+    mode: Any,
+    fill_value: Any,
+    **_: Any,
 ) -> Any:
     at, inside = gather_layout(x.shape, indices.shape, dimension_numbers, slice_sizes).locate(index, indices)
     return ex.select(inside, x[at], ex.scalar(fill_value, x.dtype)) if mode is FILL_OR_DROP else x[at]
 
 
 def _expand_gather(x: Array, indices: Array, **params: Any) -> Any:
-    return gather_p.bind(x, el.convert(indices, dtypes.int32), **params) if ex.is_opaque(indices.dtype) else NotImplemented
+    return (
+        gather_p.bind(x, el.convert(indices, dtypes.int32), **params) if ex.is_opaque(indices.dtype) else NotImplemented
+    )
 
 
 gather_p = Primitive(
@@ -370,7 +385,9 @@ def _corner_table(starts: Sequence[Array], dims: Sequence[Any], room: Sequence[i
     return views.concatenate([views.broadcast_in_dim(s, (size, 1), range(s.ndim)) for s in moving], 1), axes
 
 
-def slice_per_example(x: Array, dim: int | None, starts: Sequence[Array], start_dims: Sequence[Any], sizes: Shape) -> Array:
+def slice_per_example(
+    x: Array, dim: int | None, starts: Sequence[Array], start_dims: Sequence[Any], sizes: Shape
+) -> Array:
     """A dynamic slice whose corner differs between examples. The result has the batch first."""
     shape = [size for axis, size in enumerate(x.shape) if axis != dim]
     corners, axes = _corner_table(starts, start_dims, [whole - size for whole, size in zip(shape, sizes)])

@@ -1,0 +1,127 @@
+"""Operations across a named axis. Each is given its meaning by the `vmap` that owns the name."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from jiffy._engine.core import dtypes
+from jiffy._engine.core.array import Array, constant
+from jiffy._engine.core.avals import ShapedArray, shaped
+from jiffy._engine.core.source import here
+from jiffy._engine.core.tracing import MappedAxis, NamedAxisEffect, Primitive, Rule, named_axis_size
+from jiffy._engine.primitives import dynamic_slices, indexing, views
+from jiffy._engine.primitives import elementwise as el
+from jiffy._engine.primitives.families import batch_at, linear_jvp, move_axis
+from jiffy._engine.primitives.index_layout import FILL_OR_DROP, GatherDimensionNumbers
+from jiffy._engine.primitives.reductions import Reduce, reduce_max, reduce_min, reduce_sum
+
+
+class Collective(Primitive):
+    """`across(stacked, **params)` gets every member's operand, stacked first, and gives (result, its batch axis).
+
+    A collective touches at most the first axis of its operand, so other `vmap`s pass through on a last axis.
+    """
+
+    def __init__(self, name: str, across: Rule, **rules: Any) -> None:
+        super().__init__(name, effects=lambda axis_name, **_: frozenset([NamedAxisEffect(axis_name)]), **rules)
+        self.across = across
+
+    def type_rule(self, *avals: Any, **params: Any) -> Any:
+        return avals[0]
+
+    def impl(self, *args: Any, **params: Any) -> NoReturn:
+        raise NameError(f"{here()}: unbound axis name: {params['axis_name']}. {self.name} ran outside its vmap.")
+
+    def batch_with_axis(
+        self, axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Any], axis_name: Hashable, **params: Any
+    ) -> tuple[Array, int | None]:
+        if axis.name == axis_name:
+            stacked = [batch_at(x, dim, axis.size) for x, dim in zip(operands, dims)]
+            return self.across(*stacked or [axis.size], **params)
+        if not dims or dims[0] is None:
+            return self.bind(*operands, axis_name=axis_name, **params), None
+        result = self.bind(move_axis(operands[0], dims[0], operands[0].ndim - 1), axis_name=axis_name, **params)
+        return result, result.ndim - 1
+
+
+axis_index_p = Collective(
+    "axis_index",
+    lambda size: (views.iota(dtypes.int32, (size,), 0), 0),
+    type_rule=lambda axis_name: shaped((), dtypes.int32),
+)
+
+
+def _reduction(name: str, whole: Reduce) -> Collective:
+    return Collective(name, lambda stacked: (whole(stacked, (0,)), None))
+
+
+psum_p, pmax_p, pmin_p = _reduction("psum", reduce_sum), _reduction("pmax", reduce_max), _reduction("pmin", reduce_min)
+
+
+def _extreme_jvp(primitive: Collective) -> Rule:
+    def jvp(primals: Sequence[Array], tangents: Sequence[Array], **params: Any) -> tuple[Array, Array]:
+        result = primitive.bind(*primals, **params)
+        chosen = el.convert(el.eq(primals[0], result), result.dtype)
+        return result, el.div(psum_p.bind(el.mul(tangents[0], chosen), **params), psum_p.bind(chosen, **params))
+
+    return jvp
+
+
+def row(table: Array, position: Array) -> Array:
+    """table[position]."""
+    one = dynamic_slices.dynamic_slice(table, (position, *(0,) * (table.ndim - 1)), (1, *table.shape[1:]))
+    return views.reshape(one, table.shape[1:])
+
+
+def rows(table: Array, positions: Array) -> Array:
+    """table[positions] for a vector of positions, with zeros for those out of bounds."""
+    numbers = GatherDimensionNumbers(tuple(range(1, table.ndim)), (0,), (0,))
+    return indexing.gather(
+        table, views.reshape(positions, (len(positions), 1)), numbers, (1, *table.shape[1:]), FILL_OR_DROP, 0
+    )
+
+
+def _gather_type(x: ShapedArray, axis_name: Hashable, axis_size: int) -> ShapedArray:
+    return x.update((axis_size, *x.shape))
+
+
+def _gather_transpose(cotangent: Array, x: Any, axis_name: Hashable, axis_size: int) -> list[Array]:
+    return [row(psum_p.bind(cotangent, axis_name=axis_name), axis_index_p.bind(axis_name=axis_name))]
+
+
+all_gather_p = Collective(
+    "all_gather", lambda stacked, axis_size: (stacked, None), type_rule=_gather_type, transpose=_gather_transpose
+)
+
+
+def all_gather(x: Array, axis_name: Hashable) -> Array:
+    return all_gather_p.bind(x, axis_name=axis_name, axis_size=named_axis_size(axis_name))
+
+
+def senders(size: int, perm: Sequence[tuple[int, int]]) -> Array:
+    """For each member, the one that sends to it, or -1."""
+    table = np.full(size, -1)
+    for source, destination in perm:
+        table[destination] = source
+    return constant(table, dtypes.int32)
+
+
+ppermute_p: Collective = Collective(
+    "ppermute",
+    lambda stacked, perm: (rows(stacked, senders(len(stacked), perm)), 0),
+    transpose=lambda ct, x, axis_name, perm: [
+        ppermute_p.bind(ct, axis_name=axis_name, perm=tuple([p[::-1] for p in perm]))
+    ],
+)
+
+# Row j of member i's result is row i of member j's operand.
+all_to_all_p = Collective("all_to_all", lambda stacked: (stacked, 1))
+
+psum_p.transpose = lambda ct, x, **params: [psum_p.bind(ct, **params)]
+all_to_all_p.transpose = lambda ct, x, **params: [all_to_all_p.bind(ct, **params)]
+pmax_p.jvp, pmin_p.jvp = _extreme_jvp(pmax_p), _extreme_jvp(pmin_p)
+for _primitive in (psum_p, all_gather_p, ppermute_p, all_to_all_p):
+    _primitive.jvp = linear_jvp(_primitive)

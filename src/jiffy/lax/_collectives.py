@@ -1,0 +1,222 @@
+"""Operations across the named axes of `vmap`, `pmap` and `shard_map`. They take pytrees.
+
+An `axis_name` may be a tuple of names, which counts as one axis in row-major order. `axis_index_groups` cuts the axis
+into groups that do not hear each other.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from jiffy._engine.core import dtypes
+from jiffy._engine.core.array import Array, as_array, constant
+from jiffy._engine.core.avals import as_axis, as_shape
+from jiffy._engine.core.pytree import tree_map
+from jiffy._engine.core.source import here
+from jiffy._engine.core.tracing import Primitive, named_axis_size
+from jiffy._engine.primitives import collectives, views
+from jiffy._engine.primitives import elementwise as el
+from jiffy._engine.primitives.collectives import row, rows
+from jiffy._engine.primitives.families import move_axis
+from jiffy._engine.primitives.reductions import Reduce, reduce_max, reduce_min, reduce_sum
+from jiffy.lax._shapes import collapse
+
+Groups = Sequence[Sequence[int]] | None
+
+
+def _names(axis_name: Any) -> tuple[Hashable, ...]:
+    return tuple(axis_name) if isinstance(axis_name, (tuple, list)) else (axis_name,)
+
+
+def axis_size(axis_name: Any) -> int:
+    """The length of a named axis."""
+    return math.prod(map(named_axis_size, _names(axis_name)))
+
+
+def axis_index(axis_name: Any) -> Array:
+    """This member's position along a named axis."""
+    position = None
+    for name in _names(axis_name):
+        size, index = named_axis_size(name), collectives.axis_index_p.bind(axis_name=name)
+        position = index if position is None else el.add(el.mul(position, size), index)
+    return constant(0, dtypes.int32) if position is None else position
+
+
+def _group_size(axis_name: Any, groups: Groups) -> int:
+    size = axis_size(axis_name)
+    if groups is None:
+        return size
+    if sorted(i for group in groups for i in group) != list(range(size)) or len(set(map(len, groups))) != 1:
+        raise ValueError(
+            f"{here()}: axis_index_groups must cut 0..{size - 1} into groups of one size, but got {groups}."
+        )
+    return len(groups[0])
+
+
+def _lookup(by_member: dict[int, Any], axis_name: Any) -> Array:
+    return row(constant([by_member[i] for i in range(len(by_member))], dtypes.int32), axis_index(axis_name))
+
+
+def _place_in_group(axis_name: Any, groups: Groups) -> Array:
+    if groups is None:
+        return axis_index(axis_name)
+    return _lookup({member: place for group in groups for place, member in enumerate(group)}, axis_name)
+
+
+def _stacked(x: Any, axis_name: Any, groups: Groups = None) -> Array:
+    """The values of everyone in this member's group, along a new first axis."""
+    x = gathered = as_array(x)
+    _group_size(axis_name, groups)
+    for name in reversed(_names(axis_name)):
+        gathered = collectives.all_gather(gathered, name)
+    gathered = views.reshape(gathered, (axis_size(axis_name), *x.shape))
+    return (
+        gathered
+        if groups is None
+        else rows(gathered, _lookup({i: group for group in groups for i in group}, axis_name))
+    )
+
+
+def _reduce(primitive: Primitive, whole: Reduce, x: Any, axis_name: Any, groups: Groups) -> Array:
+    if groups is not None:
+        return whole(_stacked(x, axis_name, groups), (0,))
+    x = as_array(x)
+    for name in _names(axis_name):
+        if type(name) is int:
+            raise NotImplementedError(f"{here()}: collectives take axis names. Reduce axis {name} with jnp instead.")
+        named_axis_size(name)
+        x = primitive.bind(x, axis_name=name)
+    return x
+
+
+def psum(x: Any, axis_name: Any, *, axis_index_groups: Groups = None) -> Any:
+    """The sum over a named axis. That of a Python number is a Python number, so `psum(1, name)` can be a size."""
+
+    def total(leaf: Any) -> Any:
+        if type(leaf) in dtypes.PYTHON_SCALARS:
+            return leaf * _group_size(axis_name, axis_index_groups)
+        leaf = as_array(leaf)
+        leaf = el.convert(leaf, dtypes.int32) if leaf.dtype == dtypes.bool_ else leaf
+        return _reduce(collectives.psum_p, reduce_sum, leaf, axis_name, axis_index_groups)
+
+    return tree_map(total, x)
+
+
+def pmean(x: Any, axis_name: Any, *, axis_index_groups: Groups = None) -> Any:
+    """The mean over a named axis."""
+    size = _group_size(axis_name, axis_index_groups)
+
+    def mean(total: Any) -> Array:
+        total = as_array(total)
+        return el.div(el.convert(total, dtypes.to_inexact(total.dtype), total.weak_type), size)
+
+    return tree_map(mean, psum(x, axis_name, axis_index_groups=axis_index_groups))
+
+
+def pmax(x: Any, axis_name: Any, *, axis_index_groups: Groups = None) -> Any:
+    """The maximum over a named axis."""
+    return tree_map(lambda leaf: _reduce(collectives.pmax_p, reduce_max, leaf, axis_name, axis_index_groups), x)
+
+
+def pmin(x: Any, axis_name: Any, *, axis_index_groups: Groups = None) -> Any:
+    """The minimum over a named axis."""
+    return tree_map(lambda leaf: _reduce(collectives.pmin_p, reduce_min, leaf, axis_name, axis_index_groups), x)
+
+
+def _put_members(stacked: Array, axis: int, tiled: bool) -> Array:
+    """Move the first axis, which runs over members, to `axis`, or if `tiled` into it."""
+    axis = as_axis(axis, stacked.ndim - tiled)
+    moved = move_axis(stacked, 0, axis)
+    return collapse(moved, axis, axis + 2) if tiled else moved
+
+
+def _deal(x: Any, axis: int, size: int, tiled: bool) -> Array:
+    """The reverse of `_put_members`."""
+    x = as_array(x)
+    axis = as_axis(axis, x.ndim)
+    if x.shape[axis] % size if tiled else x.shape[axis] != size:
+        raise ValueError(f"{here()}: axis {axis} of shape {x.shape} cannot be dealt out to {size} members.")
+    if tiled:
+        x = views.reshape(x, (*x.shape[:axis], size, x.shape[axis] // size, *x.shape[axis + 1 :]))
+    return move_axis(x, axis, 0)
+
+
+def all_gather(
+    x: Any, axis_name: Any, *, axis_index_groups: Groups = None, axis: int = 0, tiled: bool = False, to: str = "varying"
+) -> Any:
+    """Every member's value, stacked along a new `axis`, or joined along an existing one if `tiled`."""
+    if to not in ("varying", "invarying"):
+        raise NotImplementedError(f"{here()}: all_gather supports to='varying' and 'invarying', but got {to!r}.")
+    return tree_map(lambda leaf: _put_members(_stacked(leaf, axis_name, axis_index_groups), axis, tiled), x)
+
+
+def psum_scatter(
+    x: Any, axis_name: Any, *, scatter_dimension: int = 0, axis_index_groups: Groups = None, tiled: bool = False
+) -> Any:
+    """This member's share, along `scatter_dimension`, of the sum over a named axis."""
+    size, place = _group_size(axis_name, axis_index_groups), _place_in_group(axis_name, axis_index_groups)
+    totals = psum(x, axis_name, axis_index_groups=axis_index_groups)
+    return tree_map(lambda total: row(_deal(total, scatter_dimension, size, tiled), place), totals)
+
+
+def all_to_all(
+    x: Any, axis_name: Any, split_axis: int, concat_axis: int, *, axis_index_groups: Groups = None, tiled: bool = False
+) -> Any:
+    """Deal `split_axis` out among the members, and put what each receives at `concat_axis`."""
+    names, size = _names(axis_name), _group_size(axis_name, axis_index_groups)
+
+    def exchange(leaf: Any) -> Array:
+        shares = _deal(leaf, split_axis, size, tiled)
+        if len(names) == 1 and axis_index_groups is None:
+            received = collectives.all_to_all_p.bind(shares, axis_name=names[0])
+        else:
+            everything = _stacked(shares, names, axis_index_groups)
+            received = row(move_axis(everything, 1, 0), _place_in_group(names, axis_index_groups))
+        return _put_members(received, concat_axis, tiled)
+
+    return tree_map(exchange, x)
+
+
+def pswapaxes(x: Any, axis_name: Any, axis: int, *, axis_index_groups: Groups = None) -> Any:
+    """Exchange a named axis with a positional one of the same length."""
+    return all_to_all(x, axis_name, axis, axis, axis_index_groups=axis_index_groups)
+
+
+def ppermute(x: Any, axis_name: Any, perm: Sequence[tuple[int, int]]) -> Any:
+    """Send values along (source, destination) pairs. A member that nobody sends to gets zeros."""
+    names, size = _names(axis_name), axis_size(axis_name)
+    pairs = tuple([(operator.index(source) % size, operator.index(destination) % size) for source, destination in perm])
+    if any(len(set(ends)) != len(pairs) for ends in zip(*pairs)):
+        raise ValueError(
+            f"{here()}: ppermute's sources must be distinct, and so must its destinations, but got {perm}."
+        )
+    if len(names) == 1:
+        return tree_map(lambda leaf: collectives.ppermute_p.bind(leaf, axis_name=names[0], perm=pairs), x)
+    return tree_map(
+        lambda leaf: row(rows(_stacked(leaf, names), collectives.senders(size, pairs)), axis_index(names)), x
+    )
+
+
+def pshuffle(x: Any, axis_name: Any, perm: Sequence[int]) -> Any:
+    """Member i gets the value of member `perm[i]`."""
+    if sorted(as_shape(perm)) != list(range(axis_size(axis_name))):
+        raise ValueError(f"{here()}: pshuffle needs a permutation of the axis, but got {perm}.")
+    return ppermute(x, axis_name, list(zip(perm, range(len(perm)))))
+
+
+def pbroadcast(x: Any, axis_name: Any, source: int) -> Any:
+    """Every member gets the value of member `source`."""
+    if not 0 <= source < axis_size(axis_name):
+        raise ValueError(f"{here()}: pbroadcast's source {source} is not a position along {axis_name!r}.")
+    return tree_map(lambda leaf: row(_stacked(leaf, axis_name), as_array(source)), x)
+
+
+def pcast(x: Any, axis_name: Any, *, to: str) -> Any:
+    """Declare that a value varies along a named axis. Values are not tracked that way, so nothing changes."""
+    axis_size(axis_name)
+    if to != "varying":
+        raise NotImplementedError(f"{here()}: pcast supports to='varying', but got {to!r}.")
+    return x

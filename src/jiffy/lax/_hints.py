@@ -1,0 +1,45 @@
+"""Operations that tell a compiler where or how to run something, and leave values as they are."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from jiffy._engine.core.array import Array, ArrayLike, as_array
+from jiffy._engine.core.device import default_backend
+from jiffy._engine.core.sharding import device_put
+from jiffy._engine.core.source import here
+from jiffy._engine.primitives.elementwise import convert_element_type
+
+
+def with_sharding_constraint(x: Any, shardings: Any) -> Any:
+    """The same pytree, once `shardings` is checked to fit it."""
+    return device_put(x, shardings)
+
+
+def platform_dependent(
+    *args: Any, default: Callable[..., Any] | None = None, **per_platform: Callable[..., Any]
+) -> Any:
+    """Call the function given for the platform in use, such as `cpu=`, or else `default`."""
+    chosen = per_platform.get(default_backend(), default)
+    if chosen is None:
+        given = sorted(per_platform)
+        raise NotImplementedError(f"{here()}: platform_dependent has {given}, but no {default_backend()!r} or default.")
+    return chosen(*args)
+
+
+def composite(decomposition: Callable[..., Any], name: str, version: int = 0) -> Callable[..., Any]:
+    """Name an operation that a back end might replace with its own. None does, so `decomposition` is what runs."""
+
+    @functools.wraps(decomposition)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return decomposition(*args, **kwargs)
+
+    return call
+
+
+def stage(x: ArrayLike, /) -> Array:
+    """The value as an array, which under `jit` is traced even if it is a constant."""
+    x = as_array(x)
+    return convert_element_type.bind(x, new_dtype=x.dtype, weak_type=x.weak_type)

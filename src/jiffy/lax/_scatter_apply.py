@@ -1,0 +1,45 @@
+"""Applying a function at indexed places."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jiffy import lax
+from jiffy._engine.core import dtypes
+from jiffy._engine.core.array import Array, as_array
+from jiffy._engine.core.avals import as_shape
+from jiffy._engine.primitives import indexing
+from jiffy._engine.primitives.index_layout import CLIP, GatherScatterMode, ScatterDimensionNumbers
+from jiffy._engine.transforms.vmap import vmap
+
+
+def scatter_apply(
+    operand: Array,
+    scatter_indices: Array,
+    func: Callable[[Array], Array],
+    dimension_numbers: ScatterDimensionNumbers,
+    *,
+    update_shape: Sequence[int] = (),
+    indices_are_sorted: bool = False,
+    unique_indices: bool = False,
+    mode: Any = None,
+) -> Array:
+    """Apply a function of scalars to the elements of each window, once for every window that covers them."""
+    x, indices, shape = as_array(operand), as_array(scatter_indices), as_shape(update_shape)
+    numbers = ScatterDimensionNumbers(*map(as_shape, dimension_numbers))
+    mode = GatherScatterMode.from_any(mode)
+
+    def apply(values: Array) -> Array:
+        return lax.convert_element_type(lax.reshape(vmap(func)(lax.reshape(values, (values.size,))), shape), x.dtype)
+
+    values = apply(indexing.read_back(x, indices, shape, numbers, mode))
+    if (mode is CLIP or not unique_indices) and values.size > 1:
+        ones = lax.full(shape, 1, dtypes.int32)
+        hits = indexing.scatter_add_p(lax.full(x.shape, 0, dtypes.int32), indices, ones, numbers, mode)
+        repeats = indexing.read_back(hits, indices, shape, numbers, mode)
+        most = lax.reduce_max(repeats, range(len(shape)))
+        values = lax.fori_loop(
+            ones.dtype.type(1), most, lambda n, v: lax.select(lax.lt(n, repeats), apply(v), v), values
+        )
+    return indexing.scatter_p(x, indices, values, numbers, mode, bool(unique_indices), bool(indices_are_sorted))
