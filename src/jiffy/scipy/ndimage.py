@@ -1,0 +1,5 @@
+"""Sampling n-dimensional images."""
+
+from jiffy.scipy._coordinates import map_coordinates
+
+__all__ = ["map_coordinates"]
