@@ -11,6 +11,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import eval_trace, state
+from jiffy._engine.primitives import elementwise
 from jiffy._engine.primitives.elementwise import convert
 from jiffy.numpy._creation import filled
 from jiffy.numpy._promotion import (
@@ -34,23 +35,23 @@ from jiffy.numpy._promotion import (
 def add(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Elementwise `x + y`."""
     x, y = promote_pair("add", x, y)
-    return lax.bitwise_or(x, y) if x.aval.dtype is dtypes.bool_ else lax.add(x, y)
+    return lax.bitwise_or(x, y) if x.aval.dtype is dtypes.bool_ else elementwise.add(x, y)
 
 
 def subtract(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Elementwise `x - y`."""
-    return lax.sub(*promote_pair("subtract", x, y))
+    return elementwise.sub(*promote_pair("subtract", x, y))
 
 
 def multiply(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Elementwise `x * y`."""
     x, y = promote_pair("multiply", x, y)
-    return lax.bitwise_and(x, y) if x.aval.dtype is dtypes.bool_ else lax.mul(x, y)
+    return lax.bitwise_and(x, y) if x.aval.dtype is dtypes.bool_ else elementwise.mul(x, y)
 
 
 def true_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Elementwise `x1 / x2`, in a float or complex dtype."""
-    return lax.div(*promote_pair("true_divide", x1, x2, INEXACT))
+    return elementwise.div(*promote_pair("true_divide", x1, x2, INEXACT))
 
 
 def negative(x: ArrayLike, /) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import operator
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -46,8 +47,13 @@ def _is_integer(x: Any) -> bool:
     return type(x) is int or (isinstance(x, (Array, np.ndarray, np.generic)) and dtypes.is_integer(x.dtype))
 
 
+@cache
+def _values_of(dtype: Any) -> range:
+    return range(dtypes.lowest(dtype), dtypes.highest(dtype) + 1)
+
+
 def _holds(wide: Any, narrow: Any) -> bool:
-    return dtypes.lowest(wide) <= dtypes.lowest(narrow) and dtypes.highest(narrow) <= dtypes.highest(wide)
+    return _values_of(narrow)[0] in _values_of(wide) and _values_of(narrow)[-1] in _values_of(wide)
 
 
 def _compare_integers(name: str, operation: Binary, on_numbers: Callable[[int, int], bool], x: Any, y: Any) -> Array:
@@ -56,10 +62,9 @@ def _compare_integers(name: str, operation: Binary, on_numbers: Callable[[int, i
         return as_array(on_numbers(x, y))
     if type(x) is int or type(y) is int:
         number, array = (x, as_array(y)) if type(x) is int else (y, as_array(x))
-        if not (0 <= number < 128 and array.itemsize > 1):
-            if not dtypes.lowest(array.dtype) <= number <= dtypes.highest(array.dtype):
-                answer = on_numbers(number, 0) if type(x) is int else on_numbers(0, number)
-                return filled(array.shape, answer, dtypes.bool_)
+        if number not in _values_of(array.aval.dtype):
+            answer = on_numbers(number, 0) if type(x) is int else on_numbers(0, number)
+            return filled(array.shape, answer, dtypes.bool_)
         return operation(*promote_pair(name, x, y))
     if x.dtype == y.dtype:
         return operation(*promote_pair(name, x, y))

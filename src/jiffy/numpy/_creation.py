@@ -14,6 +14,7 @@ from jiffy._engine.core.avals import Shape, ShapeDtypeStruct, as_shape
 from jiffy._engine.core.dtypes import DType
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.views import broadcast_in_dim_p
 from jiffy._engine.transforms.vmap import vmap
 from jiffy.numpy._conversion import asarray, place
 from jiffy.numpy._promotion import broadcast_to, check_arraylike, ensure_arrays, scalar
@@ -24,7 +25,7 @@ def filled(shape: Shape, value: Any, dtype: DType, weak_type: bool = False) -> A
     if dtypes.kind(dtype) == "0":
         return constant(np.zeros(shape, dtype), dtype)
     element = scalar(value, dtype, weak_type)
-    return lax.broadcast_in_dim(element, shape, ()) if shape else element
+    return broadcast_in_dim_p.bind(element, shape=shape, broadcast_dimensions=()) if shape else element
 
 
 def _new(function: str, shape: Any, value: int, dtype: Any, device: Any) -> Array:
@@ -56,7 +57,7 @@ def _fill_with(shape: Shape, fill_value: Any, dtype: DType, weak_type: bool) -> 
     if type(fill_value) in (bool, int) or (type(fill_value) is float and dtypes.is_inexact(dtype)):
         return filled(shape, fill_value, dtype, weak_type)
     # A float bound for an integer dtype goes through `convert`, which saturates.
-    value = asarray(fill_value) if type(fill_value) is float else asarray(fill_value, dtype)
+    value = fill_value if type(fill_value) is float else asarray(fill_value, dtype)
     return broadcast_to(convert(value, dtype, weak_type), shape)
 
 

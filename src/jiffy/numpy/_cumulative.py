@@ -50,7 +50,8 @@ def _standard_running(
     if not x.ndim or (axis is None and x.ndim > 1):
         raise ValueError(f"{here()}: {function} takes a vector, or an array and an axis, but got shape {x.shape}.")
     axis = as_axis(axis or 0, x.ndim)
-    result = _running(function, multiplies, x, axis, accumulator_dtype(x.dtype) if dtype is None else dtype)
+    dtype = accumulator_dtype(x.dtype) if dtype is None and not multiplies else dtype
+    result = _running(function, multiplies, x, axis, dtype)
     if not include_initial:
         return result
     return lax.pad(result, scalar(int(multiplies), result.dtype), [(int(each == axis), 0, 0) for each in range(x.ndim)])
@@ -66,5 +67,5 @@ def cumulative_sum(
 def cumulative_prod(
     x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
-    """The Array API's running product. It widens narrow integers, and can start with the empty product."""
+    """The Array API's running product. It can start with the empty product."""
     return _standard_running("cumulative_prod", True, x, axis, dtype, include_initial)

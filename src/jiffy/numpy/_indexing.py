@@ -154,20 +154,35 @@ def read(
     return reshaped(result, selection.shape)
 
 
+def for_numpy(x: Array, index: Any) -> Any:
+    """The index as a tuple that NumPy can take, or None unless `x` and the index are concrete and nothing traces.
+
+    Where NumPy accepts that tuple, every index is in range and its answer is ours. That is the quick way in eager mode.
+    """
+    if type(x) is not ConcreteArray or state.trace is not eval_trace:
+        return None
+    items = index if type(index) is tuple else (index,)
+    if _BASIC_TYPES.issuperset(map(type, items)):
+        return items
+    if all([type(item) in _BASIC_TYPES or (type(item) is ConcreteArray and kind_of(item) == "i") for item in items]):
+        return tuple([item._value if type(item) is ConcreteArray else item for item in items])
+    return None
+
+
 def getitem(x: Array, index: Any) -> Array:
     """`x[index]`. An index that is out of range is clamped."""
-    if type(x) is ConcreteArray and state.trace is eval_trace:
-        # With only slices and integers in range, NumPy's answer is ours. Anything else takes the general way.
-        if type(index) in _BASIC_TYPES or (type(index) is tuple and _BASIC_TYPES.issuperset(map(type, index))):
-            try:
-                view = x._value[index]
-            except (IndexError, TypeError):
-                pass
-            else:
-                aval = x.aval
-                if not view.ndim:
-                    return constant(view, aval.dtype, aval.weak_type)
-                # A small part is copied, so that it does not keep the whole alive.
-                shares = view.flags.c_contiguous and 2 * view.size > aval.size
-                return ConcreteArray(shaped(view.shape, aval.dtype, aval.weak_type), view if shares else view.copy())
+    items = for_numpy(x, index)
+    if items is not None:
+        try:
+            part = x._value[items]
+        except (IndexError, TypeError, OverflowError):
+            pass  # The general way clamps the index, or explains what is wrong with it.
+        else:
+            aval = x.aval
+            if not part.ndim:
+                return constant(part, aval.dtype, aval.weak_type)
+            # A small view is copied, so that it does not keep the whole alive.
+            if not part.flags.c_contiguous or (part.base is not None and 2 * part.size < aval.size):
+                part = part.copy()
+            return ConcreteArray(shaped(part.shape, aval.dtype, aval.weak_type), part)
     return read(x, index, policy_for(None, "clip"))

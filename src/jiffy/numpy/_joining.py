@@ -116,7 +116,7 @@ def _split(function: str, ary: ArrayLike, sections: Any, axis: int) -> list[Arra
     x = ensure_array(function, ary)
     axis = as_axis(axis, x.ndim)
     length, need = x.shape[axis], f"The shapes that {function} gives depend on it."
-    if isinstance(sections, (Sequence, Array, np.ndarray)) and getattr(sections, "ndim", 1):
+    if isinstance(sections, (Sequence, Array, np.ndarray)) and getattr(sections, "ndim", 1) > 0:
         sections = sections if isinstance(sections, Sequence) else require_concrete(sections, need).tolist()
         cuts = [0, *[operator.index(require_concrete(cut, need)) for cut in sections], length]
         spans = [range(length)[start:stop] for start, stop in itertools.pairwise(cuts)]

@@ -205,4 +205,4 @@ def cross(a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: i
         x, y = -(u[2] * v[1]), u[2] * v[0]
     else:
         x, y = u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2]
-    return lax.stack([x, y, z], as_axis(axisc, z.ndim + 1))
+    return convert(lax.stack([x, y, z], as_axis(axisc, z.ndim + 1)), z.dtype)

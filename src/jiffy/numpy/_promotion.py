@@ -19,6 +19,7 @@ from jiffy._engine.core.dtypes import PYTHON_SCALARS, DType
 from jiffy._engine.core.source import here, warn
 from jiffy._engine.core.tracing import require_concrete
 from jiffy._engine.primitives.elementwise import convert, select_n
+from jiffy._engine.primitives.views import broadcast_in_dim_p
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -62,7 +63,7 @@ def scalar(value: Any, dtype: DType, weak_type: bool = False) -> ConcreteArray:
             if not any(dtypes.lowest(each) <= value <= dtypes.highest(each) for each in (dtype, fallback)):
                 raise OverflowError(f"{here()}: {value} does not fit in {dtype}.")
             value = np.asarray(value)
-        elif type(value) is int:
+        elif type(value) is int and dtypes.is_inexact(dtype):
             value = float(value)
         if len(_scalars) > _MAX_CACHED_SCALARS:
             _scalars.clear()
@@ -123,12 +124,16 @@ def common_shape(*shapes: Shape) -> Shape | None:
     return tuple(result)
 
 
+def _mismatch(shapes: Sequence[Shape]) -> ValueError:
+    return ValueError(f"{here()}: incompatible shapes for broadcasting: {', '.join(map(str, shapes))}.")
+
+
 def broadcast_shapes(*shapes: Any) -> Shape:
     """The shape that arrays of these shapes broadcast to."""
     known = [as_shape(shape) for shape in shapes]
     result = common_shape(*known)
     if result is None:
-        raise ValueError(f"{here()}: incompatible shapes for broadcasting: {', '.join(map(str, known))}.")
+        raise _mismatch(known)
     return result
 
 
@@ -151,19 +156,26 @@ def with_rank(x: Array, rank: int) -> Array:
     missing = rank - x.aval.ndim
     if not missing:
         return x
-    return lax.broadcast_in_dim(x, (1,) * missing + x.aval.shape, tuple(range(missing, rank)))
+    shape, places = (1,) * missing + x.aval.shape, tuple(range(missing, rank))
+    return broadcast_in_dim_p.bind(x, shape=shape, broadcast_dimensions=places)
+
+
+def _to_one_rank(arrays: list[Array], function: str | None) -> list[Array]:
+    """The rank promotion setting applies only if `function` is given."""
+    shapes = [array.aval.shape for array in arrays]
+    ranks = {len(shape) for shape in shapes if shape}
+    if len(ranks) < 2:
+        return arrays
+    if function is not None:
+        check_rank_promotion(function, *shapes)
+    if common_shape(*shapes) is None:
+        raise _mismatch(shapes)
+    return [with_rank(array, max(ranks)) if array.aval.ndim else array for array in arrays]
 
 
 def promote_shapes(function: str, *args: ArrayLike) -> list[Array]:
     """Bring the arguments that are not scalars to one rank, which is all that elementwise operations need."""
-    arrays = list(map(as_array, args))
-    ranks = {array.aval.ndim for array in arrays} - {0}
-    if len(ranks) < 2:
-        return arrays
-    shapes = [array.aval.shape for array in arrays]
-    check_rank_promotion(function, *shapes)
-    rank = len(broadcast_shapes(*shapes))
-    return [with_rank(array, rank) if array.aval.ndim else array for array in arrays]
+    return _to_one_rank(list(map(as_array, args)), function)
 
 
 def promote_args(function: str, *args: ArrayLike) -> list[Array]:
@@ -208,6 +220,9 @@ def promote_pair(function: str, x: ArrayLike, y: ArrayLike, kinds: str = ANY) ->
                 if left.dtype is right.dtype:
                     if left.ndim == right.ndim or not left.ndim or not right.ndim:
                         return x, y
+                    # Adding a bias to every row is common enough to skip the general checks.
+                    if left.shape[-right.ndim :] == right.shape and settings.numpy_rank_promotion == "allow":
+                        return x, with_rank(y, left.ndim)
                     return promote_shapes(function, x, y)
             elif kind in _KINDS_THAT_ABSORB.get(type(y), ""):
                 return x, scalar(y, left.dtype, True)
@@ -220,9 +235,12 @@ def promote_pair(function: str, x: ArrayLike, y: ArrayLike, kinds: str = ANY) ->
 
 def select(condition: Array, x: ArrayLike, y: ArrayLike) -> Array:
     """`x` where a boolean array holds and `y` elsewhere, with promotion and broadcasting."""
+    if getattr(x, "ndim", 0) and getattr(y, "ndim", 0) and x.ndim != y.ndim:
+        # As in JAX, the rank promotion setting does not apply to a selection.
+        x, y = _to_one_rank(ensure_arrays("where", x, y), None)
     x, y = promote_pair("where", x, y)
     if condition.aval.ndim != (x.aval.ndim or y.aval.ndim):
-        condition, x, y = promote_shapes("where", condition, x, y)
+        condition, x, y = _to_one_rank([condition, x, y], None)
     return select_n(condition, y, x)
 
 
@@ -273,7 +291,8 @@ def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
         return tuple(range(ndim))
     if type(axis) is int:
         return (as_axis(axis, ndim),)
-    listed = axis if isinstance(axis, (tuple, list, range, set, frozenset)) or getattr(axis, "ndim", 0) else (axis,)
+    is_several = isinstance(axis, (tuple, list, range, set, frozenset)) or getattr(axis, "ndim", 0) > 0
+    listed = axis if is_several else (axis,)
     axes = tuple([as_axis(require_concrete(each, "An axis must be known while tracing."), ndim) for each in listed])
     if len(set(axes)) != len(axes):
         raise ValueError(f"{here()}: {axis} names an axis twice.")

@@ -110,7 +110,7 @@ def linspace(
     dtype, working = _dtypes("linspace", dtype, start, stop)
     whole = dtypes.is_integer(dtype)
     if _on_host(start, stop):
-        points, spacing = quiet().run(np.linspace, _double(start), _double(stop), num, endpoint, True)
+        points, spacing = quiet().run(lambda: np.linspace(_double(start), _double(stop), num, endpoint, retstep=True))
         result = place(_finish(constant(np.floor(points) if whole else points, dtype), dtype, axis), device)
         return (result, constant(spacing, working if whole else dtype)) if retstep else result
     start, stop = broadcast_arrays(cast(start, working), cast(stop, working))

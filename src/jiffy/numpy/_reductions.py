@@ -13,6 +13,7 @@ from jiffy._engine.core.avals import Shape, as_axis
 from jiffy._engine.core.dtypes import DType
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import require_concrete
+from jiffy._engine.primitives import reductions as primitives
 from jiffy._engine.primitives.elementwise import convert
 from jiffy.numpy import _arithmetic, _comparison
 from jiffy.numpy._comparison import truth
@@ -98,10 +99,10 @@ def _accumulate(
     if narrow or x.aval.dtype is not dtype:
         x = to_dtype(x, dtypes.float32 if narrow else dtype)
     if function == "sum":
-        reducer = lax.reduce_or if dtype is dtypes.bool_ else lax.reduce_sum
+        reducer = primitives.reduce_or if dtype is dtypes.bool_ else primitives.reduce_sum
         result = reduce_with(function, x, reducer, _arithmetic.add, 0, axis, keepdims, initial, where)
     else:
-        reducer = lax.reduce_and if dtype is dtypes.bool_ else lax.reduce_prod
+        reducer = primitives.reduce_and if dtype is dtypes.bool_ else primitives.reduce_prod
         result = reduce_with(function, x, reducer, _arithmetic.multiply, 1, axis, keepdims, initial, where)
     return convert(result, dtype) if narrow else result
 
@@ -145,7 +146,7 @@ def _extreme(function: str, a: ArrayLike, axis: Any, out: None, keepdims: bool, 
         if not x.aval.size and builtins.any(x.shape[each] == 0 for each in as_axes(axis, x.ndim)):
             raise ValueError(f"{here()}: a zero-size array of shape {x.shape} has no {function}. Give an `initial`.")
     largest = function == "max"
-    reducer: Reducer = lax.reduce_max if largest else lax.reduce_min
+    reducer: Reducer = primitives.reduce_max if largest else primitives.reduce_min
     identity = None
     if where is not None:
         identity = dtypes.lowest(x.dtype) if largest else dtypes.highest(x.dtype)
@@ -189,13 +190,15 @@ def ptp(a: ArrayLike, axis: Any = None, out: None = None, keepdims: bool = False
 def all(a: ArrayLike, axis: Any = None, out: None = None, keepdims: bool = False, *, where: ArrayLike = None) -> Array:
     """Whether every element along some axes is true."""
     refuse_out("all", out)
-    return reduce_with("all", truth("all", a), lax.reduce_and, lax.bitwise_and, True, axis, keepdims, None, where)
+    return reduce_with(
+        "all", truth("all", a), primitives.reduce_and, lax.bitwise_and, True, axis, keepdims, None, where
+    )
 
 
 def any(a: ArrayLike, axis: Any = None, out: None = None, keepdims: bool = False, *, where: ArrayLike = None) -> Array:
     """Whether some element along some axes is true."""
     refuse_out("any", out)
-    return reduce_with("any", truth("any", a), lax.reduce_or, lax.bitwise_or, False, axis, keepdims, None, where)
+    return reduce_with("any", truth("any", a), primitives.reduce_or, lax.bitwise_or, False, axis, keepdims, None, where)
 
 
 def count_nonzero(a: ArrayLike, axis: Any = None, keepdims: bool = False) -> Array:

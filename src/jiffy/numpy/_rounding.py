@@ -59,7 +59,7 @@ def _round_floats(x: Array, decimals: int) -> Array:
         return rint(x * 0)
     if decimals < 0:
         unit = 10.0**-decimals
-        return convert(rint(wide / unit) * unit, x.dtype, x.weak_type)
+        return convert(rint(wide / unit) * unit, x.dtype)
     # The scale comes in two factors, since the dtype may not hold it.
     first = min(decimals, most)
     scale, rest = 10.0**first, 10.0 ** min(decimals - first, most)
@@ -67,7 +67,7 @@ def _round_floats(x: Array, decimals: int) -> Array:
     rounded = rint(scaled) / scale if rest == 1 else rint(scaled) / rest / scale
     # A number too large to have a digit in that place is already round.
     already_round = lax.abs(scaled) >= 2.0 ** (dtypes.finfo(wide.dtype).nmant + 1)
-    return convert(select(already_round, lax.stop_gradient(wide), rounded), x.dtype, x.weak_type)
+    return convert(select(already_round, lax.stop_gradient(wide), rounded), x.dtype)
 
 
 def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:

@@ -13,6 +13,7 @@ from jiffy._engine.core.array import Array, ArrayLike, typeof
 from jiffy._engine.core.avals import Shape, as_axis, as_shape
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Tracer
+from jiffy._engine.primitives.views import reshape_p, transpose_p
 from jiffy.numpy._conversion import asarray
 from jiffy.numpy._promotion import as_axes, ensure_array, ensure_arrays
 
@@ -39,12 +40,12 @@ def size(a: Any, axis: Any = None) -> int:
 
 def reshaped(x: Array, sizes: Shape) -> Array:
     """`lax.reshape`, which is skipped if it would change nothing."""
-    return x if x.aval.shape == sizes else lax.reshape(x, sizes)
+    return x if x.aval.shape == sizes else reshape_p.bind(x, new_sizes=sizes)
 
 
 def permuted(x: Array, order: tuple[int, ...]) -> Array:
     """`lax.transpose`, which is skipped if it would change nothing."""
-    return x if order == tuple(range(len(order))) else lax.transpose(x, order)
+    return x if order == tuple(range(len(order))) else transpose_p.bind(x, permutation=order)
 
 
 def _resolve_shape(x: Array, wanted: Any) -> Shape:

@@ -38,21 +38,22 @@ def take(
 ) -> Array:
     """Pick along an axis, or from the flattened array.
 
-    An index that is out of range gives `fill_value`, unless `mode` is "clip" or "wrap".
+    An index that is out of range gives `fill_value`, unless `mode` is "clip", "wrap" or "raise".
     """
     refuse_out("take", out)
     x, indices = ensure_array("take", a), _integers("take", indices, ValueError)
     x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
     size = x.shape[axis]
-    if mode == "raise":
-        raise NotImplementedError(f"{here()}: take has no mode 'raise'. The jiffy_check_bounds setting does that job.")
     if not size and indices.size:
         raise IndexError(f"{here()}: take cannot pick from an empty axis, and this array has shape {x.shape}.")
     if mode == "wrap":
         wide = index_dtype(size) if isinstance(indices, Tracer) else np.dtype(np.int64)
         indices = (indices if indices.itemsize >= wide.itemsize else indices.astype(wide)) % max(size, 1)
         mode, unique_indices, indices_are_sorted = "clip", False, False
-    policy = policy_for(mode, "fill", wrap_negative=mode != "clip")
+    if mode == "raise":
+        policy = policy_for("clip", "clip")._replace(check=True)
+    else:
+        policy = policy_for(mode, "fill", wrap_negative=mode != "clip")
     return read(x, (slice(None),) * axis + (indices,), policy, fill_value, indices_are_sorted, unique_indices)
 
 

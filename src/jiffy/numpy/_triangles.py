@@ -108,7 +108,8 @@ def diag(v: ArrayLike, k: int = 0) -> Array:
 
 def diagflat(v: ArrayLike, k: int = 0) -> Array:
     """Put all the elements of an array on diagonal `k` of a matrix of zeros."""
-    return diag(ravel(ensure_array("diagflat", v)), k)
+    v = ensure_array("diagflat", v)
+    return diag(ravel(convert(v, v.dtype)), k)
 
 
 def trace(

@@ -17,7 +17,15 @@ from jiffy._engine.transforms.vmap import vmap
 from jiffy.numpy import _arithmetic, _bitwise, _comparison, _cumulative, _elementary, _reductions
 from jiffy.numpy._conversion import asarray, to_dtype
 from jiffy.numpy._creation import filled
-from jiffy.numpy._promotion import broadcast_arrays, broadcast_to, ensure_array, ensure_arrays, refuse_out, select
+from jiffy.numpy._promotion import (
+    broadcast_arrays,
+    broadcast_to,
+    ensure_array,
+    ensure_arrays,
+    refuse_out,
+    select,
+    widened,
+)
 from jiffy.numpy._reductions import as_mask, keep_axes, reduce_with, reduced_axes
 from jiffy.numpy._shapes import moveaxis, ravel, reshaped
 
@@ -190,7 +198,7 @@ def _in_dtype(x: Array, dtype: Any) -> Array:
     return to_dtype(x, x.dtype if dtype is None else dtypes.requested(dtype, "ufunc"))
 
 
-def _binary(function: Function, identity: Any = None, **methods: Function) -> ufunc:
+def _binary(function: Function, identity: Any = None, **methods: Any) -> ufunc:
     return ufunc(function, 2, 1, identity=identity, call=function, **methods)
 
 
@@ -227,6 +235,27 @@ def _on_bits(function: Function, reducer: Function, identity: Any) -> ufunc:
     return _binary(function, identity, reduce=reduce, accumulate=accumulate)
 
 
+def _log_sum(function: Function, exponential: Function, logarithm: Function) -> ufunc:
+    def prepared(x: Array, dtype: Any) -> Array:
+        return _in_dtype(x, dtypes.to_inexact(x.dtype) if dtype is None else dtype)
+
+    def reducer(x: Array, axes: tuple[int, ...]) -> Array:
+        wide = widened(x)
+        largest = lax.stop_gradient(_reductions.max(wide, axes, keepdims=True, initial=-math.inf))
+        shift = select(_comparison.isfinite(largest), largest, 0)
+        total = logarithm(_reductions.sum(exponential(wide - shift), axes))
+        return to_dtype(total + reshaped(shift, total.shape), x.dtype)
+
+    def reduce(x: Array, dtype: Any, **options: Any) -> Array:
+        return reduce_with(function.__name__, prepared(x, dtype), reducer, function, -math.inf, **options)
+
+    def accumulate(x: Array, axis: int, dtype: Any) -> Array:
+        x = prepared(x, dtype)
+        return to_dtype(lax.associative_scan(function, widened(x), axis=axis), x.dtype)
+
+    return _binary(function, -math.inf, reduce=reduce, accumulate=accumulate)
+
+
 add = _binary(_arithmetic.add, 0, reduce=_reductions.sum, accumulate=_cumulative.cumsum, at=_at_method("add"))
 multiply = _binary(
     _arithmetic.multiply, 1, reduce=_reductions.prod, accumulate=_cumulative.cumprod, at=_at_method("multiply")
@@ -235,8 +264,8 @@ subtract = _binary(_arithmetic.subtract, at=_at_method("subtract"))
 negative = ufunc(_arithmetic.negative, 1, 1, call=_arithmetic.negative)
 maximum = _extreme(_comparison.maximum, _reductions.max, "max")
 minimum = _extreme(_comparison.minimum, _reductions.min, "min")
-logaddexp = _binary(_elementary.logaddexp, -math.inf)
-logaddexp2 = _binary(_elementary.logaddexp2, -math.inf)
+logaddexp = _log_sum(_elementary.logaddexp, _elementary.exp, _elementary.log)
+logaddexp2 = _log_sum(_elementary.logaddexp2, _elementary.exp2, _elementary.log2)
 bitwise_and = _on_bits(_bitwise.bitwise_and, lax.reduce_and, -1)
 bitwise_or = _on_bits(_bitwise.bitwise_or, lax.reduce_or, 0)
 bitwise_xor = _on_bits(_bitwise.bitwise_xor, lax.reduce_xor, 0)

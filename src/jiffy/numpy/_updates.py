@@ -7,14 +7,14 @@ from typing import Any
 
 from jiffy import lax
 from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray
 from jiffy._engine.core.source import here, warn
 from jiffy._engine.primitives.elementwise import convert
 from jiffy.numpy import _arithmetic, _comparison
-from jiffy.numpy._conversion import to_dtype
+from jiffy.numpy._conversion import asarray, to_dtype
 from jiffy.numpy._creation import filled
 from jiffy.numpy._index_parsing import Policy, Selection, index_dtype, parse_index, policy_for
-from jiffy.numpy._indexing import in_order_and_unique, read, static_slice, windows_of
+from jiffy.numpy._indexing import for_numpy, in_order_and_unique, read, static_slice, windows_of
 from jiffy.numpy._promotion import broadcast_to, cast, check_arraylike, common_shape, kind_of, public, scalar
 from jiffy.numpy._shapes import reshaped
 
@@ -36,6 +36,10 @@ def _values_for(name: str, x: Array, values: ArrayLike) -> Array:
     """The new values in `x`'s dtype, or in a higher kind of dtype if the arithmetic needs that."""
     if isinstance(values, Array) and values.aval.dtype is x.aval.dtype:
         return convert(values, x.aval.dtype, x.aval.weak_type)
+    if isinstance(values, (list, tuple)):
+        values = asarray(values)
+    if type(values) in (int, float) and dtypes.is_inexact(x.aval.dtype):
+        return scalar(values, x.aval.dtype, x.aval.weak_type)
     check_arraylike(f".at[].{name}", values)
     dtype = dtypes.promote(x.dtype, values)[0]
     if dtype == dtypes.narrow(x.dtype):
@@ -97,8 +101,18 @@ def update(
 ) -> Array:
     """`x` with the selected elements set to the values, or combined with them."""
     combine, on_numbers, on_booleans = _UPDATES[name]
+    values = _values_for(name, x, values)
+    items = for_numpy(x, index) if combine is None and policy.wrap_negative and type(values) is ConcreteArray else None
+    if items is not None:
+        contents = x._value.copy()
+        try:
+            contents[items] = values._value
+        except (IndexError, TypeError, ValueError, OverflowError):
+            pass  # The general way drops the index, or explains what is wrong.
+        else:
+            return ConcreteArray(x.aval, contents)
     selection = parse_index(index, x.aval.shape, policy)
-    values = _fit(_values_for(name, x, values), selection)
+    values = _fit(values, selection)
     if not values.aval.size or not x.aval.size:
         return x
     if _is_box(selection):
