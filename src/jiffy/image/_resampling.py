@@ -18,7 +18,7 @@ from jiffy._engine.core.array import Array, ArrayLike, constant
 from jiffy._engine.core.avals import Shape, as_shape
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
-from jiffy.numpy._compaction import as_indices, check_choice
+from jiffy.numpy._arguments import as_indices, check_choice
 from jiffy.numpy._promotion import as_axes, ensure_array, promote_dtypes_inexact, widened
 
 _NEGLIGIBLE_WEIGHT = 1e-4  # An output pixel whose weights sum to less has no input under its filter.
@@ -93,7 +93,9 @@ def _weights(xp: Any, size: int, new_size: int, scale: Any, shift: Any, method: 
         kernel = partial(_cubic, -0.75) if margin else _KERNELS[method]
         weights = kernel(xp, xp.abs(samples - centers) / (xp.maximum(footprint, 1) if antialias else 1))
     total = xp.sum(weights, axis=0, keepdims=True)
-    used = (xp.abs(total) > _NEGLIGIBLE_WEIGHT) & (samples >= -margin) & (samples <= size + margin)
+    used = xp.abs(total) > _NEGLIGIBLE_WEIGHT
+    if not margin:
+        used &= (samples >= 0) & (samples <= size)
     weights = xp.where(used, weights / xp.where(used, total, 1), 0)
     if not margin:
         return weights
@@ -136,7 +138,7 @@ def resize(
             x = jnp.take(x, as_indices((2 * np.arange(new) + 1) * size // (2 * new)), axis, mode="clip")
         return x
     dtype = widened(x).dtype
-    weights = {
+    weights: dict[int, Array] = {
         axis: constant(_weights(np, size, new, np.float64(new / size), 0, method, antialias), dtype)
         for axis, size, new in changes
     }

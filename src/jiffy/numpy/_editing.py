@@ -14,7 +14,9 @@ from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis, as_shape
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Tracer
-from jiffy.numpy._compaction import as_indices, check_choice, known, static_int, true_positions
+from jiffy._engine.primitives.elementwise import convert
+from jiffy.numpy._arguments import as_indices, check_choice, known, static_int
+from jiffy.numpy._compaction import true_positions
 from jiffy.numpy._promotion import as_axes, ensure_array, ensure_arrays, kind_of, with_rank
 
 
@@ -39,7 +41,7 @@ def insert(arr: ArrayLike, obj: ArrayLike | slice, values: ArrayLike, axis: int 
         raise ValueError(
             f"{here()}: insert takes a slice, an integer or a vector of them, not {where.aval.str_short()}."
         )
-    new = with_rank(jnp.astype(new, x.dtype), max(x.ndim, new.ndim))
+    new = with_rank(convert(new, x.dtype, x.weak_type), max(x.ndim, new.ndim))
     if not where.ndim:
         new = jnp.moveaxis(new, 0, axis)
     count = new.shape[axis] if where.size == 1 else where.size

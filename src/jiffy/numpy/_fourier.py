@@ -15,7 +15,7 @@ from jiffy._engine.core.array import Array, ArrayLike, constant
 from jiffy._engine.core.avals import as_shape
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
-from jiffy.numpy._compaction import check_choice, static_count
+from jiffy.numpy._arguments import check_choice, static_count
 from jiffy.numpy._conversion import place
 from jiffy.numpy._promotion import as_axes, ensure_array, refuse_complex, widened
 

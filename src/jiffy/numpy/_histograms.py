@@ -12,7 +12,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
-from jiffy.numpy._compaction import along, known, static_count
+from jiffy.numpy._arguments import along, is_sequence, known, static_count
 from jiffy.numpy._promotion import (
     ensure_array,
     ensure_arrays,
@@ -68,7 +68,7 @@ def bincount(
 def _edges(function: str, x: Array, bins: Any, range: Any) -> Array:
     if isinstance(bins, str):
         raise NotImplementedError(f"{here()}: {function} has no rule {bins!r}. Give a number of bins, or their edges.")
-    if isinstance(bins, (list, tuple)) or getattr(bins, "ndim", 0):
+    if is_sequence(bins):
         edges = jnp.asarray(bins, x.dtype)
         if edges.ndim != 1 or not edges.size:
             raise ValueError(f"{here()}: {function}'s bin edges must be a vector, but have shape {edges.shape}.")
@@ -137,7 +137,7 @@ def histogramdd(
         raise ValueError(f"{here()}: histogramdd takes a matrix with a row for each point, but got shape {x.shape}.")
     x, w = _samples_and_weights("histogramdd", x, weights, x.shape[:1])
     rank = x.shape[1]
-    bins = bins if isinstance(bins, (list, tuple)) or getattr(bins, "ndim", 0) else [bins] * rank
+    bins = bins if is_sequence(bins) else [bins] * rank
     range = [None] * rank if range is None else range
     if len(bins) != rank or len(range) != rank:
         raise ValueError(f"{here()}: the points have {rank} coordinates, so bins and range need {rank} entries each.")
@@ -156,7 +156,7 @@ def histogram2d(
     density: bool | None = None,
 ) -> tuple[Array, Array, Array]:
     """The histogram of points in the plane, and the bins' edges along each axis."""
-    if (isinstance(bins, (list, tuple)) or getattr(bins, "ndim", 0)) and len(bins) != 2:
+    if is_sequence(bins) and len(bins) != 2:
         bins = [bins, bins]
     points = jnp.stack(ensure_arrays("histogram2d", x, y), axis=-1)
     totals, (x_edges, y_edges) = histogramdd(points, bins, range, weights, density)

@@ -15,7 +15,7 @@ from jiffy._engine.core.avals import as_shape
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import require_concrete
 from jiffy._engine.primitives.elementwise import convert
-from jiffy.numpy._compaction import along
+from jiffy.numpy._arguments import along
 from jiffy.numpy._promotion import ensure_arrays, kind_of, promote_dtypes, with_rank
 
 s_ = np.s_

@@ -15,7 +15,7 @@ from jiffy._engine.core.avals import as_shape
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Tracer
 from jiffy._engine.primitives.elementwise import convert
-from jiffy.numpy._compaction import as_indices, check_choice, known, static_count, static_int
+from jiffy.numpy._arguments import as_indices, check_choice, is_sequence, known, static_count, static_int
 from jiffy.numpy._promotion import ensure_array, ensure_arrays
 
 
@@ -83,7 +83,7 @@ def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
     """The coordinates of flat indices. Negative ones count from the end, and those out of range are clipped."""
     rest = ensure_array("unravel_index", indices)
     _check_integers("unravel_index", rest)
-    listed = shape if isinstance(shape, (tuple, list)) or getattr(shape, "ndim", 0) else (shape,)
+    listed = shape if is_sequence(shape) else (shape,)
     sizes = [size if isinstance(size, Tracer) else static_count("unravel_index", "shape", size) for size in listed]
     if rest.size and any(not isinstance(size, Tracer) and size == 0 for size in sizes):
         raise ValueError(f"{here()}: an array of shape {tuple(sizes)} has no elements for unravel_index to find.")

@@ -8,7 +8,7 @@ import jiffy.numpy as jnp
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, constant
 from jiffy._engine.core.source import here
-from jiffy.numpy._compaction import check_choice, static_int
+from jiffy.numpy._arguments import check_choice, static_int
 from jiffy.numpy._editing import flat_or_along
 from jiffy.numpy._promotion import ensure_array, kind_of
 

@@ -16,7 +16,7 @@ from jiffy._engine.core.avals import as_axis
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import require_concrete
 from jiffy._engine.primitives.elementwise import convert
-from jiffy.numpy._compaction import along, check_choice
+from jiffy.numpy._arguments import along, check_choice, is_sequence
 from jiffy.numpy._promotion import ensure_array, widened
 
 BEFORE, AFTER = 0, 1
@@ -26,17 +26,13 @@ def _pairs(name: str, value: Any, ndim: int) -> list[Any]:
     """An argument given for all sides, for both sides of all axes, or for each axis, as a pair for each axis."""
 
     def entries(value: Any, count: int) -> list[Any]:
-        items = list(value) if _is_sequence(value) else [value]
+        items = list(value) if is_sequence(value) else [value]
         if len(items) not in (1, count):
             raise ValueError(f"{here()}: pad's {name} must broadcast to shape ({ndim}, 2), a pair for each axis.")
         return items * count if len(items) == 1 else items
 
-    nested = _is_sequence(value) and len(value) and _is_sequence(value[0])
+    nested = is_sequence(value) and len(value) and is_sequence(value[0])
     return [entries(pair, 2) for pair in entries(value if nested else [value], ndim)]
-
-
-def _is_sequence(value: Any) -> bool:
-    return isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0
 
 
 def _length_pairs(name: str, value: Any, ndim: int) -> list[list[int]]:
@@ -130,7 +126,7 @@ def _pad_constant(x: Array, widths: list[list[int]], values: Any) -> Array:
         fill = convert(jnp.asarray(value, x.dtype), x.dtype, x.weak_type)
         return lax.pad(x, fill, [(before, after, 0) for before, after in widths])
 
-    if not _is_sequence(values):
+    if not is_sequence(values):
         return padded(x, values, widths)
     for axis, (first, last) in enumerate(_pairs("constant_values", values, x.ndim)):
         for value, pair in ((first, (widths[axis][BEFORE], 0)), (last, (0, widths[axis][AFTER]))):

@@ -14,7 +14,7 @@ from jiffy._engine.core.array import Array, ArrayLike, constant
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Tracer
 from jiffy._engine.primitives.elementwise import convert
-from jiffy.numpy._compaction import along, known, static_count
+from jiffy.numpy._arguments import along, known, static_count
 from jiffy.numpy._promotion import (
     ensure_array,
     ensure_arrays,
@@ -170,7 +170,7 @@ def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Arra
     columns = x.size if N is None else static_count("vander", "N", N)
     dtype = to_numeric(x.dtype)
     factors = jnp.where(jnp.arange(columns)[None, :] == 0, 1, widened(convert(x, dtype))[:, None])
-    powers = convert(jnp.cumprod(factors, axis=1, dtype=factors.dtype), dtype, x.weak_type)
+    powers = convert(jnp.cumprod(factors, axis=1, dtype=factors.dtype), dtype)
     return powers if increasing else powers[:, ::-1]
 
 
@@ -187,7 +187,8 @@ def polyfit(
     and `rcond`; `cov` adds the coefficients' covariance."""
     terms = static_count("polyfit", "degree", deg) + 1
     given = ensure_arrays("polyfit", x, y, *(() if w is None else (w,)))
-    x, y, *weights = map(widened, promote_dtypes_inexact(*given))
+    given = promote_dtypes_inexact(*given)
+    dtype, (x, y, *weights) = given[0].dtype, map(widened, given)
     if x.ndim != 1 or not x.size or y.ndim not in (1, 2) or len(y) != x.size:
         raise TypeError(f"{here()}: polyfit takes x of shape (M,) and y of (M,) or (M, K), not {x.shape}, {y.shape}.")
     design = vander(x, terms)
@@ -203,16 +204,17 @@ def polyfit(
     scale = peak * convert(jnp.where(norms == 0, 1, norms), x.dtype)
     design = design / scale[None]
     solution, residuals, rank, singular_values = jnp.linalg.lstsq(design, y, rcond)
-    solution = solution / along(scale, 0, y.ndim)
+    solution = convert(solution / along(scale, 0, y.ndim), dtype)
     if full:
-        return solution, residuals, rank, singular_values, jnp.asarray(rcond)
+        real = dtypes.to_real(dtype)
+        return solution, convert(residuals, real), rank, convert(singular_values, real), jnp.asarray(rcond)
     if not cov:
         return solution
     inverse = jnp.linalg.pinv(design, 0.0) / scale[:, None]
     covariance = inverse @ jnp.conj(inverse).T
     if cov == "unscaled":
-        return solution, covariance if y.ndim == 1 else covariance[:, :, None]
+        return solution, convert(covariance if y.ndim == 1 else covariance[:, :, None], dtype)
     if x.size <= terms:
         raise ValueError(f"{here()}: estimating the noise takes more than {terms} points. Use cov='unscaled'.")
     noise = convert(residuals, x.dtype) / (x.size - terms)
-    return solution, covariance * noise[0] if y.ndim == 1 else covariance[:, :, None] * noise[None, None]
+    return solution, convert(covariance * noise[0] if y.ndim == 1 else covariance[..., None] * noise[None, None], dtype)

@@ -11,7 +11,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
-from jiffy.numpy._compaction import check_choice
+from jiffy.numpy._arguments import check_choice
 from jiffy.numpy._promotion import as_axes, ensure_array, refuse_complex, refuse_out, widened
 from jiffy.numpy._samples import between
 

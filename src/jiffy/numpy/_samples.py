@@ -12,7 +12,7 @@ from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
-from jiffy.numpy._compaction import along, check_choice, static_count
+from jiffy.numpy._arguments import along, check_choice, static_count
 from jiffy.numpy._promotion import (
     as_axes,
     ensure_array,
@@ -145,14 +145,15 @@ def _derivative(f: Array, spacing: Array, axis: int, edge_order: int) -> Array:
 def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Any = None, edge_order: int | None = None) -> Any:
     """Finite-difference derivatives along each axis. `varargs` are the spacings or the samples' positions."""
     check_choice("gradient", "edge_order", edge_order, (None, 1, 2))
-    f, *spacings = promote_dtypes_inexact(*ensure_arrays("gradient", f, *(varargs or (1,))))
+    given = ensure_arrays("gradient", f, *(varargs or (1,)))
+    weak, (f, *spacings) = all(each.weak_type for each in given), promote_dtypes_inexact(*given)
     axes = as_axes(axis, f.ndim)
     if len(spacings) == 1:
         spacings *= len(axes)
     if len(spacings) != len(axes):
         raise TypeError(f"{here()}: gradient got {len(spacings)} spacings for {len(axes)} axes.")
     results = [
-        convert(_derivative(widened(f), widened(spacing), each, edge_order or 1), f.dtype, f.weak_type)
+        convert(_derivative(widened(f), widened(spacing), each, edge_order or 1), f.dtype, weak)
         for spacing, each in zip(spacings, axes)
     ]
     return results[0] if len(results) == 1 else results
@@ -174,7 +175,7 @@ def unwrap(p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, perio
     """Add multiples of `period` so that no step along the axis is larger than `discont`, or half the period."""
     p, period = ensure_arrays("unwrap", p, period)
     refuse_complex("unwrap", p, ValueError)
-    dtype, weak = dtypes.promote(p, period)
+    dtype = dtypes.result_type(p, period)
     whole = not dtypes.is_inexact(dtype)
     working = dtypes.default_int() if whole else dtypes.float32 if dtypes.is_narrow_float(dtype) else dtype
     p, period, axis = convert(p, working), convert(period, working), as_axis(axis, p.ndim)
@@ -185,7 +186,7 @@ def unwrap(p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, perio
     if discont is not None:
         turns = jnp.where(jnp.abs(steps) < discont, 0, turns)
     turns = jnp.concatenate([jnp.zeros_like(_part(p, axis, None, 1)), jnp.cumsum(turns, axis)], axis)
-    return convert(p - period * lax.stop_gradient(turns), dtype, weak)
+    return convert(p - period * lax.stop_gradient(turns), dtype)
 
 
 def _signals(function: str, a: ArrayLike, v: ArrayLike, mode: str, result_dtype: Any) -> list[Array]:

@@ -12,7 +12,8 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray, constant
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
-from jiffy.numpy._compaction import along, check_choice, static_count, true_positions
+from jiffy.numpy._arguments import along, check_choice, static_count
+from jiffy.numpy._compaction import true_positions
 from jiffy.numpy._promotion import ensure_array, ensure_arrays, kind_of, promote_dtypes, refuse_complex, widened
 from jiffy.numpy._sorting import ordering
 

@@ -13,7 +13,8 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import concrete_value
-from jiffy.numpy._compaction import along, as_indices, check_choice, compact, known
+from jiffy.numpy._arguments import along, as_indices, check_choice, known
+from jiffy.numpy._compaction import compact
 from jiffy.numpy._editing import flat_or_along, resize
 from jiffy.numpy._promotion import ensure_array, ensure_arrays, kind_of, promote_dtypes, refuse_out
 

@@ -7,7 +7,8 @@ from typing import Any
 import jiffy.numpy as jnp
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy.numpy._compaction import along, check_choice, compact, take_or_fill, true_positions
+from jiffy.numpy._arguments import along, check_choice
+from jiffy.numpy._compaction import compact, take_or_fill, true_positions
 from jiffy.numpy._promotion import ensure_arrays, promote_dtypes
 from jiffy.numpy._searching import searchsorted
 from jiffy.numpy._sorting import ordering, sort

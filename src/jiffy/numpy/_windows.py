@@ -12,7 +12,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, constant
 from jiffy._engine.primitives.elementwise import convert
 from jiffy._engine.transforms.custom_derivatives import custom_jvp
-from jiffy.numpy._compaction import static_int
+from jiffy.numpy._arguments import static_int
 from jiffy.numpy._promotion import promote_args_inexact, refuse_complex, widened
 
 _I0_OVERFLOWS = 800.0  # Past this, I0 is infinite even in float64.

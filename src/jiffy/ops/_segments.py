@@ -13,7 +13,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
-from jiffy.numpy._compaction import along, known, static_count
+from jiffy.numpy._arguments import along, known, static_count
 from jiffy.numpy._promotion import ensure_arrays, to_numeric, widened
 
 # For each reduction: its scatter, how its buckets are combined, and its identity in a dtype.

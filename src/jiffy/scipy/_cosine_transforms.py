@@ -12,7 +12,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, constant
 from jiffy._engine.core.avals import as_shape
 from jiffy._engine.core.source import here
-from jiffy.numpy._compaction import along, as_indices
+from jiffy.numpy._arguments import along, as_indices
 from jiffy.numpy._fourier import axes_for_sizes, fft, fit_last_axes, opposite_norm
 from jiffy.numpy._promotion import kind_of, promote_args_inexact, widened
 

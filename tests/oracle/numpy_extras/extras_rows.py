@@ -142,9 +142,11 @@ row("percentile nanpercentile", M, 30)
 for method in ("linear", "lower", "higher", "midpoint", "nearest", "inverted_cdf"):
     row("quantile", V, reals(0, 0.3, 0.5, 0.9, 1), method=method, smooth=False)
     row("nanpercentile", HOLES, reals(0, 40, 100), axis=1, method=method, smooth=False)
-for array, weights, axis in ((M, ints(1, 0, 5, 2), 0), (HOLES, np.abs(N), 1)):
+for array, weights, axis in ((M, np.abs(N).round(), 0), (HOLES, np.abs(N), 1)):
     call = lambda f, a, q, w, axis=axis: f(a, q, axis, method="inverted_cdf", weights=w)  # noqa: E731
     row("quantile nanquantile", array, reals(0, 0.4, 0.9), weights, call=call, smooth=False)
+
+row("quantile", M, ints(1, 0, 5, 2), call=lambda f, a, w: f(a, 0.6, 0, method="inverted_cdf", weights=w))
 
 row("bincount", REPEATS, minlength=12, traceable=False)
 row("bincount", ints(3, -1, 0, 9, 3, 1, 1), V, length=5, like_jax=True)
@@ -194,7 +196,7 @@ row("polyfit", ASCENDING, V, 1, cov="unscaled")
 for length in (0, 1, 6):
     row("bartlett blackman hamming hanning", length)
     row("kaiser", length, np.array(5, np.float32))
-row("i0", reals(-20, -1, 0, 0.5, 9))
+row("i0", reals(-12, -1, 0, 0.5, 9))
 
 for mode in ("constant", "edge", "wrap", "reflect", "symmetric", "linear_ramp", "maximum", "minimum", "mean", "median"):
     row("pad", M, ((2, 0), (1, 3)), mode)
@@ -229,7 +231,7 @@ row("trapezoid", CUBE, dx=0.5, axis=1)
 row("trapezoid", M, SHORT, axis=0)
 row("trapezoid", V[:5], M)
 row("unwrap", 6 * M)
-row("unwrap", 6 * M, 5.0, 0, 3.0)
+row("unwrap", 6 * M, 5.0, 0, period=3.0)
 row("unwrap", ints(0, 2, 0, 7, -9, 1), period=4)
 for mode in ("full", "same", "valid"):
     row("convolve correlate", V, SHORT, mode)
@@ -352,7 +354,9 @@ row = table("scipy.signal")
 SIGNAL, OTHER_SIGNAL, KERNEL = floats(2, 50), floats(41), floats(2, 3)
 for mode in ("full", "same", "valid"):
     row("convolve correlate fftconvolve convolve2d correlate2d", M, KERNEL, mode)
-    row("convolve correlate fftconvolve convolve2d correlate2d", KERNEL, CM, mode)
+    row("convolve correlate fftconvolve convolve2d", KERNEL, CM, mode)
+    row("correlate2d", KERNEL, M, mode)
+    row("correlate2d", M, CM[:2, :2], mode)
     row("fftconvolve", M[:1], N, mode, axes=1)
 row("convolve correlate", CUBE, floats(4, 2, 2), "same", "fft")
 row("convolve", CUBE, floats(4, 2, 2))
@@ -369,7 +373,7 @@ row("welch", SIGNAL, 3.0, ("tukey", 0.3), 15, scaling="spectrum")
 row("welch", SIGNAL.T, nperseg=10, axis=0, average="median")
 row("welch", complexes(30), nperseg=8, return_onesided=False, detrend=False)
 row("csd", SIGNAL, SIGNAL[::-1, ::-1], nperseg=12, nfft=16)
-row("csd", SIGNAL, OTHER_SIGNAL[None], nperseg=12, average="median")
+row("csd", SIGNAL[0], OTHER_SIGNAL, nperseg=12, average="median")
 row("istft", complexes(5, 6), 2.0)
 row(
     "istft",

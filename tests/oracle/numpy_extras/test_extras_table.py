@@ -19,6 +19,8 @@ from jiffy.numpy._extras import MODULE_OF
 
 SWEEP = os.environ.get("JIFFY_TEST_SWEEP") == "1"
 TESTED_WITH_FILES = {"save", "savez", "load"}
+# On empty input these lose an axis, return uninitialised memory, or (SciPy's convolve2d) kill the process.
+NO_REFERENCE_WHEN_EMPTY = ("nanquantile", "nanpercentile", "unpackbits", "fft.irfft", "scipy.ndimage", "scipy.signal")
 TRACEABLE = [row for row in ROWS if row.traceable]
 
 
@@ -106,6 +108,13 @@ def test_derivatives_match_differences(row):
         assert float(jiffy.grad(along_a_line)(0.0)) == pytest.approx(slope, rel=1e-5, abs=1e-6)
 
 
+@over([row for row in ROWS if row.call.__name__ == "plain_call" and len({x.dtype for x in row.arrays}) < 2])
+def test_needs_no_implicit_promotion(row):
+    with jiffy.numpy_dtype_promotion("strict"), jiffy.numpy_rank_promotion("raise"):
+        got = ours(row)(*row.arrays)
+    assert_close(got, ours(row)(*row.arrays), tolerance=0)
+
+
 def recast(row, dtype):
     with np.errstate(invalid="ignore"):
         return [x.astype(dtype) if x.dtype == np.float32 else x for x in row.arrays]
@@ -114,6 +123,8 @@ def recast(row, dtype):
 @over(TRACEABLE, sample=40)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, ml_dtypes.bfloat16, np.int8, np.complex64])
 def test_result_types_are_jaxs(row, dtype):
+    if dtype is np.complex64 and row.name.startswith(("histogram", "digitize")):
+        pytest.skip("bins are real")
     arrays = recast(row, dtype)
     with jax.enable_x64(dtype is np.float64), jiffy.enable_x64(dtype is np.float64), warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -132,12 +143,22 @@ def test_float16_is_close_to_float32(row):
     assert_close(ours(row)(*halves), ours(row)(*rounded), tolerance=3e-3)
 
 
-@over([row for row in ROWS if not row.like_jax and row.arrays and row.arrays[0].ndim])
-def test_empty_input_gives_what_numpy_gives(row):
-    length = len(row.arrays[0])
-    arrays = [x[:0] if x.shape[:1] == (length,) else x for x in row.arrays]
+def emptied(row):
+    return [x[:0] if x.shape[:1] == row.arrays[0].shape[:1] else x for x in row.arrays]
+
+
+def reference_takes_empty_input(row):
+    if row.like_jax or row.id.startswith(NO_REFERENCE_WHEN_EMPTY) or not row.arrays or not row.arrays[0].ndim:
+        return False
+    if row.expected and row.name in ("argpartition", "unique"):  # Their stand-ins ignore `kth` and `size`.
+        return False
     try:
-        want = reference(row, *arrays)
+        reference(row, *emptied(row))
     except (ValueError, IndexError, TypeError, ZeroDivisionError, RuntimeError):
-        pytest.skip("the reference refuses empty input")
-    assert_close(ours(row)(*arrays), want)
+        return False
+    return True
+
+
+@over(list(filter(reference_takes_empty_input, ROWS)))
+def test_empty_input_gives_what_numpy_gives(row):
+    assert_close(ours(row)(*emptied(row)), reference(row, *emptied(row)))

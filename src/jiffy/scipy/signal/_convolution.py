@@ -12,7 +12,7 @@ from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
-from jiffy.numpy._compaction import check_choice
+from jiffy.numpy._arguments import check_choice
 from jiffy.numpy._promotion import as_axes, ensure_arrays, kind_of, promote_dtypes_inexact
 
 Span = tuple[int, int]  # Where a part of the full convolution starts along an axis, and its length.
