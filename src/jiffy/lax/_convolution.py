@@ -183,7 +183,8 @@ def conv_general_dilated_patches(
     x = views.transpose(x, lhs_spec)
     geometry = _geometry(x.shape[2:], filter_shape, window_strides, padding, lhs_dilation, rhs_dilation)
     windows.check_geometry("conv_general_dilated_patches", x.shape[2:], *geometry)
-    window, strides, pairs, spacing, dilation = ((n, n, *axes) for axes, n in zip(geometry, (1, 1, (0, 0), 1, 1)))
+    neutral: Any = (1, 1, (0, 0), 1, 1)
+    window, strides, pairs, spacing, dilation = ((n, n, *axes) for axes, n in zip(geometry, neutral))
     patches = windows.sliding_windows(
         windows.spread(x, scalar_like(0, x.dtype), pairs, spacing), window, strides, dilation
     )

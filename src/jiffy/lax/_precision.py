@@ -11,7 +11,7 @@ from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
 
 PrecisionLike = Any
-_PRECISION_NAMES = {
+_PRECISION_NAMES: dict[Any, int] = {
     **dict.fromkeys((None, "default", "fastest", "bfloat16"), 0),
     **dict.fromkeys(("high", "bfloat16_3x", "tensorfloat32"), 1),
     **dict.fromkeys(("highest", "float32"), 2),
@@ -27,7 +27,7 @@ class Precision(enum.Enum):
 
     @classmethod
     def _missing_(cls, value: object) -> Precision | None:
-        return cls(_PRECISION_NAMES[value]) if value in _PRECISION_NAMES else None  # type: ignore[index]
+        return cls(_PRECISION_NAMES[value]) if value in _PRECISION_NAMES else None
 
     def __repr__(self) -> str:
         return f"Precision.{self.name}"

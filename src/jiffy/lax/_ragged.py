@@ -79,7 +79,7 @@ def ragged_dot(
     group_offset: Array | None = None,
     out_sharding: Any = None,
 ) -> Array:
-    """Multiply the first `group_sizes[0]` rows of `lhs` by `rhs[0]`, the next `group_sizes[1]` by `rhs[1]`, and so on."""
+    """Multiply the first `group_sizes[0]` rows of `lhs` by `rhs[0]`, the next group by `rhs[1]`, and so on."""
     numbers = RaggedDotDimensionNumbers((((1,), (1,)), ((), ())), (0,), (0,))
     return ragged_dot_general(lhs, rhs, group_sizes, numbers, precision, preferred_element_type, group_offset)
 

@@ -21,6 +21,7 @@ from jiffy._engine.primitives.reductions import Reduce, reduce_max, reduce_min, 
 
 class Collective(Primitive):
     """`across(stacked, **params)` gets every member's operand, stacked first, and gives (result, its batch axis).
+    With no operand, it gets the number of members.
 
     A collective touches at most the first axis of its operand, so other `vmap`s pass through on a last axis.
     """
@@ -39,7 +40,7 @@ class Collective(Primitive):
         self, axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Any], axis_name: Hashable, **params: Any
     ) -> tuple[Array, int | None]:
         if axis.name == axis_name:
-            stacked = [batch_at(x, dim, axis.size) for x, dim in zip(operands, dims)]
+            stacked: list[Any] = [batch_at(x, dim, axis.size) for x, dim in zip(operands, dims)]
             return self.across(*stacked or [axis.size], **params)
         if not dims or dims[0] is None:
             return self.bind(*operands, axis_name=axis_name, **params), None

@@ -21,6 +21,8 @@ from jiffy._engine.primitives.kernel.forms import Contraction, Operand, Position
 from jiffy._engine.primitives.reductions import reduce_sum
 
 _PATCH_ELEMENTS = 1 << 20  # Eager mode copies out the windows in pieces of about this size.
+# A dilated input is mostly zeros. Past this many multiplications, skipping them is worth up to this many more kernels.
+LEAST_PHASED_WORK, MOST_PHASES = 1 << 24, 16
 
 
 class ConvDimensionNumbers(NamedTuple):
@@ -126,7 +128,7 @@ def _numpy_convolve(x: np.ndarray, kernel: np.ndarray, **params: Any) -> np.ndar
         x = np.moveaxis(x.reshape(*x.shape[:-1], groups, inputs), -2, 0)
     x = np.ascontiguousarray(x.reshape(groups, batch, *x.shape[-1 - rank :]))
     geometry = [(1, 1, *sizes, 1) for sizes in (window, conv.window_strides, conv.rhs_dilation)]
-    patches = windows.numpy_windows(x, *geometry)[(0, 0, *(slice(None),) * rank, 0)]
+    patches = windows.numpy_windows(x, *geometry).squeeze((0, 1, rank + 2))
     patches = np.moveaxis(patches, range(rank), range(-1 - rank, -1))  # (group, batch, counts..., window..., input)
     weights = kernel.transpose(rhs_spec[0], *rhs_spec[2:], rhs_spec[1]).reshape(groups, outputs // groups, -1).mT
     sums = np.empty((groups, batch, *counts, outputs // groups), working)
@@ -241,6 +243,21 @@ def _as_sums(x: Array, kernel: Array, conv: Convolution) -> Array:
     return reduce_sum(el.mul(patches, weights), range(rank + 4))
 
 
+def _by_phases(x: Array, kernel: Array, conv: Convolution, n: int, length: int) -> Array:
+    """With spatial axis `n` dilated by d, every d-th result meets the input through every d-th weight only."""
+    x_axis, kernel_axis, axis = (spec[n + 2] for spec in conv.dimension_numbers)
+    step, low, taps = conv.lhs_dilation[n], conv.padding[n][0], kernel.shape[kernel_axis]
+    count, phases = -(-length // step), []
+    for phase in range(step):
+        first = (low - phase) % step
+        weights, before = views.slice_axis(kernel, kernel_axis, first, taps, step), (low - phase) // step
+        pair = before, count + weights.shape[kernel_axis] - 1 - before - x.shape[x_axis]
+        padding = (*conv.padding[:n], pair, *conv.padding[n + 1 :])
+        sums = conv(x, weights, padding=padding, lhs_dilation=(*conv.lhs_dilation[:n], 1, *conv.lhs_dilation[n + 1 :]))
+        phases.append(_split_axis(sums, axis, count))
+    return views.slice_axis(_merge_into(views.concatenate(phases, axis + 1), axis, axis), axis, 0, length)
+
+
 def _expand_conv(x: Array, kernel: Array, **params: Any) -> Any:
     conv = Convolution(**params)
     result, rank = _result_type(x.aval, kernel.aval, conv), x.ndim - 2
@@ -251,9 +268,14 @@ def _expand_conv(x: Array, kernel: Array, **params: Any) -> Any:
         return el.convert(
             conv(el.convert(x, working), el.convert(kernel, working), preferred_element_type=None), result.dtype
         )
+    numbers, features_last = conv.dimension_numbers, (0, rank + 1, *range(1, rank + 1))
+    work = result.size * kernel.size // result.shape[numbers.out_spec[1]]
+    if work >= LEAST_PHASED_WORK and math.prod(conv.lhs_dilation) <= MOST_PHASES:
+        for n, (window, stride, _, spacing, step) in enumerate(zip(*conv.geometry(kernel.shape))):
+            if window >= spacing > 1 == stride == step:
+                return _by_phases(x, kernel, conv, n, result.shape[numbers.out_spec[n + 2]])
     if any(map(any, config := _explicit_padding(conv))):
         return conv(views.pad(x, 0, config), kernel, padding=((0, 0),) * rank, lhs_dilation=(1,) * rank)
-    numbers, features_last = conv.dimension_numbers, (0, rank + 1, *range(1, rank + 1))
     if result.shape[numbers.out_spec[1]] == conv.groups:
         return views.transpose(_as_sums(x, kernel, conv), _place(features_last, numbers.out_spec))
     if dtypes.kind(working) == "c":

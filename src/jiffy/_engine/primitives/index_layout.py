@@ -195,7 +195,7 @@ class Layout:
         positions = [self.shape[axis] - self.sizes[axis] + 1 for axis in self.numbers.start_index_map]
         positions += [self.shape[axis] for axis in self.numbers.operand_batching_dims]
         strides = [x.strides[axis] for axis in self.steered + self.window_axes]
-        every_window = as_strided(x.view(f"V{x.itemsize}"), (*positions, *self.window), strides, writeable=False)
+        every_window: Any = as_strided(x.view(f"V{x.itemsize}"), (*positions, *self.window), strides, writeable=False)
         return np.broadcast_to(every_window[(*corners, ...)].view(x.dtype), self.grid + self.window)
 
 

@@ -162,7 +162,7 @@ def _layout(x: Any, indices: Any, updates: Any, numbers: ScatterDimensionNumbers
 
 
 class Scatter(Primitive):
-    """Combines windows into an array, in the order of their indices. With no `pairwise`, the last one replaces the rest.
+    """Combines windows into an array in the order of their indices. With no `pairwise`, each replaces what was there.
 
     A window that does not fit is moved inside under CLIP, and dropped under the other modes.
     """

@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import Shape, ShapedArray
+from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Primitive, UndefinedPrimal
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import indexing, views
@@ -47,12 +48,12 @@ def check_geometry(name: str, shape: Shape, *geometry: Any) -> None:
     ):
         raise type_error(
             name,
-            f"needs a window size, a pair of paddings, and a positive stride and dilations for each of the axes {shape}, "
+            f"needs a window size, two paddings, and a positive stride and dilations for each of the axes {shape}, "
             f"but got window {window}, strides {strides}, padding {padding} and dilations {base_dilation} and "
             f"{window_dilation}",
         )
     if any(dilated(size, d) + sum(pad) < 0 for size, pad, d in zip(shape, padding, base_dilation)):
-        raise ValueError(f"The padding {padding} of {name} cuts off more than the axes {shape} have.")
+        raise ValueError(f"{here()}: the padding {padding} of {name} cuts off more than the axes {shape} have.")
 
 
 def spread(x: Array, fill: Any, padding: Pairs, dilation: Shape) -> Array:
@@ -187,7 +188,7 @@ reduce_window_min = ReduceWindow("reduce_window_min", reduce_min)
 
 
 def transposed_padding(shape: Shape, counts: Shape, *geometry: Any) -> Pairs:
-    """The padding with which windows over a result, its strides and dilation exchanged, give back the operand's shape."""
+    """The padding with which windows over a result, strides and dilation exchanged, give the operand's shape."""
     pairs = []
     for size, count, window, stride, (low, _), base_dilation, window_dilation in zip(shape, counts, *geometry):
         before = dilated(window, window_dilation) - 1 - low
