@@ -12,6 +12,8 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import jiffy.numpy as jnp
 from jiffy import lax
 from jiffy._engine.core import dtypes
@@ -199,7 +201,8 @@ def odeint(
     times = jnp.asarray(t)
     if dtypes.kind(times.dtype) != "f" or times.ndim != 1 or not times.size:
         raise TypeError(f"{here()}: odeint needs a non-empty vector of floats for t, but got {times.aval.str_short()}.")
-    if concrete_value(times) is not None and (times[1:] < times[:-1]).any():
+    known = concrete_value(times)
+    if known is not None and (np.diff(np.asarray(known)) < 0).any():
         raise ValueError(f"{here()}: odeint needs increasing times. To go backward, negate the times and the function.")
     (leaves, tree), (given, arg_tree) = flatten_arrays(y0, "y0"), flatten_arrays(args, "args")
     start, times = [el.convert(x, dtypes.to_inexact(x.dtype)) for x in leaves], el.convert(times, times.dtype)
