@@ -138,9 +138,9 @@ def f(
     """The ratio of two chi-squared numbers, each divided by its degrees of freedom."""
     dtype = result_dtype("f", dtype)
     shape, degrees = parameters("f", shape, dtype, dfnum, dfden)
-    top, bottom = (
+    bottom, top = (
         _gammas(each, df / 2, shape, in_logs=True) - lax.log(widened(df))
-        for each, df in zip(children(one_key("f", key), 2), degrees)
+        for each, df in zip(children(one_key("f", key), 2), reversed(degrees))
     )
     return convert(lax.exp(top - bottom), dtype)
 

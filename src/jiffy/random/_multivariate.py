@@ -49,7 +49,9 @@ def multivariate_normal(
             f"but got {mean.shape} and {cov.shape}."
         )
     shape = result_shape("multivariate_normal", shape, mean.shape[:-1], cov.shape[:-2])
-    noise = normal(key, shape + mean.shape[-1:], result_dtype("multivariate_normal", dtype))
+    noise = normal(
+        key, shape + mean.shape[-1:], result_dtype("multivariate_normal", mean.dtype if dtype is None else dtype)
+    )
     factor = _square_root(cov, method)
     shaped = noise @ factor.T if cov.ndim == 2 else (with_rank(factor, noise.ndim + 1) @ noise[..., None])[..., 0]
     return with_rank(mean, noise.ndim) + shaped

@@ -15,8 +15,8 @@ _STIRLING_FROM = 20
 def log_poisson(k: Array, mean: Array, excess: Array) -> Array:
     """log(mean ** k * exp(-mean) / k!) for real k > -1. `excess` is `k - mean`, as exactly as the caller has it.
 
-    Near a large mean the three terms cancel almost wholly, so there they are rearranged as in Loader, "Fast and accurate
-    computation of binomial probabilities" (2000).
+    Near a large mean the three terms cancel almost wholly, so there they are rearranged as in Loader, "Fast and
+    accurate computation of binomial probabilities" (2000).
     """
     near = (k >= _STIRLING_FROM) & (abs(excess) < mean / 2)
     direct = scipy.special.xlogy(k, mean) - mean - lax.lgamma(k + 1)

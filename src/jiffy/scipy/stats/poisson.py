@@ -34,8 +34,8 @@ def pmf(k: ArrayLike, mu: ArrayLike, loc: ArrayLike = 0) -> Array:
     return lax.exp(logpmf(k, mu, loc))
 
 
-def cdf(x: ArrayLike, mu: ArrayLike, loc: ArrayLike = 0) -> Array:
-    """The probability of a value up to `x`."""
+def cdf(k: ArrayLike, mu: ArrayLike, loc: ArrayLike = 0) -> Array:
+    """The probability of a value up to `k`."""
     k, mu = shifted("poisson.cdf", k, loc, mu)
     return select(k < 0, 0, special.gammaincc(lax.floor(select(k < 0, 0, k)) + 1, mu))
 
