@@ -43,8 +43,8 @@ def parameters(function: str, shape: Any, dtype: DType, *values: ArrayLike) -> t
     return shape, [with_rank(array, len(shape)) if array.aval.ndim else array for array in arrays]
 
 
-def wants_more_bits(function: str, mode: str | None) -> bool:
+def wants_more_bits(function: str, mode: str) -> bool:
     """Read a sampler's `mode`."""
-    if mode not in (None, "low", "high"):
+    if mode not in ("low", "high"):
         raise ValueError(f"{here()}: {function} takes mode='low' or mode='high', but got {mode!r}.")
     return mode == "high"

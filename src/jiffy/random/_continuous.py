@@ -10,6 +10,7 @@ from jiffy import lax, scipy
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import Shape, as_shape
+from jiffy._engine.core.config import settings
 from jiffy._engine.core.dtypes import DType
 from jiffy._engine.core.tracing import concrete_value
 from jiffy._engine.primitives.elementwise import convert, select
@@ -110,7 +111,7 @@ def gumbel(
 ) -> Array:
     """Standard Gumbel numbers. `mode="high"` draws twice the bits, to reach twice as far into the upper tail."""
     key, shape, dtype = one_key("gumbel", key), as_shape(shape), result_dtype("gumbel", dtype)
-    if not wants_more_bits("gumbel", mode):
+    if not (settings.high_dynamic_range_gumbel if mode is None else wants_more_bits("gumbel", mode)):
         return -lax.log(-lax.log(positive_floats(key, shape, dtype)))
     limits = dtypes.finfo(dtype)
     coarse, fine = unit_floats(key, (2, *shape), dtype)

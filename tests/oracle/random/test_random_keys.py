@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 import jiffy
 import jiffy.numpy as jnp
 from jiffy import lax, random
+from jiffy._engine.core.config import high_dynamic_range_gumbel
 from jiffy._engine.primitives.threefry import threefry2x32
 
 KEY = random.key(0)
@@ -55,6 +56,11 @@ def test_typed_raw_and_numpy_keys_are_the_same_key():
     assert_array_equal(random.key_data(random.split(typed, (2, 3))), random.split(strided, (2, 3)))
     assert_array_equal(random.key_data(random.fold_in(typed, 4)), random.fold_in(raw, 4))
     assert_array_equal(random.normal(typed, [4]), random.normal(strided, np.int64(4)))
+
+
+def test_the_gumbel_setting_chooses_the_default_mode():
+    with high_dynamic_range_gumbel(True):
+        assert random.gumbel(KEY) == random.gumbel(KEY, mode="high") != random.gumbel(KEY, mode="low")
 
 
 def test_keys_can_be_shuffled_and_chosen():
