@@ -11,6 +11,7 @@ from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.tracing import concrete_value
 from jiffy.numpy._arguments import along, as_indices, known, static_count
+from jiffy.numpy._promotion import cast
 
 
 def true_positions(function: str, mask: Array, size: Any) -> Array:
@@ -32,7 +33,7 @@ def true_positions(function: str, mask: Array, size: Any) -> Array:
 
 def take_or_fill(x: Array, positions: Array, fill_value: ArrayLike) -> Array:
     """The rows of `x` at these positions, and `fill_value` for positions past the end."""
-    fill = jnp.broadcast_to(jnp.asarray(fill_value, x.dtype), (positions.size, *x.shape[1:]))
+    fill = jnp.broadcast_to(cast(fill_value, x.dtype), (positions.size, *x.shape[1:]))
     if not len(x):
         return fill
     return jnp.where(along(positions < len(x), 0, x.ndim), jnp.take(x, positions, 0, mode="clip"), fill)

@@ -10,6 +10,7 @@ from typing import Any
 import jiffy.numpy as jnp
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import Shape, as_axis
+from jiffy._engine.core.pytree import tree_leaves
 from jiffy._engine.core.source import here
 from jiffy._engine.transforms.vmap import vmap
 from jiffy.numpy._promotion import as_axes, broadcast_shapes, check_rank_promotion, ensure_array
@@ -44,8 +45,9 @@ def _check_outputs(result: Any, outputs: list[CoreAxes] | None, sizes: dict[str,
     if outputs is not None and len(results) != len(outputs):
         raise TypeError(f"{here()}: the signature has {len(outputs)} outputs, but the function gave {len(results)}.")
     for value, core in zip(results, outputs or [()] * len(results)):
-        if _loop_shape(jnp.shape(value), core, sizes):
-            raise ValueError(f"{here()}: an output of shape {jnp.shape(value)} does not match core axes {core}.")
+        for shape in map(jnp.shape, tree_leaves(value)):
+            if _loop_shape(shape, core, sizes):
+                raise ValueError(f"{here()}: an output of shape {shape} does not match core axes {core}.")
 
 
 def _map_over_loops(function: Callable[..., Any], arrays: Sequence[Array], loop_shapes: Sequence[Shape]) -> Any:

@@ -17,7 +17,7 @@ from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import require_concrete
 from jiffy._engine.primitives.elementwise import convert
 from jiffy.numpy._arguments import along, check_choice, is_sequence
-from jiffy.numpy._promotion import ensure_array, widened
+from jiffy.numpy._promotion import cast, ensure_array, widened
 
 BEFORE, AFTER = 0, 1
 
@@ -123,8 +123,7 @@ def _pad_constant(x: Array, widths: list[list[int]], values: Any) -> Array:
     def padded(x: Array, value: ArrayLike, widths: list[Any]) -> Array:
         if not any(map(any, widths)):
             return x
-        fill = convert(jnp.asarray(value, x.dtype), x.dtype, x.weak_type)
-        return lax.pad(x, fill, [(before, after, 0) for before, after in widths])
+        return lax.pad(x, cast(value, x.dtype, x.weak_type), [(before, after, 0) for before, after in widths])
 
     if not is_sequence(values):
         return padded(x, values, widths)

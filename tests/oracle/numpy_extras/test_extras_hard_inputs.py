@@ -98,6 +98,20 @@ def test_istft_inverts_stft():
     assert_allclose(signal.istft(signal.stft(x, nperseg=16)[2])[1], x, atol=1e-5)
 
 
+def test_signal_with_no_samples_has_an_empty_spectrum():
+    assert [x.shape for x in signal.welch(jnp.zeros((2, 0)))] == [(0,), (2, 0)]
+    assert [x.shape for x in signal.stft(jnp.zeros((2, 0)))] == [(0,), (0,), (2, 0, 0)]
+
+
+def test_minus_one_as_padding_wraps_around_in_an_unsigned_array():
+    assert_array_equal(jnp.pad(np.uint8([3]), (0, 1), constant_values=-1), [3, 255])
+    assert_array_equal(jnp.unique(np.uint8([3]), size=2, fill_value=-1), [3, 255])
+
+
+def test_vectorize_maps_over_a_pytree_of_results():
+    assert_array_equal(jnp.vectorize(lambda x: [x, {"negated": -x}])(X)[1]["negated"], -X)
+
+
 def test_short_or_complex_signals_warn_as_scipy_does():
     with pytest.warns(UserWarning, match="shorter"):
         density = signal.welch(X)[1]

@@ -119,10 +119,7 @@ def _frequencies(segments: _Segments, fs: ArrayLike, onesided: bool) -> Array:
 
 def _signals(function: str, axis: int, *signals: ArrayLike) -> list[Array]:
     """The signals in one dtype of at least 32 bits, with time as their last axis."""
-    arrays = [jnp.moveaxis(widened(x), axis, -1) for x in promote_dtypes_inexact(*ensure_arrays(function, *signals))]
-    if not max(x.shape[-1] for x in arrays):
-        raise ValueError(f"{here()}: {function} needs a signal with at least one sample.")
-    return arrays
+    return [jnp.moveaxis(widened(x), axis, -1) for x in promote_dtypes_inexact(*ensure_arrays(function, *signals))]
 
 
 def stft(
@@ -141,6 +138,9 @@ def stft(
     """The frequencies, the segments' times, and the spectrum of each segment, with time as the last axis."""
     check_choice("stft", "boundary", boundary, _EXTENSIONS)
     (x,) = _signals("stft", axis, x)
+    if not x.shape[-1]:
+        nothing = jnp.zeros(0, dtypes.to_real(x.dtype))
+        return nothing, nothing, convert(jnp.moveaxis(x, -1, axis), dtypes.to_complex(x.dtype))[..., None][..., :0]
     segments = _segments("stft", window, nperseg, noverlap, nfft, x.shape[-1], x.dtype)
     onesided, length = _is_onesided("stft", x, return_onesided), segments.window.size
     if boundary is not None:
@@ -182,6 +182,8 @@ def _density(
     check_choice(function, "average", average, ("mean", "median"))
     arrays = _signals(function, axis, *signals)
     length = max(x.shape[-1] for x in arrays)
+    if not length:
+        return jnp.zeros(0, dtypes.to_real(arrays[0].dtype)), jnp.moveaxis(jnp.real(arrays[0] * arrays[-1]), -1, axis)
     segments = _segments(function, window, nperseg, noverlap, nfft, length, arrays[0].dtype)
     onesided = _is_onesided(function, arrays[0], return_onesided)
     first, *other = (_spectra(fit_last_axes(x, [length]), segments, detrend, onesided) for x in arrays)
