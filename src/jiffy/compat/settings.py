@@ -10,7 +10,6 @@ transfer_guard_host_to_device = Option("jax_transfer_guard_host_to_device", None
 
 # A leaked tracer is always an error when it is used, and is never looked for before that.
 check_tracer_leaks = checking_leaks = Option("jax_check_tracer_leaks", False)
-enable_checks = Option("jax_enable_checks", False)
 
 # There is one generator, and both kinds of key are always accepted.
 default_prng_impl = Option("jax_default_prng_impl", "threefry2x32", one_of("threefry2x32"))

@@ -184,3 +184,7 @@ traceback_filtering = Option(
     "jax_traceback_filtering", "auto", one_of("auto", "off", "tracebackhide", "remove_frames", "quiet_remove_frames")
 )
 check_bounds = Option("jiffy_check_bounds", False, shapes_programs=True)
+enable_checks = Option("jax_enable_checks", False)  # Verify the compiler's work after every pass.
+dump_dir = Option("jiffy_dump_dir", None, anything)
+cache_dir = Option("jiffy_cache_dir", None, anything)
+disk_cache = Option("jiffy_disk_cache", True)

@@ -131,7 +131,9 @@ def _expand_dot(x: Array, y: Array, dimension_numbers: Numbers, preferred_elemen
     # The summed axes stay where the larger operand has them, so that it is read in order.
     labels = {("x", axis): ("batch", n) for n, axis in enumerate(x_batch)}
     labels |= {("y", axis): ("batch", n) for n, axis in enumerate(y_batch)}
-    labels |= {(side, axis): ("sum", n) for side, axes in (("x", x_summed), ("y", y_summed)) for n, axis in enumerate(axes)}
+    labels |= {
+        (side, axis): ("sum", n) for side, axes in (("x", x_summed), ("y", y_summed)) for n, axis in enumerate(axes)
+    }
     of_x, of_y = ([labels.get((side, a), (side, a)) for a in range(z.ndim)] for side, z in (("x", x), ("y", y)))
     order = list(dict.fromkeys(of_x + of_y if x.size >= y.size else of_y + of_x))
     length = dict(zip(of_x + of_y, x.shape + y.shape))

@@ -17,8 +17,8 @@ from jiffy._engine.core.dtypes import DType
 from jiffy._engine.core.tracing import Primitive, UndefinedPrimal
 from jiffy._engine.primitives import elementwise
 from jiffy._engine.primitives.families import (
-    all_batched_first,
     alike,
+    all_batched_first,
     batch_at,
     batch_size,
     check_kind,

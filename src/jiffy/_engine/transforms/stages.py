@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from jiffy._engine.compiler.driver import schedule_text
+from jiffy._engine.backends.cpu.executable import llvm_text, schedule_text
 from jiffy._engine.core.avals import ShapeDtypeStruct
 from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.tracing import eval_trace, state
@@ -51,7 +51,7 @@ class Lowered(_Stage):
         """The schedule of kernels. It is for reading, and its form may change."""
         if dialect is not None:
             raise NotImplementedError(f"jiffy cannot print a program as {dialect!r}.")
-        return schedule_text(self._traced.program)
+        return schedule_text(self._traced.program, self._donated)
 
     def compile(self, compiler_options: dict[str, Any] | None = None) -> Compiled:
         return Compiled(self._traced, self._name, self._donated)
@@ -66,7 +66,7 @@ class Compiled(_Stage):
 
     def as_text(self) -> str:
         """The LLVM IR."""
-        return self._executable.llvm_text()
+        return llvm_text(self._traced.program, self._donated)
 
     def memory_analysis(self) -> MemoryAnalysis:
         """The bytes that a call takes in, gives back and uses meanwhile."""

@@ -1,0 +1,229 @@
+"""LLVM text for a whole schedule: one function, with the program's loops and branches inside it.
+
+`@program(arrays, table)` returns 0, or 1 with a Python exception set. `arrays` are NumPy array objects: the inputs,
+the outputs, and then the arena unless that is on the stack. `table` holds the addresses that differ from one process
+to the next, so that the code itself can be cached.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from jiffy._engine.backends.cpu.expressions import Module, type_of
+from jiffy._engine.backends.cpu.kernels import KernelWriter, NestWriter
+from jiffy._engine.backends.cpu.library_calls import host_function, native_calls
+from jiffy._engine.backends.cpu.runtime import DATA_OFFSET
+from jiffy._engine.backends.cpu.vectorising import Plan, operation_cost
+from jiffy._engine.compiler.buffers import ALIGNMENT
+from jiffy._engine.compiler.schedule import Branch, Buffer, Call, Copy, Kernel, Loop, Nest, Schedule, Target, nests_in
+
+STACK_ARENA_BYTES = 32 << 10
+SHARED_COPY_BYTES = 256 << 10
+WORK_BETWEEN_POLLS = 50_000_000  # Instructions, roughly, between looks at Ctrl-C.
+LOOP_STEP_WORK, CALL_WORK = 20, 100_000
+FIRST_TABLE_ENTRY = 2  # The runtime has the first two.
+
+
+def _aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+class ProgramWriter(NestWriter):
+    def __init__(self, schedule: Schedule, target: Target) -> None:
+        super().__init__(Module(), self._start_of)
+        self.schedule, self.target = schedule, target
+        self.scope = self.scopes[0]
+        self.prologue: list[str] = []
+        self.homes: dict[Buffer, str] = {}
+        self.table: list[Any] = list(schedule.constants)  # NumPy arrays, host functions and addresses.
+        self.work = 0.0  # Estimated instructions per call.
+        self.has_loops = self.uses_threads = False
+        self.scratch_bytes = self.most_operands = 0
+        self._steps(schedule.steps, 1)
+        self.arena_bytes = _aligned(schedule.arena_bytes) + self.scratch_bytes
+        self.arena_on_stack = self.arena_bytes <= STACK_ARENA_BYTES
+
+    def text(self) -> str:
+        if self.arena_on_stack:
+            arena = [f"%arena = alloca [{self.arena_bytes} x i8], align {ALIGNMENT}"]
+        else:
+            position = len(self.schedule.inputs) + sum(buffer.kind == "output" for buffer in self.schedule.outputs)
+            arena = self._array_lines("%arena", position)
+        head = [
+            f"%buffers = alloca [{self.most_operands} x ptr]",
+            "%budget = alloca i64",
+            f"store i64 {WORK_BETWEEN_POLLS}, ptr %budget",
+            *arena,
+            f"%scratch = getelementptr i8, ptr %arena, i64 {_aligned(self.schedule.arena_bytes)}",
+        ]
+        body = "\n".join(["entry:", *head, *self.prologue, *self.scope.lines, "ret i32 0", "failed:", "ret i32 1"])
+        return f"{self.module.text()}define i32 @program(ptr %arrays, ptr %table) nounwind {{\n{body}\n}}\n"
+
+    def _array_lines(self, name: str, position: int) -> list[str]:
+        return [
+            f"{name}.slot = getelementptr ptr, ptr %arrays, i64 {position}",
+            f"{name}.object = load ptr, ptr {name}.slot",
+            f"{name}.field = getelementptr i8, ptr {name}.object, i64 {DATA_OFFSET}",
+            f"{name} = load ptr, ptr {name}.field",
+        ]
+
+    def _table_entry(self, position: int) -> str:
+        slot = self.emit(self.scope, f"getelementptr ptr, ptr %table, i64 {FIRST_TABLE_ENTRY + position}")
+        return self.emit(self.scope, f"load ptr, ptr {slot}")
+
+    def imported(self, value: Any) -> str:
+        self.table.append(value)
+        return self._table_entry(len(self.table) - 1)
+
+    def workspace(self, nbytes: int) -> str:
+        self.scratch_bytes = max(self.scratch_bytes, nbytes)
+        return "%scratch"
+
+    def _slot(self, home: Buffer) -> str:
+        """A small temporary's stack slot, or the slot that holds a swapping buffer's address."""
+        if home not in self.homes:
+            name = self.homes[home] = f"%slot{len(self.homes)}"
+            if home.offset is None:
+                self.prologue.append(f"{name} = alloca [{home.count} x {type_of(home.dtype)}], align 16")
+            else:
+                start = f"{name}.start = getelementptr i8, ptr %arena, i64 {home.offset}"
+                self.prologue += [f"{name} = alloca ptr", start, f"store ptr {name}.start, ptr {name}"]
+        return self.homes[home]
+
+    def _start_of(self, buffer: Buffer) -> str:
+        """Addresses are worked out again at each step, which is cheaper than keeping them all in registers."""
+        home = buffer.home
+
+        def make(scope: Any) -> str:
+            if home.kind == "constant":
+                return self._table_entry(home.position)
+            if home.kind != "temporary":
+                name = f"%v{next(self.names)}"
+                scope.lines += self._array_lines(
+                    name, home.position + len(self.schedule.inputs) * (home.kind == "output")
+                )
+                return name
+            if home.offset is None:
+                return self._slot(home)
+            if home.swaps:
+                return self.emit(scope, f"load ptr, ptr {self._slot(home)}")
+            return self.emit(scope, f"getelementptr i8, ptr %arena, i64 {home.offset}")
+
+        return self._remembered(0, home, make)
+
+    def _steps(self, steps: Sequence[Any], runs: int) -> float:
+        """Emit the steps, and return the work of running them once, inner loops aside."""
+        total = 0.0
+        for step in steps:
+            self.scope.values.clear()
+            if type(step) is Loop:
+                self._loop(step)
+                continue
+            if type(step) is Branch:
+                total += self._branch(step, runs)
+                continue
+            work = (
+                self._kernel(step)
+                if type(step) is Kernel
+                else self._copy(step)
+                if type(step) is Copy
+                else self._call(step)
+            )
+            self.work += work * getattr(step, "runs", runs)
+            total += work
+        self.scope.values.clear()
+        return total
+
+    def _pass_pointers(self, buffers: Sequence[Buffer]) -> None:
+        self.most_operands = max(self.most_operands, len(buffers))
+        for n, buffer in enumerate(buffers):
+            slot = self.emit(self.scope, f"getelementptr ptr, ptr %buffers, i64 {n}")
+            self.scope.lines.append(f"store ptr {self._start_of(buffer)}, ptr {slot}")
+
+    def _launch(self, function: str, operands: Sequence[Buffer], steps: int, shares: int) -> None:
+        self._pass_pointers(operands)
+        if shares < 2:
+            self.scope.lines.append(f"call void {function}(ptr %buffers, i64 0, i64 {steps}, ptr %scratch)")
+            return
+        self.uses_threads = True
+        self.module.declarations["declare void @jiffy_parallel(ptr, ptr, i64, i64, ptr)"] = None
+        self.scope.lines.append(
+            f"call void @jiffy_parallel(ptr {function}, ptr %buffers, i64 {steps}, i64 {shares}, ptr %scratch)"
+        )
+
+    def _kernel(self, kernel: Kernel) -> float:
+        if all(isinstance(item, Nest) and not item.folds for item in kernel.body):
+            nests = list(nests_in(kernel.body))
+            for nest in nests:
+                self.stores(nest)
+            return sum(operation_cost(expr) for nest in nests for expr in nest.exprs)
+        plan = Plan(kernel, self.target)
+        writer = KernelWriter(self.module, plan)
+        self.workspace(kernel.scratch_bytes)
+        self._launch(writer.define(), writer.operands, plan.steps, plan.shares)
+        return plan.work
+
+    def _copy(self, copy: Copy) -> float:
+        target, source, scope = self._start_of(copy.target), self._start_of(copy.source), self.scope
+        size = copy.target.nbytes
+        if copy.swap:
+            scope.lines.append(f"store ptr {source}, ptr {self._slot(copy.target.home)}")
+            scope.lines.append(f"store ptr {target}, ptr {self._slot(copy.source.home)}")
+            return 2
+        if size >= SHARED_COPY_BYTES:
+            self.module.declarations["declare void @jiffy_copy(ptr, i64, i64, ptr)"] = None
+            self._launch("@jiffy_copy", (copy.target, copy.source), size, 2 * size // SHARED_COPY_BYTES)
+        elif size:
+            args = [("ptr", target), ("ptr", source), ("i64", size), ("i1", "false")]
+            self.intrinsic(scope, "memcpy.p0.p0.i64", "void", args)
+        return size / 16
+
+    def _call(self, call: Call) -> float:
+        buffers = [buffer for buffer, _ in (*call.operands, *call.results)]
+        native = native_calls.get(call.primitive)
+        if native is None or not native(self, call, list(map(self._start_of, buffers))):
+            self._pass_pointers(buffers)
+            self._call_host(self.imported(host_function(call)))
+        return CALL_WORK + sum(buffer.count for buffer in buffers) * 10
+
+    def _call_host(self, function: str) -> None:
+        self.module.declarations["declare i32 @jiffy_call_host(ptr, ptr)"] = None
+        status = self.emit(self.scope, f"call i32 @jiffy_call_host(ptr {function}, ptr %buffers)")
+        succeeded, after = self.emit(self.scope, f"icmp eq i32 {status}, 0"), self.label()
+        self.scope.lines.append(f"br i1 {succeeded}, label %{after}, label %failed")
+        self.start_block(self.scope, after)
+
+    def _loop(self, loop: Loop) -> None:
+        scope, self.has_loops = self.scope, True
+        head, body, poll, after = (self.label() for _ in range(4))
+        scope.lines.append(f"br label %{head}")
+        self.start_block(scope, head)
+        work = self._steps(loop.test, 1)
+        keep_going = self.emit(scope, f"trunc i8 {self.load(loop.predicate, 0, 1, scope)} to i1")
+        scope.lines.append(f"br i1 {keep_going}, label %{body}, label %{after}")
+        self.start_block(scope, body)
+        work += self._steps(loop.body, 1) + LOOP_STEP_WORK
+        budget = self.emit(
+            scope, f"sub i64 {self.emit(scope, 'load i64, ptr %budget')}, {int(min(work, WORK_BETWEEN_POLLS))}"
+        )
+        spent = self.emit(scope, f"icmp sle i64 {budget}, 0")
+        self.module.declarations['!0 = !{!"branch_weights", i32 1, i32 10000}'] = None
+        scope.lines += [f"store i64 {budget}, ptr %budget", f"br i1 {spent}, label %{poll}, label %{head}, !prof !0"]
+        self.start_block(scope, poll)
+        scope.lines.append(f"store i64 {WORK_BETWEEN_POLLS}, ptr %budget")
+        self._call_host("null")
+        scope.lines.append(f"br label %{head}")
+        self.start_block(scope, after)
+
+    def _branch(self, branch: Branch, runs: int) -> float:
+        scope, work = self.scope, 0.0
+        labels, after = [self.label() for _ in branch.branches], self.label()
+        cases = " ".join(f"i32 {n}, label %{label}" for n, label in enumerate(labels[:-1]))
+        scope.lines.append(f"switch i32 {self.load(branch.chooser, 0, 1, scope)}, label %{labels[-1]} [{cases}]")
+        for label, steps in zip(labels, branch.branches):
+            self.start_block(scope, label)
+            work = max(work, self._steps(steps, runs))
+            scope.lines.append(f"br label %{after}")
+        self.start_block(scope, after)
+        return work

@@ -1,0 +1,92 @@
+"""Runs the passes in order, and owns verifying and dumping between them."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from jiffy._engine.compiler.buffers import plan_buffers
+from jiffy._engine.compiler.building import build_graph
+from jiffy._engine.compiler.fusion import choose_stored
+from jiffy._engine.compiler.graph import graph_text
+from jiffy._engine.compiler.lowering import lower
+from jiffy._engine.compiler.passes import drop_dead_nodes, fuse_multiply_adds, read_before_overwriting
+from jiffy._engine.compiler.schedule import Schedule, Target, step_lines
+from jiffy._engine.compiler.verify import verify_graph, verify_schedule
+from jiffy._engine.core.config import settings
+from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.primitives.kernel.index import interned
+
+GRAPH_PASSES = (drop_dead_nodes, fuse_multiply_adds, read_before_overwriting, choose_stored)
+_EXTRA_FRAMES = 2000  # Expressions are built and emitted by recursion, whose depth fusion bounds.
+
+_lock = threading.RLock()
+_depth = 0
+_dump_numbers = itertools.count()
+
+
+def _after_fork() -> None:
+    global _lock, _depth
+    _lock, _depth = threading.RLock(), 0
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Expressions are interned in one table, which lives as long as the outermost compilation."""
+    global _depth
+    with _lock:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + _EXTRA_FRAMES)
+        _depth += 1
+        try:
+            yield
+        finally:
+            _depth -= 1
+            sys.setrecursionlimit(limit)
+            if not _depth:
+                interned.clear()
+
+
+def dumper(name: str) -> Callable[[str, Callable[[], str]], None]:
+    """A function that writes one stage of this program to the dump folder, if there is one."""
+    folder, stages = settings.dump_dir, itertools.count()
+    if not folder:
+        return lambda stage, text: None
+    prefix = f"{os.getpid()}-{next(_dump_numbers)}-{re.sub(r'[^A-Za-z0-9_]', '_', name)[:60]}"
+    os.makedirs(folder, exist_ok=True)
+
+    def dump(stage: str, text: Callable[[], str]) -> None:
+        with open(os.path.join(folder, f"{prefix}.{next(stages)}-{stage}"), "w", encoding="utf-8") as file:
+            file.write(text() + "\n")
+
+    return dump
+
+
+def make_schedule(
+    program: ClosedJaxpr, target: Target, donated: Sequence[int] = (), dump: Callable[..., None] = lambda *_: None
+) -> Schedule:
+    """Call it inside `compiling()`, and be done with the result's expressions before leaving."""
+    dump("jaxpr.txt", lambda: str(program))
+    graph = build_graph(program)
+    dump("graph.txt", lambda: graph_text(graph))
+    for graph_pass in GRAPH_PASSES:
+        graph_pass(graph)
+        dump(f"{graph_pass.__name__}.txt", lambda: graph_text(graph))
+        if settings.enable_checks:
+            verify_graph(graph, graph_pass.__name__)
+    schedule = lower(graph, program.in_avals, target)
+    dump("kernels.txt", lambda: "\n".join(step_lines(schedule.steps)))
+    if settings.enable_checks:
+        verify_schedule(schedule)
+    plan_buffers(schedule, donated)
+    dump("schedule.txt", lambda: "\n".join(step_lines(schedule.steps)))
+    return schedule

@@ -1,0 +1,107 @@
+"""From a graph whose stored nodes are chosen to a schedule."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from jiffy._engine.compiler.fusion import has_elements
+from jiffy._engine.compiler.graph import CARRY, CONSTANT, EXIT, FENCE, INPUT, RESULT, Node, Region
+from jiffy._engine.compiler.grouping import Grouper, keep_values_local
+from jiffy._engine.compiler.nests import Elements, WriterOutput, whole_nest
+from jiffy._engine.compiler.schedule import Branch, Buffer, Call, Copy, Declare, Loop, Schedule, Target
+from jiffy._engine.compiler.tiling import product_kernels
+from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.primitives.control import branch_p, loop_p
+from jiffy._engine.primitives.kernel.forms import Contraction
+
+
+class _Lowering:
+    def __init__(self, target: Target, in_avals: list[ShapedArray]) -> None:
+        self.target, self.elements = target, Elements()
+        self.inputs = [self.elements.new_buffer(aval, "input", n) for n, aval in enumerate(in_avals)]
+        self.results: dict[tuple[Node, int], Buffer] = {}
+        self.groups: list[Any] = []
+
+    def region(self, region: Region, targets: list[Buffer]) -> tuple[list[Any], Any]:
+        """The steps that leave the region's results in `targets`, and for a loop the steps and buffer of its test."""
+        elements, steps, test = self.elements, Grouper(region.runs, self.groups), None
+        for node in region.nodes:
+            primitive = node.primitive
+            if node.form is not None:
+                if node.stored:
+                    self.stored(node, steps)
+            elif primitive is INPUT:
+                elements.buffers[node] = self.inputs[node.params["position"]]
+            elif primitive is RESULT or primitive is CARRY:
+                elements.buffers[node] = self.results[node.params.get("loop") or node.args[0], node.params["position"]]
+            elif primitive is EXIT:
+                test, steps = (steps.finish(), elements.buffer(node.args[0])), Grouper(region.runs, self.groups)
+            elif primitive is FENCE:
+                steps.add_step(None, fence=True)
+            elif primitive is loop_p or primitive is branch_p:
+                self.control(node, steps)
+            elif primitive is not CONSTANT:
+                operands = [(elements.buffer(arg), arg.aval) for arg in node.args]
+                results = [(self.result(node, n, aval), aval) for n, aval in enumerate(node.aval)]
+                steps.add_step(Call(primitive, node.params["params"], operands, results, node.source))
+        # The assignments happen all at once, so a value that is about to be overwritten is set aside first.
+        moves = [(target, elements.buffer(x)) for target, x in zip(targets, region.results)]
+        moves, overwritten = [(target, source) for target, source in moves if target is not source], set(targets)
+        for n, (target, source) in enumerate(moves):
+            if source in overwritten:
+                moves[n] = target, Buffer(source.dtype, source.count, next(elements.numbers))
+                steps.add_step(Copy(moves[n][1], source, region.runs))
+        return steps.finish() + [Copy(target, source, region.runs) for target, source in moves], test
+
+    def result(self, node: Node, position: int, aval: ShapedArray) -> Buffer:
+        buffer = self.results[node, position] = self.elements.new_buffer(aval)
+        return buffer
+
+    def control(self, node: Node, steps: Grouper) -> None:
+        regions = node.params["regions"]
+        buffers = [self.result(node, n, x.aval) for n, x in zip(node.params["kept"], regions[0].results)]
+        if node.primitive is branch_p:
+            branches = [self.region(region, buffers)[0] for region in regions]
+            steps.add_step(Branch(self.elements.buffer(node.args[0]), branches), fence=True)
+            return
+        for buffer, start in zip(buffers, node.args):
+            steps.add_step(Copy(buffer, self.elements.buffer(start), node.region.runs))
+        body, (test, predicate) = self.region(regions[0], buffers)
+        steps.add_step(Loop(test, predicate, body), fence=True)
+
+    def stored(self, node: Node, steps: Grouper) -> None:
+        elements = self.elements
+        elements.begin()
+        buffer = elements.buffers[node] = elements.new_buffer(node.aval)
+        if not buffer.count:
+            steps.add_step(Declare(buffer))
+        elif type(node.form) is Contraction:
+            for body in product_kernels(elements, node, buffer, self.target):
+                steps.add_kernel(body)
+        elif has_elements(node):
+            nest = whole_nest(elements, node, buffer, partial(elements.computed, node))
+            steps.add_nest(nest, fills=True, alone=node.cut)
+        else:
+            output = WriterOutput(elements, node, buffer)
+            elements.sources.add(node.source)
+            node.form.write(output, *elements.operands(node), **node.params)
+            start = output.start and elements.buffer(output.start)
+            if not output.nests:
+                steps.add_step(Copy(buffer, start, node.region.runs) if start else Declare(buffer))
+            for nest in output.nests:
+                steps.add_nest(nest, fills=False, alone=not output.regions_are_disjoint, start=start)
+                start = None
+
+
+def lower(top: Region, in_avals: list[ShapedArray], target: Target) -> Schedule:
+    """An output that is just an input or a constant is listed as that buffer, and nothing is copied."""
+    lowering = _Lowering(target, in_avals)
+    elements, results = lowering.elements, top.results
+    top.results = [x for x in results if x.base.primitive not in (INPUT, CONSTANT)]
+    written = [elements.new_buffer(x.aval, "output", n) for n, x in enumerate(top.results)]
+    steps, _ = lowering.region(top, written)
+    keep_values_local(steps, lowering.groups, target)
+    fresh = iter(written)
+    outputs = [elements.buffer(x) if x.base.primitive in (INPUT, CONSTANT) else next(fresh) for x in results]
+    return Schedule(steps, lowering.inputs, elements.constants, outputs)
