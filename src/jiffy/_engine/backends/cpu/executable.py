@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.backends.cpu import linking, memory, runtime
+from jiffy._engine.backends.cpu import lapack, linking, memory, runtime  # noqa: F401 (lapack registers its calls)
 from jiffy._engine.backends.cpu.host import processor
 from jiffy._engine.backends.cpu.programs import ProgramWriter
 from jiffy._engine.compiler.driver import compiling, dumper, make_schedule

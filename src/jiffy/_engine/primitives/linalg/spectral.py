@@ -14,7 +14,8 @@ import numpy as np
 
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
+from jiffy._engine.core.avals import Shape, ShapedArray, shaped
+from jiffy._engine.core.dtypes import DType
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import views
@@ -35,11 +36,15 @@ def _eigh_results(x: ShapedArray, lower: bool, compute_vectors: bool) -> list[Sh
     return [_real_vector(check_square("eigh", x), x)] + [x.strip_weak_type()] * compute_vectors
 
 
+def eigh_workspace(n: int, compute_vectors: bool) -> int:
+    return workspace(n) + compute_vectors * (2 * n * n + 6 * n)
+
+
 def _eigh_single(x: np.ndarray, lower: bool, compute_vectors: bool) -> Any:
     if not np.isfinite(x).all() and not np.isfinite(np.tril(x) if lower else np.triu(x)).all():
         return None
-    sizes = {} if compute_vectors else {"lwork": workspace(len(x))}
-    values, vectors, info = routine("syevd", x.dtype)(x, compute_v=compute_vectors, lower=lower, **sizes)
+    size = eigh_workspace(len(x), compute_vectors)
+    values, vectors, info = routine("syevd", x.dtype)(x, compute_v=compute_vectors, lower=lower, lwork=size)
     return None if info else [values, vectors][: 1 + compute_vectors]
 
 
@@ -98,11 +103,16 @@ def _svd_results(x: ShapedArray, full_matrices: bool, compute_uv: bool, driver: 
     return [_real_vector(rank, x)] + [shaped(shape, x.dtype) for shape in shapes if compute_uv]
 
 
-def _svd_single(x: np.ndarray, full_matrices: bool, compute_uv: bool, driver: str) -> Any:
-    options = {"compute_uv": compute_uv, "full_matrices": full_matrices and compute_uv}
+def svd_workspace(shape: Shape, dtype: DType, full_matrices: bool, compute_uv: bool, driver: str) -> int:
+    query = routine(f"{driver}_lwork", dtype)
     # The size comes back as a float, which may have been rounded down.
-    size = int(routine(f"{driver}_lwork", x.dtype)(*x.shape, **options)[0].real * (1 + 1e-6))
-    u, s, vh, info = routine(driver, x.dtype)(x, lwork=size, **options)
+    return int(query(*shape, compute_uv=compute_uv, full_matrices=full_matrices and compute_uv)[0].real * (1 + 1e-6))
+
+
+def _svd_single(x: np.ndarray, full_matrices: bool, compute_uv: bool, driver: str) -> Any:
+    size = svd_workspace(x.shape, x.dtype, full_matrices, compute_uv, driver)
+    decompose = routine(driver, x.dtype)
+    u, s, vh, info = decompose(x, compute_uv=compute_uv, full_matrices=full_matrices and compute_uv, lwork=size)
     return None if info else [s, u, vh] if compute_uv else [s]
 
 

@@ -49,6 +49,13 @@ def _solve_single(
     return [trsm(1.0, a.T, b.T, side=left_side, lower=not lower, trans_a=transpose_a, diag=unit_diagonal).T]
 
 
+def _solve_composed(a: Array, b: Array, conjugate_a: bool, **params: bool) -> Any:
+    """BLAS conjugates only as it transposes."""
+    if not conjugate_a or params["transpose_a"]:
+        return NotImplemented
+    return [triangular_solve_p.bind(el.conj(a), b, conjugate_a=False, **params)]
+
+
 def _solve_jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: bool) -> tuple[Array, Array]:
     (a, b), (da, db) = primals, tangents
     x = triangular_solve_p.bind(a, b, **params)
@@ -71,6 +78,7 @@ triangular_solve_p: MatrixPrimitive = MatrixPrimitive(
     _solve_results,
     _solve_single,
     unrolled=unrolled.triangular_solve,
+    composed=_solve_composed,
     column_axis=lambda left_side, **_: -1 if left_side else -2,
     jvp=_solve_jvp,
     transpose=_solve_transpose,
