@@ -145,15 +145,15 @@ def _derivative(f: Array, spacing: Array, axis: int, edge_order: int) -> Array:
 def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Any = None, edge_order: int | None = None) -> Any:
     """Finite-difference derivatives along each axis. `varargs` are the spacings or the samples' positions."""
     check_choice("gradient", "edge_order", edge_order, (None, 1, 2))
-    given = ensure_arrays("gradient", f, *(varargs or (1,)))
-    weak, (f, *spacings) = all(each.weak_type for each in given), promote_dtypes_inexact(*given)
+    f, *spacings = promote_dtypes_inexact(*ensure_arrays("gradient", f, *varargs))
+    spacings = spacings or [jnp.ones((), f.dtype)]
     axes = as_axes(axis, f.ndim)
     if len(spacings) == 1:
         spacings *= len(axes)
     if len(spacings) != len(axes):
         raise TypeError(f"{here()}: gradient got {len(spacings)} spacings for {len(axes)} axes.")
     results = [
-        convert(_derivative(widened(f), widened(spacing), each, edge_order or 1), f.dtype, weak)
+        convert(_derivative(widened(f), widened(spacing), each, edge_order or 1), f.dtype, f.weak_type)
         for spacing, each in zip(spacings, axes)
     ]
     return results[0] if len(results) == 1 else results
