@@ -72,8 +72,7 @@ def cholesky(x: ArrayLike, *, symmetrize_input: bool = True) -> Array:
 
     Without `symmetrize_input`, only the lower triangle of `x` is read.
     """
-    x = _square("cholesky", x)
-    return triangular.cholesky_p.bind(mx.hermitian_part(x) if symmetrize_input else x)
+    return triangular.cholesky_p.bind(x, symmetrize=bool(symmetrize_input))
 
 
 def cholesky_update(r_matrix: ArrayLike, w_vector: ArrayLike) -> Array:

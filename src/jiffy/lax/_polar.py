@@ -20,7 +20,7 @@ _DEFAULT_ITERATIONS = 10  # Six are enough for any matrix that is not singular t
 
 def _weights(bound: float, steps: int) -> list[tuple[float, float, float]]:
     """Halley's weights for each step, given a lower bound on the singular values, until that bound reaches 1."""
-    weights = []
+    weights: list[tuple[float, float, float]] = []
     while len(weights) < steps and bound < 1 - 1e-15:
         gamma = (4 * (1 - bound**2) / bound**4) ** (1 / 3)
         root = (1 + gamma) ** 0.5

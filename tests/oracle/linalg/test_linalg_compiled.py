@@ -38,7 +38,8 @@ def factorisations(a):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
 @pytest.mark.parametrize(
-    "function, shape", [(solves, (17, 17)), (solves, (2, 40, 9, 9)), (factorisations, (20, 9)), (factorisations, (60, 9, 11))]
+    "function, shape",
+    [(solves, (17, 17)), (solves, (2, 40, 9, 9)), (factorisations, (20, 9)), (factorisations, (60, 9, 11))],
 )
 def test_large_matrices_go_to_lapack_without_python(function, shape, dtype):
     a, tolerance = stack(shape, dtype), 1000 * np.finfo(dtype).eps
@@ -67,3 +68,10 @@ def test_openblas_gets_its_threads_back():
         before = threadpoolctl.threadpool_info()
         factorise(a)
         assert threadpoolctl.threadpool_info() == before
+
+
+def test_a_batch_of_small_cholesky_solves_is_one_kernel_with_no_stored_factor():
+    solve = jiffy.vmap(lambda a, b: sl.cho_solve((nl.cholesky(a), True), b))
+    a = stack((1000, 4, 4), "float32")
+    text = schedule_text(jiffy.make_jaxpr(solve)(a, a[:, 0]))
+    assert text.count("kernel") == 1 and "temporary" not in text and "scratch" not in text

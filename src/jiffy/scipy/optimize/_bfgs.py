@@ -164,7 +164,7 @@ def minimize(
     x = refuse_complex("minimize", promote_one("minimize", x0, INEXACT))
     if x.ndim != 1:
         raise ValueError(f"{here()}: minimize needs a vector for x0, but got shape {x.shape}.")
-    chosen = {
+    chosen: dict[str, Any] = {
         "maxiter": 200 * x.size,
         "norm": math.inf,
         "gtol": 1e-5 if tol is None else tol,

@@ -133,7 +133,8 @@ def _if_complex(like: Block, make: Callable[[Any], Any]) -> Any:
 
 
 @_recipe_for(triangular.cholesky_p)
-def _cholesky(loop: MatrixLoop, x: Block, factor: Block) -> None:
+def _cholesky(loop: MatrixLoop, x: Block, factor: Block, symmetrize: bool) -> None:
+    assert not symmetrize, "Expansion makes that a step of its own."
     n = x.shape[0]
     loop.call("potrf", "U", n, loop.copy(x, factor), n, loop.info)
     loop.fail_if_nan(factor, n - 1, n - 1)

@@ -53,7 +53,7 @@ swap_rows_p: MatrixPrimitive = MatrixPrimitive(
     indices=(0,),
     unrolled=unrolled.swap_rows,
     column_axis=lambda reverse: -1,
-    jvp=lambda xs, dxs, reverse: (swap_rows(*xs, reverse=reverse), swap_rows(xs[0], dxs[1], reverse)),
+    jvp=lambda xs, dxs, reverse: (swap_rows(xs[0], xs[1], reverse), swap_rows(xs[0], dxs[1], reverse)),
     transpose=lambda ct, pivots, b, reverse: [None, swap_rows(pivots, ct, not reverse)],
 )
 

@@ -106,12 +106,13 @@ def triangular_solve(
     )
 
 
-def _cholesky_results(x: ShapedArray) -> list[ShapedArray]:
+def _cholesky_results(x: ShapedArray, symmetrize: bool) -> list[ShapedArray]:
     check_square("cholesky", x)
     return [x]
 
 
-def _cholesky_single(x: np.ndarray) -> list[np.ndarray]:
+def _cholesky_single(x: np.ndarray, symmetrize: bool) -> list[np.ndarray]:
+    x = (x + x.conj().T) * 0.5 if symmetrize else x
     factor, info = routine("potrf", x.dtype)(x.T, lower=False, clean=True)
     if info or not factor[-1, -1].real > 0:
         return [np.tril(np.full_like(x, not_a_number(x.dtype)))]
@@ -124,14 +125,25 @@ def _factor_tangent(factor: Array, hermitian_tangent: Array) -> Array:
     return mx.product(factor, mx.halved_triangle(inner, lower=True))
 
 
-def _cholesky_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
-    factor = cholesky_p.bind(primals[0])
-    return factor, _factor_tangent(factor, mx.hermitian_from(tangents[0], lower=True))
+def _cholesky_composed(x: Array, symmetrize: bool) -> Any:
+    return [cholesky_p.bind(mx.hermitian_part(x), symmetrize=False)] if symmetrize else NotImplemented
 
 
-# Reads the lower triangle. The result is zero above the diagonal, and NaN elsewhere if the matrix is not definite.
+def _cholesky_jvp(primals: Sequence[Array], tangents: Sequence[Array], symmetrize: bool) -> tuple[Array, Array]:
+    factor, (dx,) = cholesky_p.bind(primals[0], symmetrize=symmetrize), tangents
+    return factor, _factor_tangent(factor, mx.hermitian_part(dx) if symmetrize else mx.hermitian_from(dx, lower=True))
+
+
+# Reads the lower triangle, or averages it with the upper: done here, that takes no trip through memory when unrolled.
+# The result is zero above the diagonal, and NaN elsewhere if the matrix is not definite.
 cholesky_p: MatrixPrimitive = MatrixPrimitive(
-    "cholesky", (2,), _cholesky_results, _cholesky_single, unrolled=unrolled.cholesky, jvp=_cholesky_jvp
+    "cholesky",
+    (2,),
+    _cholesky_results,
+    _cholesky_single,
+    unrolled=unrolled.cholesky,
+    composed=_cholesky_composed,
+    jvp=_cholesky_jvp,
 )
 
 

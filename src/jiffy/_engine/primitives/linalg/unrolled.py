@@ -23,7 +23,7 @@ from jiffy._engine.primitives.linalg import matrices as mx
 LARGEST_CHOLESKY = LARGEST_TRIANGLE = 8
 LARGEST_LU = 6
 # Past this many steps of substitution, the right-hand side is handled by whole rows instead of by entries.
-MOST_STEPS_BY_ENTRY = 150
+MOST_STEPS_BY_ENTRY = 80
 
 Grid = list[list[Array]]
 
@@ -32,11 +32,13 @@ class _Entries(dict[tuple[int, int], Array]):
     """A matrix's entries by (row, column). Only those that are asked for are sliced out."""
 
     def __init__(self, x: Array) -> None:
-        self.x, self.batch = x, x.shape[:-2]
+        # Flat, as `_matrix` joins them, so that the compiler hands one operation's entries straight to the next.
+        self.batch, self.width = x.shape[:-2], x.shape[-1]
+        self.flat = views.reshape(x, (*self.batch, x.shape[-2] * self.width))
 
     def __missing__(self, at: tuple[int, int]) -> Array:
-        entry = views.slice_(self.x, (0,) * len(self.batch) + at, (*self.batch, at[0] + 1, at[1] + 1))
-        self[at] = views.reshape(entry, self.batch)
+        place = at[0] * self.width + at[1]
+        self[at] = views.reshape(mx.columns(self.flat, place, place + 1), self.batch)
         return self[at]
 
 
@@ -94,14 +96,15 @@ def _exchange(grid: Grid, k: int, pivot: Array) -> None:
         grid[i] = [el.select_n(chosen, x, y) for x, y in zip(grid[i], old)]
 
 
-def cholesky(x: Array) -> Any:
+def cholesky(x: Array, symmetrize: bool) -> Any:
     n = x.shape[-1]
     if n > LARGEST_CHOLESKY or mx.is_complex(x):
         return NotImplemented
-    a, factor = _Entries(x), {}
+    a = _Entries(x)
+    factor: dict[tuple[int, int], Array] = {}
     for j in range(n):
         for i in range(j, n):
-            rest = a[i, j]
+            rest = el.mul(el.add(a[i, j], a[j, i]), 0.5) if symmetrize and i != j else a[i, j]
             for k in range(j):
                 rest = el.sub(rest, el.mul(factor[i, k], factor[j, k]))
             factor[i, j] = el.sqrt(rest) if i == j else el.div(rest, factor[j, j])
