@@ -15,18 +15,18 @@ from jiffy._engine.core.tracing import NO_EFFECTS, Params, Primitive, Trace, Tra
 class JitTracer(Tracer):
     """A variable of the program that is being recorded."""
 
-    __slots__ = ("var", "source")
+    __slots__ = ("variable", "source")
 
     def __init__(self, trace: StagingTrace, aval: ShapedArray, source: Source | None = None) -> None:
         self._trace = trace
         self.aval = aval
-        self.var = Var(aval)
+        self.variable = Var(aval)
         self.source = source
 
     def _origin(self) -> str:
         trace = self._trace
         made = f" made at {describe(self.source)}" if self.source else ""
-        return f"a traced {self.aval.str_short()}{made} in {trace.name}{trace.arguments_behind(self.var)}"
+        return f"a traced {self.aval.str_short()}{made} in {trace.name}{trace.arguments_behind(self.variable)}"
 
 
 class StagingTrace(Trace):
@@ -43,7 +43,7 @@ class StagingTrace(Trace):
 
     def new_input(self, aval: ShapedArray) -> JitTracer:
         tracer = JitTracer(self, aval)
-        self.inputs.append(tracer.var)
+        self.inputs.append(tracer.variable)
         return tracer
 
     def owns(self, value: Any) -> bool:
@@ -51,7 +51,7 @@ class StagingTrace(Trace):
 
     def atom(self, value: Any) -> Var | Literal:
         if type(value) is JitTracer and value._trace is self:
-            return value.var
+            return value.variable
         if is_literal(value):
             return Literal(value)
         entry = self.constants.get(id(value))
@@ -77,10 +77,10 @@ class StagingTrace(Trace):
         source = state.source or user_source()
         if primitive.multiple_results:
             result: Any = [JitTracer(self, aval, source) for aval in avals]
-            outvars = [tracer.var for tracer in result]
+            outvars = [tracer.variable for tracer in result]
         else:
             result = JitTracer(self, avals, source)
-            outvars = [result.var]
+            outvars = [result.variable]
         effects = NO_EFFECTS if primitive.effects is None else primitive.effects(**params)
         self.eqns.append(JaxprEqn(list(map(self.atom, args)), outvars, primitive, params, effects, source))
         return result
