@@ -4,6 +4,7 @@ Write `import jiffy as jax`, or call `jiffy.install()` to make `import jax` give
 """
 
 from jiffy import lax, numpy
+from jiffy._engine.backends.cpu.threads import num_threads
 from jiffy._engine.core.array import Array, _restore_array, typeof
 from jiffy._engine.core.avals import ShapeDtypeStruct
 from jiffy._engine.core.config import (
@@ -68,7 +69,6 @@ __getattr__, __dir__ = _lazy_attributes(
     "experimental extend flatten_util image interpreters monitoring nn ops profiler random scipy sharding "
     "stages test_util tree tree_util typing",
     {
-        "_engine.backends.cpu.threads": "num_threads",
         "_engine.core.mesh": "P=PartitionSpec make_mesh set_mesh",
         "_engine.core.naming": "named_call named_scope",
         "_engine.transforms.autodiff": "grad hessian jacfwd jacobian=jacrev jacrev jvp linear_transpose linearize "

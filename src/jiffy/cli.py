@@ -8,6 +8,7 @@ import subprocess
 import sys
 from typing import NoReturn
 
+from jiffy._engine.backends.cpu import disk_cache
 from jiffy.compat import shim
 from jiffy.compat.environment import print_environment_info
 from jiffy.compat.hook import STANDIN_FOLDER
@@ -32,7 +33,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"jiffy {sys.modules['jiffy'].__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("run", help="run Python with jiffy as jax: SCRIPT [ARGS], -m MODULE [ARGS] or -c CODE")
-    commands.add_parser("info", help="print versions, CPU features, threads and devices")
+    commands.add_parser("info", help="print versions, CPU features, threads, devices and the cache")
+    cache_command = commands.add_parser("cache", help="delete the compiled code that is kept on disk")
+    cache_command.add_argument("action", choices=["clear"])
     shim_command = commands.add_parser("shim", help="make `import jax` give jiffy throughout this environment")
     shim_command.add_argument("action", choices=["install", "remove"])
     return parser
@@ -46,6 +49,9 @@ def main() -> None:
     try:
         if options.command == "info":
             print_environment_info()
+        elif options.command == "cache":
+            disk_cache.trim(0)
+            print(f"Cleared {disk_cache.folder()}.")
         elif options.action == "install":
             print(f"Installed jax and jaxlib {shim.VERSION} in {shim.install()}. `import jax` now gives jiffy.")
         else:

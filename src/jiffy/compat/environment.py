@@ -7,6 +7,7 @@ import importlib.metadata
 import platform
 import sys
 
+from jiffy._engine.backends.cpu import disk_cache, threads
 from jiffy._engine.core.device import devices
 from jiffy.compat import shim, version
 
@@ -14,17 +15,17 @@ _VECTOR_FEATURES = ("sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "neon", "
 
 
 def print_environment_info(return_string: bool = False) -> str | None:
-    """Print the versions, the CPU's features, the thread count and the devices, or return that text."""
-    jiffy = sys.modules["jiffy"]
+    """Print the versions, the CPU's features, threads, devices and the cache, or return that text."""
     llvm = importlib.import_module("llvmlite.binding")
     features = llvm.get_host_cpu_features()
     facts = {
-        "jiffy": f"{jiffy.__version__} (the API of JAX {version.__version__})",
+        "jiffy": f"{sys.modules['jiffy'].__version__} (the API of JAX {version.__version__})",
         "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         **{name: importlib.metadata.version(name) for name in ("numpy", "scipy", "llvmlite")},
         "cpu": f"{llvm.get_host_cpu_name()} ({' '.join(filter(features.get, _VECTOR_FEATURES))})",
-        "threads": jiffy.num_threads(),
+        "threads": threads.num_threads(),
         "devices": ", ".join(map(str, devices())),
+        "cache": f"{disk_cache.folder()} ({disk_cache.trim(disk_cache.MOST_BYTES) / 1e6:.1f} MB)",
         "shim": "installed" if shim.is_installed() else "not installed",
     }
     text = "\n".join(f"{name + ':':10}{value}" for name, value in facts.items())

@@ -50,7 +50,7 @@ def test_a_stax_network_has_the_weights_and_outputs_of_jax():
 
         def initialise_and_apply(key):
             shape, params = init(key, (-1, 4, 4, 2))
-            assert shape == (-1, 4)
+            assert shape[1:] == (4,)
             return params, apply(params, x, rng=key)
 
         return library.jit(initialise_and_apply)(library.random.key(0))

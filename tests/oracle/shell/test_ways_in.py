@@ -85,6 +85,15 @@ def test_info():
     assert (facts["devices"].strip(), int(facts["threads"])) == ("cpu:0", jiffy.num_threads())
 
 
+def test_clearing_the_cache_deletes_only_compiled_code(tmp_path):
+    env = os.environ | {"JIFFY_CACHE_DIR": str(tmp_path)}
+    (tmp_path / "notes.txt").touch()
+    output("-c", "import jiffy; jiffy.jit(lambda x: x * 3)(1.0)", env=env)
+    assert len(list(tmp_path.iterdir())) > 1
+    output("-m", "jiffy", "cache", "clear", env=env)
+    assert [entry.name for entry in tmp_path.iterdir()] == ["notes.txt"]
+
+
 def test_the_shim_refuses_where_jax_is_installed():
     done = python("-m", "jiffy", "shim", "install")
     assert done.returncode == 1 and "pip uninstall jax jaxlib" in done.stderr

@@ -53,8 +53,11 @@ def devices(backend: str | None = None) -> list[Device]:
     return [CPU]
 
 
-def local_devices(process_index: int | None = None, backend: str | None = None) -> list[Device]:
-    """The devices of one process, by default this one."""
+def local_devices(
+    process_index: int | None = None, backend: str | None = None, host_id: int | None = None
+) -> list[Device]:
+    """The devices of one process, by default this one. `host_id` is the old name of `process_index`."""
+    process_index = host_id if process_index is None else process_index
     if process_index not in (None, 0):
         raise ValueError(f"Unknown process_index {process_index}: there is one process, number 0.")
     return devices(backend)

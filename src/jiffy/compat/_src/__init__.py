@@ -1,7 +1,11 @@
 """The private paths of JAX that libraries import. Those that match a public module are listed in `hook.py`."""
 
-from jiffy._engine.core.lazy import lazy_attributes as _lazy_attributes
+import importlib.util
+from types import ModuleType
 
-__getattr__, __dir__ = _lazy_attributes(
-    globals(), "ad_util compiler dispatch dtypes traceback_util tree_util xla_bridge"
-)
+
+def __getattr__(name: str) -> ModuleType:
+    alias = f"jiffy._src.{name}"
+    if name.startswith("__") or importlib.util.find_spec(alias) is None:
+        raise AttributeError(f"jiffy has no counterpart of jax._src.{name}")
+    return importlib.import_module(alias)

@@ -11,12 +11,14 @@ from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.jaxpr import ClosedJaxpr, call, subprograms
-from jiffy._engine.core.pytree import PyTreeDef, tree_flatten, tree_map
+from jiffy._engine.core.pytree import PyTreeDef, tree_flatten, tree_map, tree_structure
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import Params, Primitive, Trace, state, use_trace
 from jiffy._engine.primitives import control
 from jiffy._engine.primitives.families import zeros
 from jiffy._engine.primitives.index_layout import gather_layout, scatter_layout
+from jiffy._engine.transforms.functions import trace_tree
+from jiffy._engine.transforms.programs import merge, where, where_not
 from jiffy.experimental.checkify import _errors as errors
 from jiffy.experimental.checkify._errors import Error, ErrorCategory, failure, init_error
 
@@ -198,7 +200,17 @@ def checkify(f: Callable[..., Any], errors: Categories = errors.user_checks) -> 
 
     @functools.wraps(f, updated=())
     def checked(*args: Any, **kwargs: Any) -> tuple[Error, Any]:
-        result, error = _run(frozenset(errors), lambda: f(*args, **kwargs))
-        return error, result
+        # Traced first, because an index whose value is known is clamped before any primitive sees it.
+        leaves, treedef = tree_flatten((args, kwargs))
+        traced = [isinstance(leaf, Array) for leaf in leaves]
+        arrays, others = where(traced, leaves), where_not(traced, leaves)
+
+        def of_arrays(*inputs: Array) -> Any:
+            positional, keywords = treedef.unflatten(merge(traced, inputs, others))
+            return f(*positional, **keywords)
+
+        program, out_tree = trace_tree(of_arrays, tree_structure(arrays), [array.aval for array in arrays])
+        results, error = _run(frozenset(errors), call, program, *arrays)
+        return error, out_tree.unflatten(results)
 
     return checked
