@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import enum
+import importlib
+from collections.abc import Callable
 from typing import Any
 
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives import elementary, special
+from jiffy._engine.primitives.families import full
 
 __all__ = [
     "AccuracyMode",
@@ -121,6 +124,22 @@ igamma_grad_a_p = special.igamma_grad_a
 regularized_incomplete_beta_p = special.betainc
 bessel_i0e_p = special.bessel_i0e
 bessel_i1e_p = special.bessel_i1e
+
+
+def _differentiate(*operands: Array, of: Callable[..., Array], by: tuple[int, ...]) -> Array:
+    """What `special.derivative` means. Each element depends on its own operands alone, so a tangent of ones does."""
+    if not by:
+        return of(*operands)
+    *earlier, last = by
+
+    def moved(operand: Array) -> Array:
+        return _differentiate(*operands[:last], operand, *operands[last + 1 :], of=of, by=tuple(earlier))
+
+    jvp = importlib.import_module("jiffy._engine.transforms.autodiff").jvp
+    return jvp(moved, (operands[last],), (full(operands[last].aval, 1),))[1]
+
+
+special.derivative.expand = _differentiate
 
 
 class AccuracyMode(enum.Enum):

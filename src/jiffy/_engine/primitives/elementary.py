@@ -27,6 +27,7 @@ from jiffy._engine.primitives.elementwise import (
     mul,
     ne,
     neg,
+    or_,
     rsqrt,
     select,
     square,
@@ -41,6 +42,7 @@ from jiffy._engine.primitives.families import (
     in_single_precision,
 )
 from jiffy._engine.primitives.kernel.expr import Pair
+from jiffy._engine.primitives.views import bitcast
 
 
 def compiled(module: str, name: str) -> Rule:
@@ -73,7 +75,7 @@ def _numpy_log1p(x: np.ndarray) -> Any:
         return np.log1p(x)
     # NumPy forms 1 + z first, which loses a small z.
     z = x.astype(np.complex128)
-    result = np.array(np.log(1 + z))
+    result = np.array(np.log(z - -1))  # Adding 1 would turn an imaginary -0 into +0.
     result.real = np.where(abs(z) < 0.5, np.log1p(z.real * (2 + z.real) + z.imag**2) / 2, result.real)
     return result
 
@@ -104,7 +106,13 @@ sinh: Elementwise = _function("sinh", np.sinh, "exponentials", 28, lambda g, out
 cosh = _function("cosh", np.cosh, "exponentials", 22, lambda g, out, x: mul(g, sinh(x)))
 sin: Elementwise = _function("sin", np.sin, "trigonometry", 18, lambda g, out, x: mul(g, cos(x)))
 cos = _function("cos", np.cos, "trigonometry", 19, lambda g, out, x: mul(g, neg(sin(x))))
-tan = _function("tan", np.tan, "trigonometry", 26, lambda g, out, x: mul(g, add(1, square(out))))
+
+
+def _tan_partial(g: Array, out: Array, x: Array) -> Array:
+    return mul(g, sech_squared(mul(x, 1j)) if _is_complex(x) else add(1, square(out)))
+
+
+tan = _function("tan", np.tan, "trigonometry", 22, _tan_partial)
 
 
 def _one_minus_square(x: Array) -> Array:
@@ -165,6 +173,8 @@ def _pow_type(x: ShapedArray, y: ShapedArray) -> ShapedArray:
 
 def _numpy_pow(x: np.ndarray, y: np.ndarray) -> Any:
     if not dtypes.is_integer(y.dtype):
+        if y.size == 1 and y.item() == 0.5 and not _is_complex(x):
+            x = np.where(x == -np.inf, np.inf, x + 0)  # NumPy takes a square root here, which differs at -0 and -inf.
         return np.power(x, y)
     if _is_complex(x):
         return np.power(x, y.astype(x.dtype))
@@ -195,9 +205,17 @@ pow_: Elementwise = Elementwise(
 )
 
 
-def _expand_nextafter(x: Array, toward: Array) -> Any:
-    """The step is one unit of the stored form, so a narrow float cannot take it as a float32."""
-    return importlib.import_module("jiffy._engine.primitives.series.neighbours").nextafter(x, toward)
+def _expand_nextafter(x: Array, toward: Array) -> Array:
+    """On the stored bits, where a narrow float is not yet a float32 and a subnormal is not yet zero."""
+    word = np.dtype(f"i{x.itemsize}")
+    start, end, limits = bitcast(x, word), bitcast(toward, word), np.iinfo(word)
+    position, goal = (select(lt(bits, 0), sub(limits.min, bits), bits) for bits in (start, end))
+    step = select(eq(lt(position, goal), lt(start, 0)), sub(start, 1), add(start, 1))
+    step = select(eq(position, 0), add(and_(end, limits.min), 1), step)
+    result = select(
+        or_(ne(x, x), ne(toward, toward)), math.nan, bitcast(select(eq(position, goal), end, step), x.dtype)
+    )
+    return convert(result, x.dtype, x.weak_type and toward.weak_type)
 
 
 nextafter = Elementwise(

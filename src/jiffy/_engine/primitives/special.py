@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import importlib
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from jiffy._engine.core.array import Array
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Rule
 from jiffy._engine.primitives.elementary import compiled, exp
-from jiffy._engine.primitives.elementwise import add, mul, neg, sign, square, sub
+from jiffy._engine.primitives.elementwise import add, mul, neg, square
 from jiffy._engine.primitives.families import Elementwise
 
 
@@ -24,11 +24,11 @@ def scipy_special() -> Any:
 
 
 def in_double_precision(evaluate: Rule | str) -> Rule:
-    """Evaluate in float64, by a rule or by the SciPy function of this name."""
+    """Evaluate in double precision, by a rule or by the SciPy function of this name."""
 
     def widened(*values: np.ndarray) -> Any:
         function = getattr(scipy_special(), evaluate) if isinstance(evaluate, str) else evaluate
-        return function(*[value.astype(np.float64, copy=False) for value in values])
+        return function(*[value.astype(complex if value.dtype.kind == "c" else float, copy=False) for value in values])
 
     return widened
 
@@ -42,37 +42,40 @@ def _polynomial(name: str, evaluate: Rule | str, module: str, cost: int, partial
     return Elementwise(name, "f", in_double_precision(evaluate), compiled(module, name), partials=[partial], cost=cost)
 
 
-def _iterative(name: str, evaluate: Rule | str | None, module: str, *partials: Rule) -> Elementwise:
+def by_formula(
+    name: str, evaluate: Rule | str | None, formula: Rule, *partials: Rule | None, kinds: str = "f"
+) -> Elementwise:
+    """A primitive that compiles as a formula. Eager mode runs the formula too if there is no `evaluate`."""
     rule: Any = evaluate and in_double_precision(evaluate)
-    return Elementwise(name, "f", rule, partials=partials, expand=series(module, name))
+    return Elementwise(name, kinds, rule, partials=partials, expand=formula)
 
 
-def _slope(module: str, name: str) -> Rule:
-    slope = series(module, name)
-    return lambda g, out, *operands: mul(g, slope(*operands))
+def slope(formula: Rule, *by: int) -> Rule:
+    """The partial whose slope is a formula of the operands, differentiated by the operands at these positions."""
+    return lambda g, out, *operands: mul(g, derivative(*operands, of=formula, by=by))
 
 
-def _no_slope(name: str, operand: str) -> Rule:
-    def refuse(*_: Any) -> Any:
-        raise NotImplementedError(
-            f"{here()}: {name} cannot be differentiated with respect to {operand}. "
-            "Pass that argument through lax.stop_gradient."
-        )
+def _once_more(position: int) -> Rule:
+    return lambda g, out, *operands, of, by: mul(g, derivative(*operands, of=of, by=(*by, position)))
 
-    return refuse
+
+# The elementwise formula `of`, differentiated by each operand in `by` in turn. Reverse mode sees only a product with
+# it, at any order, and so never meets a formula's loops or the NaNs in its unused branches. `jiffy.lax` gives it its
+# `expand` rule, which needs forward mode from the layer above.
+derivative = Elementwise("elementwise_derivative", "fc", cast(Rule, None), partials=[_once_more(n) for n in range(4)])
 
 
 def _erf_slope(x: Array) -> Array:
     return mul(2 / math.sqrt(math.pi), exp(neg(square(x))))
 
 
-erf = _polynomial("erf", "erf", "error_functions", 24, lambda g, out, x: mul(g, _erf_slope(x)))
+erf = _polynomial("erf", "erf", "error_functions", 20, lambda g, out, x: mul(g, _erf_slope(x)))
 erfc = _polynomial("erfc", "erfc", "error_functions", 42, lambda g, out, x: mul(g, neg(_erf_slope(x))))
 erf_inv = _polynomial(
     "erf_inv", "erfinv", "error_functions", 44, lambda g, out, x: mul(g, mul(math.sqrt(math.pi) / 2, exp(square(out))))
 )
 # exp(x**2) * erfc(x). JAX composes it, but then neither its value nor its slope lasts into the tail.
-erfcx = _polynomial("erfcx", "erfcx", "error_functions", 44, _slope("error_functions", "erfcx_slope"))
+erfcx = _polynomial("erfcx", "erfcx", "error_functions", 44, slope(series("slopes", "erfcx")))
 
 
 def _numpy_lgamma(x: np.ndarray) -> Any:
@@ -89,58 +92,51 @@ def _numpy_polygamma(m: np.ndarray, x: np.ndarray) -> Any:
     return np.where((m < 0) | (m != np.floor(m)), np.nan, np.where(m == 0, functions.psi(x), higher))
 
 
-lgamma = _polynomial("lgamma", _numpy_lgamma, "gamma_functions", 130, lambda g, out, x: mul(g, digamma(x)))
-digamma = _polynomial("digamma", "psi", "gamma_functions", 110, lambda g, out, x: mul(g, polygamma(1, x)))
-polygamma: Elementwise = _iterative(
+lgamma = _polynomial("lgamma", _numpy_lgamma, "gamma_functions", 95, lambda g, out, x: mul(g, digamma(x)))
+digamma = _polynomial("digamma", "psi", "gamma_functions", 85, lambda g, out, x: mul(g, polygamma(1, x)))
+
+
+def _by_order(*_: Any) -> Any:
+    raise NotImplementedError(f"{here()}: the order of polygamma is a whole number, so there is no derivative by it.")
+
+
+polygamma: Elementwise = by_formula(
     "polygamma",
     _numpy_polygamma,
-    "zeta",
-    _no_slope("polygamma", "its order, which is a whole number"),
+    series("zeta", "polygamma"),
+    _by_order,
     lambda g, out, m, x: mul(g, polygamma(add(m, 1), x)),
 )
-zeta: Elementwise = _iterative(
-    "zeta",
-    _numpy_zeta,
-    "zeta",
-    _slope("zeta", "zeta_slope"),
-    lambda g, out, s, q: mul(g, mul(neg(s), zeta(add(s, 1), q))),
+_zeta = series("zeta", "zeta")
+zeta: Elementwise = by_formula(
+    "zeta", _numpy_zeta, _zeta, slope(_zeta, 0), lambda g, out, s, q: mul(g, mul(neg(s), zeta(add(s, 1), q)))
 )
 
-_gamma_density = _slope("incomplete_gamma", "density")
-igamma = _iterative(
-    "igamma", "gammainc", "incomplete_gamma", lambda g, out, a, x: mul(g, igamma_grad_a(a, x)), _gamma_density
+_by_a, _by_x = series("incomplete_gamma", "igamma_grad_a"), slope(series("incomplete_gamma", "density"))
+igamma_grad_a = by_formula(
+    "igamma_grad_a", None, _by_a, slope(_by_a, 0), slope(series("incomplete_gamma", "density"), 0)
 )
-igammac = _iterative(
+igamma = by_formula(
+    "igamma", "gammainc", series("incomplete_gamma", "igamma"), lambda g, out, a, x: mul(g, igamma_grad_a(a, x)), _by_x
+)
+igammac = by_formula(
     "igammac",
     "gammaincc",
-    "incomplete_gamma",
+    series("incomplete_gamma", "igammac"),
     lambda g, out, a, x: mul(g, neg(igamma_grad_a(a, x))),
-    lambda g, *rest: neg(_gamma_density(g, *rest)),
+    lambda g, *rest: neg(_by_x(g, *rest)),
 )
-igamma_grad_a = _iterative(
-    "igamma_grad_a",
-    None,
-    "incomplete_gamma",
-    _slope("incomplete_gamma", "igamma_second_by_a"),
-    _slope("incomplete_gamma", "density_by_a"),
-)
-random_gamma_grad = _iterative(
-    "random_gamma_grad",
-    None,
-    "incomplete_gamma",
-    _slope("incomplete_gamma", "sample_slope_by_a"),
-    _slope("incomplete_gamma", "sample_slope_by_x"),
-)
-betainc = _iterative(
+_sample = series("incomplete_gamma", "random_gamma_grad")
+random_gamma_grad = by_formula("random_gamma_grad", None, _sample, slope(_sample, 0), slope(_sample, 1))
+_beta = series("incomplete_beta", "betainc")
+betainc = by_formula(
     "regularized_incomplete_beta",
     "betainc",
-    "incomplete_beta",
-    _no_slope("betainc", "a"),
-    _no_slope("betainc", "b"),
-    _slope("incomplete_beta", "density"),
+    _beta,
+    slope(_beta, 0),
+    slope(_beta, 1),
+    slope(series("incomplete_beta", "density")),
 )
 
-bessel_i0e = _polynomial(
-    "bessel_i0e", "i0e", "bessel", 70, lambda g, out, x: mul(g, sub(bessel_i1e(x), mul(sign(x), out)))
-)
-bessel_i1e = _polynomial("bessel_i1e", "i1e", "bessel", 70, _slope("bessel", "i1e_slope"))
+bessel_i0e = _polynomial("bessel_i0e", "i0e", "bessel", 44, slope(series("slopes", "bessel_i0e")))
+bessel_i1e = _polynomial("bessel_i1e", "i1e", "bessel", 46, slope(series("slopes", "bessel_i1e")))

@@ -57,7 +57,7 @@ def log(x: Expr) -> Expr:
 
 @routine
 def log1p(x: Expr) -> Expr:
-    # The rounded 1 + x only chooses n. The terms are scaled apart, and the 1 goes by way of 4, since 2**n may underflow.
+    # The rounded 1 + x only chooses n. Its terms are scaled apart, the 1 by way of 4 since 2**n may underflow.
     shift, n, weight = normaliser(x + 1.0)
     f = from_bits(bits(x) + shift) - fma(from_bits(shift + pattern(4.0, x)), -0.25, 1.0)
     return _with_edges(fma(n, -LN2 * weight, _small_log1p(f)), x + 1.0)

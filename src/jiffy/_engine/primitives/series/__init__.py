@@ -1,0 +1,1 @@
+"""Special functions written as formulas and loops over other primitives, which is how they compile."""
