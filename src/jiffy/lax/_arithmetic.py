@@ -19,6 +19,7 @@ from jiffy._engine.core.tracing import Tracer
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import views
 from jiffy._engine.primitives.families import alike, check_kind, check_same_dtype
+from jiffy._engine.primitives.kernel.expr import is_opaque
 
 
 class RoundingMethod(enum.IntEnum):
@@ -258,16 +259,28 @@ def select_n(which: ArrayLike, *cases: ArrayLike) -> Array:
 def convert_element_type(operand: ArrayLike, new_dtype: Any) -> Array:
     """Cast to another dtype. Floats saturate when they become integers, and NaN becomes 0."""
     if new_dtype is None:
-        return el.convert(operand, as_array(operand).dtype)
+        raise ValueError(f"{here()}: convert_element_type needs a dtype, but got None.")
     dtype = dtypes.requested(new_dtype, "convert_element_type")
-    if isinstance(operand, Array) and dtypes.kind(operand.aval.dtype) == "c" and dtypes.kind(dtype) not in "cb":
-        warn(f"Converting {operand.dtype} to {dtype} discards the imaginary part.", ComplexWarning)
+    if dtypes.kind(dtype) not in "cb" and dtypes.kind(given := dtypes.dtype_and_weakness(operand)[0]) == "c":
+        warn(f"Converting {given} to {dtype} discards the imaginary part.", ComplexWarning)
     return el.convert(operand, dtype)
+
+
+def _bits(dtype: Any) -> int:
+    if not is_opaque(dtype):
+        return 8 * dtype.itemsize
+    return (dtypes.iinfo(dtype) if dtypes.is_integer(dtype) else dtypes.finfo(dtype)).bits
 
 
 def bitcast_convert_type(operand: ArrayLike, new_dtype: Any) -> Array:
     """Read the same bytes as another dtype. A narrower dtype adds a last axis, and a wider one consumes it."""
-    return views.bitcast(operand, dtypes.requested(new_dtype, "bitcast_convert_type"))
+    x, dtype = as_array(operand), dtypes.requested(new_dtype, "bitcast_convert_type")
+    old, new = _bits(x.dtype), _bits(dtype)
+    if old != new and min(old, new) < 8:
+        raise NotImplementedError(
+            f"{here()}: bitcast_convert_type cannot pack or unpack between {x.dtype} and {dtype}."
+        )
+    return views.bitcast(x, dtype)
 
 
 def stop_gradient(x: Any) -> Any:

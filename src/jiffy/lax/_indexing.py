@@ -29,6 +29,13 @@ def _as_tuples(kind: Any, numbers: Any) -> Any:
     return kind(*[tuple(map(operator.index, axes)) for axes in numbers])
 
 
+def _mode(mode: Any) -> GatherScatterMode:
+    mode = GatherScatterMode.from_any(mode)
+    if mode is GatherScatterMode.ONE_HOT:
+        raise ValueError(f"{here()}: mode='one_hot' is for take_along_axis, and not for gather or scatter.")
+    return mode
+
+
 def _fill_number(fill_value: Any, dtype: Any) -> Any:
     kind = dtypes.kind(dtype)
     if fill_value is None:
@@ -57,7 +64,7 @@ def gather(
     A window that does not fit is moved inside, unless `mode` is "fill": then it holds `fill_value`, which by default is
     NaN, the most negative signed integer, the largest unsigned integer, or True.
     """
-    x, mode = as_array(operand), PROMISE_IN_BOUNDS if mode is None else GatherScatterMode.from_any(mode)
+    x, mode = as_array(operand), PROMISE_IN_BOUNDS if mode is None else _mode(mode)
     fill = _fill_number(fill_value, x.dtype) if mode is FILL_OR_DROP else None
     numbers, sizes = _as_tuples(GatherDimensionNumbers, dimension_numbers), as_shape(slice_sizes)
     return indexing.gather(x, start_indices, numbers, sizes, mode, fill, bool(unique_indices), bool(indices_are_sorted))
@@ -75,7 +82,7 @@ def _scatter(name: str, primitive: indexing.Scatter, verb: str) -> Callable[...,
         mode: Any = None,
     ) -> Array:
         x, updates = alike((operand, updates))
-        numbers, mode = _as_tuples(ScatterDimensionNumbers, dimension_numbers), GatherScatterMode.from_any(mode)
+        numbers, mode = _as_tuples(ScatterDimensionNumbers, dimension_numbers), _mode(mode)
         return primitive(x, scatter_indices, updates, numbers, mode, bool(unique_indices), bool(indices_are_sorted))
 
     scatter.__name__ = scatter.__qualname__ = name

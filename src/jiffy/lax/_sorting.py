@@ -46,7 +46,7 @@ def approx_max_k(
     reduction_input_size_override: int = -1,
     aggregate_to_topk: bool = True,
 ) -> Sequence[Array]:
-    """`top_k` of floats. The answer is exact, which meets any recall target."""
+    """`top_k` of floats. The answer is exact and has just `k` candidates, which meets any recall target."""
     x = as_array(operand)
     check_kind("approx_max_k and approx_min_k", x.dtype, "f")
     return top_k(x, k, axis=reduction_dimension)

@@ -119,6 +119,39 @@ row(
 row("log2", lambda m, x: m.numpy.log2(x), V, domain=POSITIVE)
 row("log10", lambda m, x: m.numpy.log10(x), V, domain=POSITIVE)
 
+
+def special(names, *arguments, fixed=(), domain=POSITIVE, **options):
+    """Rows that call scipy.special, with `fixed` as constant first arguments. Its own tests compare it with SciPy."""
+    for entry in names.split():
+        primitive, name = entry.partition("=")[0], entry.rpartition("=")[2]
+
+        def function(m, *xs, name=name):
+            return getattr(m.scipy.special, name)(*[m.lax.full_like(xs[0], value) for value in fixed], *xs)
+
+        row(primitive, function, *arguments, domain=domain, in_jax=False, **options)
+
+
+special("ndtr log_ndtr dawsn expi spence entr gamma gammasgn bessel_i0=i0 bessel_i1=i1", V)
+special("sine_integral=sici cosine_integral=sici fresnel_sine=fresnel fresnel_cosine=fresnel", V)
+special("ndtri logit", V, domain=(0.1, 0.9))
+special("riemann_zeta=zeta", V, domain=(1.5, 4.0))
+special("loggamma wofz complex_gamma=gamma", V, kinds="c")
+special("xlogy xlog1py kl_div rel_entr boxcox boxcox1p beta betaln poch owens_t", V, V)
+special("comb", V, fixed=(7.5,))
+special("expn", V, fixed=(2,))
+special("hyp1f1", V, fixed=(0.5, 1.5))
+special("hyp2f1", V, fixed=(0.5, 1.5, 2.25), domain=(0.1, 0.6))
+row("bessel_j", lambda m, z: m.scipy.special.bessel_jn(z, v=2), V, domain=POSITIVE, in_jax=False)
+row(
+    "spherical_legendre",
+    lambda m, x: m.scipy.special.sph_harm_y(np.full(V, 3), np.full(V, 1), x, x, n_max=3),
+    V,
+    domain=POSITIVE,
+    in_jax=False,
+    narrow=False,
+)
+row("elementwise_derivative", lambda m, x: m.jvp(m.scipy.special.dawsn, (x,), (x,)), V, in_jax=False, order=1)
+
 # Views.
 row("broadcast_in_dim", lambda m, x: m.lax.broadcast_in_dim(x, (3, 2, 4), (0, 2)), (3, 1), kinds=ALL)
 row("reshape", lambda m, x: m.lax.reshape(x, (4, 6)), T, kinds=ALL)
@@ -280,6 +313,12 @@ def with_custom_vjp(m, x):
     return m.vjp(f, x)[1](x)
 
 
+def with_custom_vmap(m, x):
+    f = m.custom_batching.custom_vmap(lambda x: x * x)
+    f.def_vmap(lambda size, batched, xs: (xs**2, batched[0]))
+    return f(x)
+
+
 def linear_solve(m, a, b):
     a = a + 8 * m.numpy.eye(3, dtype=a.dtype)
     return m.lax.custom_linear_solve(
@@ -310,10 +349,11 @@ row(
 )
 row("custom_jvp_call", with_custom_jvp, V, kinds=INEXACT)
 row("custom_lin", with_custom_vjp, V, inner=lambda x: jiffy.linearize(cubed, x)[1](x))
+row("custom_vmap_call", with_custom_vmap, V, order=0)
 row("checkpoint", lambda m, x: m.checkpoint(lambda v: v * v * x)(x), V, kinds=NUMBERS)
 row("name", lambda m, x: m.ad_checkpoint.checkpoint_name(x * x, "square"), V, kinds=NUMBERS)
 row("optimization_barrier", lambda m, x: m.lax.optimization_barrier((x * x, x)), V, kinds=NUMBERS)
-row("linear_solve", linear_solve, (3, 3), (3,), narrow=False)
+row("custom_linear_solve", linear_solve, (3, 3), (3,), narrow=False)
 
 cubed = jiffy.custom_vjp(lambda x: x * x * x)
 cubed.defvjp(lambda x: (x * x * x, x), lambda x, g: (3 * x * x * g,))

@@ -54,6 +54,7 @@ def cases(purpose, wanted=lambda row, dtype: True, share=1):
     chosen = []
     for label, row in zip(LABELS, ROWS):
         names = [name for kind in row.kinds for name in DTYPES[kind] if row.narrow or "float16" not in name]
+        names = ["int32"] if all(isinstance(spec, Fixed) for spec in row.arguments) else names
         names = [name for name in names if wanted(row, name)]
         draw = zlib.crc32(f"{purpose} {label}".encode())
         if names and not SWEEP:
@@ -155,7 +156,7 @@ def of_inexact_arguments(row, dtype):
 
 
 def differentiable(*names):
-    return lambda row, dtype: row.order and dtype in names and not all(isinstance(a, Fixed) for a in row.arguments)
+    return lambda row, dtype: row.order and dtype in names
 
 
 @pytest.mark.parametrize("row, dtype", cases("grad", differentiable("float64", "complex128")))

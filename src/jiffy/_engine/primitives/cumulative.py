@@ -18,7 +18,8 @@ from jiffy._engine.primitives.kernel import expr as ex
 from jiffy._engine.primitives.kernel.forms import Operand, Output, Position, Put, Writer
 
 # A longer float32 sum restarts after each block, so that its rounding error does not grow with its length.
-LONGEST_PLAIN_SUM, SUM_BLOCK = 1024, 256
+# Blocks are short so that the processor can overlap their chains of additions. One that divides the length is best.
+LONGEST_PLAIN_SUM, SUM_BLOCKS = 256, (16, 32, *range(17, 32), *range(15, 7, -1))
 
 Combine = Callable[[list[Array], list[Array]], Sequence[Array]]
 
@@ -113,7 +114,7 @@ class Cumulative(Primitive):
 
 def _sum_in_blocks(x: Array, axis: int) -> Array:
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    block = next((n for n in range(LONGEST_PLAIN_SUM, SUM_BLOCK // 4, -1) if length % n == 0), SUM_BLOCK)
+    block = next((n for n in SUM_BLOCKS if length % n == 0), SUM_BLOCKS[0])
     count = -(-length // block)
 
     def padded(values: Array, low: int, high: int) -> Array:
