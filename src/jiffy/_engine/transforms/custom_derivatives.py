@@ -21,6 +21,7 @@ from jiffy._engine.primitives.families import add_tangents, zero_tangent
 from jiffy._engine.transforms.autodiff import for_user
 from jiffy._engine.transforms.custom_call import custom_lin_p
 from jiffy._engine.transforms.functions import (
+    as_arrays,
     as_positions,
     differences,
     flatten_arrays,
@@ -222,14 +223,21 @@ class custom_vjp(_CustomRule):
         perturbed = nonzero(tangents)
         inputs = list(map(CustomVJPPrimal, primals, perturbed)) if self.symbolic_zeros else primals
         result, saved = site.pair(self.fwd(*site.arguments(inputs)), "result, residuals")
-        results, (residuals, residual_tree) = site.results(result), flatten_arrays(saved, "the residuals")
+        results, (leaves, residual_tree) = site.results(result), tree_flatten(saved)
+        # Python scalars reach the backward rule as they are: libraries save flags to branch on.
+        plain = [type(leaf) in dtypes.PYTHON_SCALARS for leaf in leaves]
+        scalars = where(plain, leaves)
+        residuals = as_arrays(
+            where_not(plain, leaves), lambda: where_not(plain, [f"residuals{p}" for p in leaf_paths(residual_tree)])
+        )
         out_avals = [x.aval.to_tangent_aval() for x in results]
         inexact = [aval.dtype != dtypes.float0 for aval in out_avals]
         in_avals = [x.aval for x in primals]
 
         def backward(residuals: Sequence[Array], cotangents: Sequence[Any]) -> list[Any]:
             given = map(site.shown, with_zeros(inexact, cotangents, list(map(Zero, out_avals))))
-            returned = self.bwd(*site.fixed, residual_tree.unflatten(residuals), site.out_tree.unflatten(given))
+            restored = residual_tree.unflatten(merge(plain, scalars, residuals))
+            returned = self.bwd(*site.fixed, restored, site.out_tree.unflatten(given))
             return where(perturbed, _checked_cotangents(site, returned, in_avals, perturbed))
 
         operands, avals = (*residuals, *where(perturbed, tangents)), tuple(where(inexact, out_avals))

@@ -15,11 +15,11 @@ from jiffy._engine.core.array import Array, ConcreteArray, typeof
 from jiffy._engine.core.avals import ShapedArray, ShapeDtypeStruct
 from jiffy._engine.core.config import settings
 from jiffy._engine.core.jaxpr import ClosedJaxpr
-from jiffy._engine.core.pytree import PyTreeDef, tree_flatten
+from jiffy._engine.core.pytree import PyTreeDef, tree_flatten, tree_map
 from jiffy._engine.core.pytree_codegen import specialised_flatten, specialised_unflatten
 from jiffy._engine.core.source import here, hide_own_frames
 from jiffy._engine.core.staging import hoist_constants, trace_flat
-from jiffy._engine.core.tracing import Tracer, eval_trace, leaked, named_axis, state
+from jiffy._engine.core.tracing import Primitive, Tracer, eval_trace, leaked, named_axis, state
 from jiffy._engine.primitives.control import jit_p
 from jiffy._engine.transforms import execution
 from jiffy._engine.transforms.batching import call_batch
@@ -152,7 +152,7 @@ class PjitFunction:
         traced = self._traces.get(key)
         if traced is not None:
             return traced
-        flat = Flat(partial(self._apply, statics), in_tree, self._name)
+        flat = Flat(lambda *args: tree_map(_if_only_a_type, self._apply(statics, *args)), in_tree, self._name)
         with timeline.span(f"trace {self._name}", "trace"):
             program = trace_flat(flat, avals, self._name, partial(self._paths, in_tree, statics))
         traced = Traced(program, in_tree, flat.out_tree)
@@ -252,6 +252,19 @@ class PjitFunction:
 
     def __repr__(self) -> str:
         return f"<PjitFunction of {self._fun!r}>"
+
+
+def _no_contents(aval: ShapedArray) -> Any:
+    raise TypeError(f"{here()}: a function returned a ShapeDtypeStruct for {aval}, so it can be traced but not run.")
+
+
+_type_only_p = Primitive("type_only")
+_type_only_p.def_abstract_eval(lambda aval: aval)
+_type_only_p.expand = _no_contents
+
+
+def _if_only_a_type(leaf: Any) -> Any:
+    return _type_only_p.bind(aval=typeof(leaf)) if isinstance(leaf, (ShapeDtypeStruct, ShapedArray)) else leaf
 
 
 def _stand_in_type(leaf: Any) -> ShapedArray:

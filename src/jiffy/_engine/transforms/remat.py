@@ -14,7 +14,14 @@ from jiffy._engine.core.staging import hoist_constants, trace_flat
 from jiffy._engine.core.tracing import Params, Primitive, Trace, eval_trace, has_side_effects, state, use_trace
 from jiffy._engine.primitives.control import checkpoint_p, jit_p, name_p
 from jiffy._engine.transforms.batching import call_batch
-from jiffy._engine.transforms.functions import as_positions, check_callable, flatten_arrays, looks_like, trace_tree
+from jiffy._engine.transforms.functions import (
+    as_positions,
+    check_callable,
+    flatten_arrays,
+    looks_like,
+    positional_names,
+    trace_tree,
+)
 from jiffy._engine.transforms.jvp import call_jvp
 from jiffy._engine.transforms.partial_eval import PartialEvalTrace, split_program
 from jiffy._engine.transforms.programs import bind_on, merge, prune_call, rebound, where, where_not, without_effects
@@ -29,16 +36,18 @@ def checkpoint(
     prevent_cse: bool = True,
     policy: Policy | None = None,
     static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
     concrete: bool = False,
 ) -> Any:
     """Make reverse mode store only `fun`'s inputs, and whatever `policy` allows, and recompute the rest."""
     if fun is None:
-        return partial(
-            checkpoint, prevent_cse=prevent_cse, policy=policy, static_argnums=static_argnums, concrete=concrete
-        )
+        static = {"static_argnums": static_argnums, "static_argnames": static_argnames}
+        return partial(checkpoint, prevent_cse=prevent_cse, policy=policy, concrete=concrete, **static)
     check_callable(fun, "checkpoint")
     if concrete:
         raise NotImplementedError("checkpoint does not support concrete=True. List those arguments in static_argnums.")
+    names = (static_argnames,) if isinstance(static_argnames, str) else tuple(static_argnames)
+    named_positions = [n for n, name in enumerate(positional_names(fun) if names else ()) if name in names]
 
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         if state.trace is eval_trace:
@@ -46,11 +55,12 @@ def checkpoint(
         positions = as_positions(static_argnums)
         if not all(-len(args) <= n < len(args) for n in positions):
             raise ValueError(f"{here()}: static_argnums is {static_argnums}, for {len(args)} positional arguments.")
-        static = [n in positions or n - len(args) in positions for n in range(len(args))]
+        static = [n in (*positions, *named_positions) or n - len(args) in positions for n in range(len(args))]
+        fixed = {name: kwargs.pop(name) for name in names if name in kwargs}
         inputs, in_tree = flatten_arrays((where_not(static, args), kwargs), "(args, kwargs)")
 
         def dynamic(values: Sequence[Any], keywords: dict[str, Any]) -> Any:
-            return fun(*merge(static, where(static, args), values), **keywords)
+            return fun(*merge(static, where(static, args), values), **keywords, **fixed)
 
         program, out_tree = trace_tree(dynamic, in_tree, [x.aval for x in inputs])
         program, consts = hoist_constants(program)

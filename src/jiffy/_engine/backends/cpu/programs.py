@@ -128,7 +128,7 @@ class ProgramWriter(NestWriter):
                 if type(step) is Kernel
                 else self._copy(step)
                 if type(step) is Copy
-                else self._call(step)
+                else self._call_step(step)
             )
             self.work += work * getattr(step, "runs", runs)
             total += work
@@ -179,7 +179,7 @@ class ProgramWriter(NestWriter):
             self.intrinsic(scope, "memcpy.p0.p0.i64", "void", args)
         return size / 16
 
-    def _call(self, call: Call) -> float:
+    def _call_step(self, call: Call) -> float:
         buffers = [buffer for buffer, _ in (*call.operands, *call.results)]
         native = native_calls.get(call.primitive)
         if native is None or not native(self, call, list(map(self._start_of, buffers))):
