@@ -147,7 +147,7 @@ def gelu(x: ArrayLike, approximate: bool = True) -> Array:
         gate = lax.logistic(wide * (lax.square(wide) * (0.044715 * slope) + slope))
     else:
         gate = lax.erfc(wide * -math.sqrt(0.5)) * 0.5
-    return convert(wide * gate, x.dtype, x.weak_type)
+    return convert(wide * gate, x.dtype)
 
 
 def glu(x: ArrayLike, axis: int = -1) -> Array:

@@ -16,7 +16,7 @@ from jiffy._engine.core.tracing import named_axis_size, require_concrete
 from jiffy._engine.primitives import views
 from jiffy._engine.primitives.elementwise import convert, select
 from jiffy._engine.primitives.reductions import reduce_max, reduce_sum
-from jiffy.numpy._promotion import INEXACT, as_axes, ensure_array, promote_args_inexact, promote_one, widened
+from jiffy.numpy._promotion import INEXACT, as_axes, promote_args_inexact, promote_one, widened
 
 Axes = tuple[int, ...]
 
@@ -25,6 +25,11 @@ def _kept(reduced: Array, shape: tuple[int, ...], axes: Axes) -> Array:
     """A reduction's result with its axes back, at size 1."""
     others = [axis for axis in range(len(shape)) if axis not in axes]
     return views.broadcast_in_dim(reduced, [1 if axis in axes else size for axis, size in enumerate(shape)], others)
+
+
+def _operand(function: str, x: ArrayLike, where: ArrayLike | None) -> Array:
+    x = promote_one(function, x, INEXACT)
+    return x if where is None else jnp.broadcast_to(x, jnp.broadcast_shapes(x.shape, jnp.shape(where)))
 
 
 def _less_its_maximum(x: Array, axes: Axes, where: ArrayLike | None) -> Array:
@@ -41,7 +46,7 @@ def _total(weights: Array, axes: Axes, where: ArrayLike | None) -> Array:
 
 def softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) -> Array:
     """exp(x), scaled to sum to 1 along the axes. Elements outside `where` take no part and give 0."""
-    x = promote_one("softmax", x, INEXACT)
+    x = _operand("softmax", x, where)
     axes = as_axes(axis, x.ndim)
     weights = lax.exp(_less_its_maximum(x, axes, where))
     result = weights / _total(weights, axes, where)
@@ -50,7 +55,7 @@ def softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) -> Arr
 
 def log_softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) -> Array:
     """The logarithm of `softmax`, without its underflow. Elements outside `where` give -inf."""
-    x = promote_one("log_softmax", x, INEXACT)
+    x = _operand("log_softmax", x, where)
     axes = as_axes(axis, x.ndim)
     shifted = _less_its_maximum(x, axes, where)
     result = shifted - lax.log(_total(lax.exp(shifted), axes, where))
@@ -146,7 +151,7 @@ def one_hot(x: ArrayLike, num_classes: int, *, dtype: Any = None, axis: Any = -1
 
     `axis` may instead name a mapped axis, whose position is then the class.
     """
-    x = ensure_array("one_hot", x)
+    x = jnp.asarray(x)
     classes = operator.index(require_concrete(num_classes, "one_hot needs num_classes for the result's shape."))
     dtype = dtypes.default_float() if dtype is None else dtypes.requested(dtype, "one_hot")
     if x.dtype.itemsize < 4:  # Counting the classes in a narrow dtype would wrap around.

@@ -94,6 +94,7 @@ CALLS = [
     *((name, MATRIX, {"where": MASK[0]}) for name in ("softmax", "log_softmax", "standardize", "logmeanexp")),
     ("logsumexp", MATRIX, {"axis": (0,), "keepdims": True, "where": MASK}),
     ("logsumexp", MATRIX, {"axis": 1, "b": MATRIX[0], "return_sign": True}),
+    ("softmax", MATRIX[0], {"where": MASK[::2]}),
     ("logmeanexp", MATRIX, {"axis": 1, "keepdims": True}),
     ("standardize", MATRIX, {"axis": 0, "mean": 0.1}),
     ("standardize", MATRIX, {"mean": 0.1, "algorithm": "stable"}),
@@ -154,6 +155,7 @@ def test_one_hot():
         assert_array_equal(
             nn.one_hot(labels, 3, **options), np.asarray(jax.nn.one_hot(labels, 3, **options)), strict=True
         )
+    assert_array_equal(nn.one_hot([0, 1], 2), np.eye(2))
     assert_array_equal(np.flatnonzero(nn.one_hot(np.int8(5), 300)), [5])
     assert_array_equal(jiffy.vmap(lambda x: nn.one_hot(x, 3, axis="i"), axis_name="i")(np.ones(3, int)), [0, 1, 0])
 

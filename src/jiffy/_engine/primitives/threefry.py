@@ -74,10 +74,16 @@ def _threefry_type(*avals: ShapedArray) -> list[ShapedArray]:
 
 
 # (key word, key word, counter word, counter word) to two words.
-threefry2x32 = Elementwise(
-    "threefry2x32", "u", _numpy_threefry, _threefry, cost=80, type_rule=_threefry_type, multiple_results=True
+threefry2x32: Elementwise = Elementwise(
+    "threefry2x32",
+    "u",
+    _numpy_threefry,
+    _threefry,
+    cost=80,
+    type_rule=_threefry_type,
+    multiple_results=True,
+    jvp=lambda primals, tangents: constant_jvp(threefry2x32)(primals, tangents),
 )
-threefry2x32.jvp = constant_jvp(threefry2x32)
 
 
 def _packed(values: np.ndarray, shape: tuple[int, ...], lanes: int) -> int:
