@@ -153,7 +153,7 @@ def _log_of_sum(function: str, x1: ArrayLike, x2: ArrayLike, exponential: Unary,
     if kind_of(total) == "c":
         turn = 2 * math.pi / log_of_base
         total = lax.complex(lax.real(total), lax.imag(total) - turn * lax.round(lax.imag(total) / turn))
-    return convert(total, dtype, total.weak_type and function == "logaddexp")
+    return convert(total, dtype, total.weak_type)
 
 
 def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
