@@ -94,7 +94,6 @@ CALLS = [
     *((name, MATRIX, {"where": MASK[0]}) for name in ("softmax", "log_softmax", "standardize", "logmeanexp")),
     ("logsumexp", MATRIX, {"axis": (0,), "keepdims": True, "where": MASK}),
     ("logsumexp", MATRIX, {"axis": 1, "b": MATRIX[0], "return_sign": True}),
-    ("softmax", MATRIX[0], {"where": MASK[::2]}),
     ("logmeanexp", MATRIX, {"axis": 1, "keepdims": True}),
     ("standardize", MATRIX, {"axis": 0, "mean": 0.1}),
     ("standardize", MATRIX, {"mean": 0.1, "algorithm": "stable"}),
@@ -135,6 +134,10 @@ def test_masked_elements_reach_neither_results_nor_gradients():
         assert_array_equal(np.asarray(function(poisoned, where=MASK))[~MASK], fill)
         slopes = np.asarray(jiffy.jacrev(lambda x, function=function: function(x, where=MASK))(poisoned))
         assert np.isfinite(slopes).all() and not slopes[..., ~MASK].any()
+
+
+def test_softmax_broadcasts_to_a_larger_mask():
+    assert_array_equal(nn.softmax(MATRIX[0], where=MASK), nn.softmax(MATRIX[[0, 0, 0]], where=MASK))
 
 
 def test_logsumexp_at_special_values():
