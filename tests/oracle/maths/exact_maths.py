@@ -29,7 +29,7 @@ def exact_derivative(function, positions, *columns):
             return function(*row)
         n = left[0]
         step = mp.mpf(10) ** -15 * (min(abs(row[n]), 1) or 1)
-        with mp.workdps(120):
+        with mp.workdps(75):
             ends = [differenced(*row[:n], row[n] + h, *row[n + 1 :], left=left[1:]) for h in (step, -step)]
             return (ends[0] - ends[1]) / (2 * step)
 

@@ -124,6 +124,11 @@ def test_eager_mode_has_the_same_special_values(dtype):
             assert_close(getattr(lax, name)(x), reference(x.astype(np.float64)), [x], 8 * np.finfo(dtype).eps)
 
 
+def test_eager_erf_inv_is_within_four_ulps():
+    x = samples(np.random.default_rng(2), np.float32, 3001)
+    assert_within_four_ulps("erf_inv", lax.erf_inv(x), [x])
+
+
 def test_scalar_code_equals_vector_code_to_the_bit():
     x = np.array([0.3, 1.7, -0.9, 1e9] * 5, np.float32)
     everything = jiffy.jit(lambda x: [getattr(lax, name)(x) for name in UNARY])
@@ -153,7 +158,7 @@ def test_integer_and_constant_exponents(compile_):
     x, y = np.float32([-1, -1, -2, 0, 0, 1.5, -0.0]), np.int32([2**24 + 1, 2**31 - 2, -3, 0, -2, 7, -1])
     np.testing.assert_array_equal(compile_(lax.pow)(x, y), [-1, 1, -0.125, 1, np.inf, 1.5**7, -np.inf])
     x, exponents = special_values(np.float32), (-1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5, 2.0, 3.0)
-    for y, got in zip(exponents, compile_(lambda x: [lax.pow(x, y) for y in exponents])(x)):
+    for y, got in zip(exponents, compile_(lambda x: [lax.pow(x, each) for each in exponents])(x)):
         with np.errstate(all="ignore"):
             assert_close(got, np.power(x.astype(np.float64), np.full(x.shape, y)), [x], 4e-7)
 
@@ -171,7 +176,7 @@ def test_nextafter_takes_one_step_of_the_stored_form(dtype):
 def test_narrow_floats_round_once(dtype):
     x, names = np.linspace(0.1, 0.9, 19).astype(dtype), ["exp", "log", "tanh", "logistic", "sin", "erf", "erf_inv"]
     for run in (lambda f: f, jiffy.jit):
-        for name, got in zip(names, run(lambda x: [getattr(lax, name)(x) for name in names])(x)):
+        for name, got in zip(names, run(lambda x: [getattr(lax, each)(x) for each in names])(x)):
             assert got.dtype == dtype
             np.testing.assert_array_equal(got, UNARY[name][0](x.astype(np.float64)).astype(dtype))
 
@@ -191,7 +196,7 @@ def test_complex_arguments(name, dtype):
 def test_the_sign_of_zero_picks_the_side_of_a_cut():
     names = ["log", "log1p", "asin", "acos", "atan", "asinh", "acosh", "atanh"]
     z = np.array([complex(*p) for far in (2, -2) for zero in (0.0, -0.0) for p in ((far, zero), (zero, far))], "c8")
-    for name, got in zip(names, jiffy.jit(lambda z: [getattr(lax, name)(z) for name in names])(z)):
+    for name, got in zip(names, jiffy.jit(lambda z: [getattr(lax, each)(z) for each in names])(z)):
         assert_close(got, np.log(np.add(z, complex(1, -0.0))) if name == "log1p" else UNARY[name][0](z), [z], 1e-6)
 
 

@@ -130,6 +130,7 @@ def test_slopes_at_the_ends_of_the_domain():
     np.testing.assert_array_equal(elementwise_derivative(lax.igamma, (0,), True)(a, zeros), 0)
     np.testing.assert_allclose(elementwise_derivative(lax.betainc, (2,), True)(a, a * 3, zeros), [INF, 3, 0], 1e-6)
     assert jiffy.grad(special.xlogy, 1)(0.0, 0.0) == 0 and jiffy.grad(special.i1e)(0.0) == 0.5
+    np.testing.assert_allclose(jiffy.grad(special.poch)(0.0, 3.0), 2, rtol=1e-6)
 
 
 @both_modes

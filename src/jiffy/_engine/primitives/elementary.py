@@ -98,14 +98,14 @@ log1p = _function("log1p", _numpy_log1p, "logarithms", 26, lambda g, out, x: div
 sech_squared: Elementwise = _function(
     "sech_squared", _numpy_sech_squared, "exponentials", 20, lambda g, out, x: mul(g, mul(mul(-2, out), tanh(x)))
 )
-tanh = _function("tanh", np.tanh, "exponentials", 18, lambda g, out, x: mul(g, sech_squared(x)))
+tanh: Elementwise = _function("tanh", np.tanh, "exponentials", 18, lambda g, out, x: mul(g, sech_squared(x)))
 logistic = _function(
     "logistic", _numpy_logistic, "exponentials", 17, lambda g, out, x: mul(g, mul(0.25, sech_squared(mul(0.5, x))))
 )
 sinh: Elementwise = _function("sinh", np.sinh, "exponentials", 28, lambda g, out, x: mul(g, cosh(x)))
-cosh = _function("cosh", np.cosh, "exponentials", 22, lambda g, out, x: mul(g, sinh(x)))
+cosh: Elementwise = _function("cosh", np.cosh, "exponentials", 22, lambda g, out, x: mul(g, sinh(x)))
 sin: Elementwise = _function("sin", np.sin, "trigonometry", 18, lambda g, out, x: mul(g, cos(x)))
-cos = _function("cos", np.cos, "trigonometry", 19, lambda g, out, x: mul(g, neg(sin(x))))
+cos: Elementwise = _function("cos", np.cos, "trigonometry", 19, lambda g, out, x: mul(g, neg(sin(x))))
 
 
 def _tan_partial(g: Array, out: Array, x: Array) -> Array:

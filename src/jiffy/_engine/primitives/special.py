@@ -71,8 +71,30 @@ def _erf_slope(x: Array) -> Array:
 
 erf = _polynomial("erf", "erf", "error_functions", 20, lambda g, out, x: mul(g, _erf_slope(x)))
 erfc = _polynomial("erfc", "erfc", "error_functions", 42, lambda g, out, x: mul(g, neg(_erf_slope(x))))
-erf_inv = _polynomial(
-    "erf_inv", "erfinv", "error_functions", 44, lambda g, out, x: mul(g, mul(math.sqrt(math.pi) / 2, exp(square(out))))
+
+
+def _numpy_erf_inv(x: np.ndarray) -> Any:
+    if x.itemsize == 8:
+        return scipy_special().erfinv(x)
+    # The compiled routine's polynomial, so that drawing normal samples neither imports SciPy nor waits for it.
+    table = importlib.import_module("jiffy._engine.primitives.kernel.maths.coefficients")
+    (start, shift, middle), (*lower, highest) = table.ERF_INV_FRAME[4], table.ERF_INV[4]
+    x = x.astype(np.float32, copy=False)
+    minus_w = np.log((1 - x) * (1 + x))
+    u, total = 2 * shift / (shift - minus_w) - middle, np.full_like(x, highest)
+    for coefficient in reversed(lower):
+        total *= u
+        total += coefficient
+    return np.where(minus_w == -np.inf, np.inf, start - minus_w * total) * x
+
+
+erf_inv = Elementwise(
+    "erf_inv",
+    "f",
+    _numpy_erf_inv,
+    compiled("error_functions", "erf_inv"),
+    partials=[lambda g, out, x: mul(g, mul(math.sqrt(math.pi) / 2, exp(square(out))))],
+    cost=42,
 )
 # exp(x**2) * erfc(x). JAX composes it, but then neither its value nor its slope lasts into the tail.
 erfcx = _polynomial("erfcx", "erfcx", "error_functions", 44, slope(series("slopes", "erfcx")))
@@ -93,7 +115,7 @@ def _numpy_polygamma(m: np.ndarray, x: np.ndarray) -> Any:
 
 
 lgamma = _polynomial("lgamma", _numpy_lgamma, "gamma_functions", 95, lambda g, out, x: mul(g, digamma(x)))
-digamma = _polynomial("digamma", "psi", "gamma_functions", 85, lambda g, out, x: mul(g, polygamma(1, x)))
+digamma: Elementwise = _polynomial("digamma", "psi", "gamma_functions", 85, lambda g, out, x: mul(g, polygamma(1, x)))
 
 
 def _by_order(*_: Any) -> Any:

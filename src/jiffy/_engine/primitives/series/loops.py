@@ -40,10 +40,8 @@ def iterate(step: Callable[..., Sequence[Any]], state: Sequence[Any], wanted: Te
         return [x.array for x in (n + 1, running & again, *(where(running, a, b) for a, b in zip(new, old)))]
 
     carry = [constant(1, dtypes.float64), *(stretch(x, shape) for x in arrays)]
-    # On known values a Python loop is quicker than compiling one.
-    while (known := concrete_value(unfinished(carry))) is not None and known:
-        carry = advance(carry)
-    if known is None:
+    known = concrete_value(unfinished(carry))  # An eager loop that no element wants is not worth compiling.
+    if known is None or known:
         carry = flat_while(unfinished, advance, carry)
     return [where(Term(carry[1]), math.nan, Term(x)) for x in carry[2:]]
 
