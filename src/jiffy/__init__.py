@@ -76,6 +76,7 @@ __getattr__, __dir__ = _lazy_attributes(
         "_engine.transforms.callbacks": "effects_barrier pure_callback",
         "_engine.transforms.custom_derivatives": "closure_convert custom_gradient custom_jvp custom_vjp",
         "_engine.transforms.jit": "clear_caches disable_jit ensure_compile_time_eval eval_shape jit make_jaxpr",
+        "_engine.transforms.explain": "explain",
         "_engine.transforms.remat": "checkpoint checkpoint_policies remat=checkpoint",
         "_engine.transforms.spmd": "pmap shard_map",
         "_engine.transforms.vmap": "vmap",

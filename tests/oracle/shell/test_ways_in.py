@@ -75,6 +75,18 @@ def test_run_behaves_as_python_and_children_inherit(tmp_path, target):
     assert (done.returncode, done.stdout) == (7, "['--help', 'a b'] jiffy.numpy float64 jiffy.numpy float64\n")
 
 
+def test_run_wins_whatever_the_path_and_keeps_the_users_sitecustomize(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("customised = True")
+    source = f"""
+import sys
+sys.path.insert(0, {str(Path(jax.__file__).parents[1])!r})
+import jax.numpy, sitecustomize
+print(jax.numpy.__name__, sitecustomize.customised)
+"""
+    shown = output("-m", "jiffy", "run", "-c", source, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    assert shown == "jiffy.numpy True\n"
+
+
 def test_a_failing_program_looks_as_it_does_under_python():
     ours, plain = python("-m", "jiffy", "run", "-c", "1 / 0"), python("-c", "1 / 0")
     assert (ours.returncode, ours.stderr) == (plain.returncode, plain.stderr)

@@ -1,0 +1,27 @@
+"""Python runs this at start-up under `jiffy run`. It makes the `jax` beside it win, whatever later happens to sys.path.
+
+pytest, for one, puts site-packages first to import an installed library's tests. jiffy itself is not imported here,
+because the program may yet set variables that it reads on import.
+"""
+
+import os
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import module_from_spec
+
+_FOLDER = os.path.dirname(__file__)
+
+
+class _StandIn:
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, [_FOLDER]) if name == "jax" else None
+
+
+sys.meta_path.insert(0, _StandIn)
+
+# Python runs only the first module of this name, so run the one that this hides.
+_hidden = PathFinder.find_spec(__name__, [entry for entry in sys.path if entry != _FOLDER])
+if _hidden is not None and _hidden.loader is not None:
+    sys.modules[__name__] = module_from_spec(_hidden)
+    _hidden.loader.exec_module(sys.modules[__name__])
