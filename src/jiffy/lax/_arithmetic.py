@@ -15,7 +15,6 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, as_array
 from jiffy._engine.core.pytree import tree_map
 from jiffy._engine.core.source import here, warn
-from jiffy._engine.core.tracing import Tracer
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import views
 from jiffy._engine.primitives.families import alike, check_kind, check_same_dtype
@@ -276,7 +275,7 @@ def bitcast_convert_type(operand: ArrayLike, new_dtype: Any) -> Array:
     """Read the same bytes as another dtype. A narrower dtype adds a last axis, and a wider one consumes it."""
     x, dtype = as_array(operand), dtypes.requested(new_dtype, "bitcast_convert_type")
     old, new = _bits(x.dtype), _bits(dtype)
-    if old != new and min(old, new) < 8:
+    if old != new and (old < 8 or new < 8):
         raise NotImplementedError(
             f"{here()}: bitcast_convert_type cannot pack or unpack between {x.dtype} and {dtype}."
         )
@@ -285,7 +284,7 @@ def bitcast_convert_type(operand: ArrayLike, new_dtype: Any) -> Array:
 
 def stop_gradient(x: Any) -> Any:
     """The same pytree, which derivatives treat as a constant."""
-    return tree_map(lambda leaf: el.stop_gradient(leaf) if isinstance(leaf, Tracer) else leaf, x)
+    return tree_map(lambda leaf: el.stop_gradient(leaf) if isinstance(leaf, Array) else leaf, x)
 
 
 def dtype(x: Any) -> Any:
