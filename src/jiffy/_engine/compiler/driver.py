@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import os
 import re
@@ -44,7 +45,8 @@ def compiling() -> Iterator[None]:
     """Expressions are interned in one table, which lives as long as the outermost compilation."""
     global _depth
     with _lock:
-        limit = sys.getrecursionlimit()
+        limit, was_collecting = sys.getrecursionlimit(), gc.isenabled()
+        gc.disable()  # Everything made here lives to the end, so looking for garbage would only cost time.
         sys.setrecursionlimit(limit + _EXTRA_FRAMES)
         _depth += 1
         try:
@@ -52,6 +54,8 @@ def compiling() -> Iterator[None]:
         finally:
             _depth -= 1
             sys.setrecursionlimit(limit)
+            if was_collecting:
+                gc.enable()
             if not _depth:
                 interned.clear()
 

@@ -11,6 +11,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from jiffy._engine.compiler.nests import coefficient
 from jiffy._engine.compiler.schedule import (
     Buffer,
     Copy,
@@ -20,6 +21,7 @@ from jiffy._engine.compiler.schedule import (
     Target,
     all_steps,
     nests_in,
+    operation_cost,
     reads_and_writes,
 )
 from jiffy._engine.primitives.kernel import index as ix
@@ -28,6 +30,7 @@ LARGEST_KERNEL = 600  # Expressions. LLVM's time grows faster than the size of a
 MOST_STREAMS = 24  # Arrays that one loop walks at once.
 NEIGHBOURS = 6  # How many earlier kernels are considered for a nest that only shares an operand with them.
 FEWEST_ROWS, LONG_ROW = 8, 1 << 14  # Sharing so few, so long steps gains no locality and starves the threads.
+MANY_ROWS, COSTLY_PER_ROW = 64, 24
 ROW_SCRATCH_BYTES = 64 << 10
 
 
@@ -57,6 +60,21 @@ def _aligned_depth(nest: Nest, buffer: Buffer, at: Any) -> int:
     return len(nest.loops)
 
 
+def _competes_for_vectors(nests: Sequence[Nest], depth: int) -> bool:
+    """Whether costly work that is done once per row would meet short rows that are read in order."""
+    per_row = sum(operation_cost(e) for nest in nests for e in nest.exprs if e.args and e.loops.bit_length() == depth)
+    if per_row < COSTLY_PER_ROW:
+        return False
+    for nest in nests:
+        lengths = nest.loops + (nest.folds[0].detail[2] if nest.folds else ())
+        in_order = (
+            load.loops >> (depth - 1) & 1 and coefficient(load.detail[1], len(lengths) - 1) == 1 for load in nest.loads
+        )
+        if len(lengths) > depth and math.prod(lengths[depth:]) * len(nest.exprs) < 16 * per_row and any(in_order):
+            return True
+    return False
+
+
 class Grouper:
     """Collects the steps of one straight run of a program."""
 
@@ -78,7 +96,7 @@ class Grouper:
 
     def add_kernel(self, body: list[For | Nest]) -> None:
         """Append a kernel that nothing joins."""
-        position = self._new_group(body, is_open=False)
+        position = self._new_group(body, False, "a matrix product has loops of its own")
         for nest in nests_in(body):
             self._record(position, nest)
 
@@ -114,31 +132,37 @@ class Grouper:
     def _place(self, nest: Nest, needs: set[Buffer], earliest: int, alone: bool) -> tuple[int, list[For]]:
         if not nest.loops and not nest.folds:
             if self.last_scalar < earliest or len(self.items[self.last_scalar].exprs) > LARGEST_KERNEL:
-                self.last_scalar = self._new_group([], is_open=False)
+                self.last_scalar = self._new_group([], False, "scalar code shares no loop")
             return self.last_scalar, []
+        if alone:
+            return self._new_group([], False, "it updates in place, runs in order, or ends a long expression"), []
         recent = range(len(self.items) - 1, max(earliest, len(self.items) - NEIGHBOURS), -1)
-        for position in () if alone or earliest >= len(self.items) else (earliest, *recent):
+        reasons = []
+        for position in (earliest, *recent) if earliest < len(self.items) else ():
             group = self.items[position]
-            if type(group) is _Group and group.is_open and (path := self._shared_loops(group, nest, needs, position)):
-                return position, path
-        position = self._new_group([], is_open=not alone and bool(nest.loops))
-        return position, []
+            if type(group) is not _Group or not group.is_open:
+                reasons.append("it follows a product, a call, an update or a full reduction")
+            elif isinstance(shared := self._shared_loops(group, nest, needs, position), str):
+                reasons.append(shared)
+            else:
+                return position, shared
+        return self._new_group([], bool(nest.loops), (*reasons, "it is the first of its block")[0]), []
 
-    def _shared_loops(self, group: _Group, nest: Nest, needs: set[Buffer], position: int) -> list[For]:
+    def _shared_loops(self, group: _Group, nest: Nest, needs: set[Buffer], position: int) -> list[For] | str:
+        """The group's loops that the nest can share, or why it cannot join."""
         steps = math.prod(nest.loops)
         if not any(buffer.count * 4 >= steps for buffer in needs & group.buffers):
-            return []
-        if (
-            len(group.exprs.union(nest.exprs)) > LARGEST_KERNEL
-            or len((needs | group.buffers) - group.filled.keys()) > MOST_STREAMS
-        ):
-            return []
+            return "it shares no large array with the kernels before it"
+        if len(group.exprs) + sum(expr not in group.exprs for expr in nest.exprs) > LARGEST_KERNEL:
+            return "together they would be slow to compile"
+        if len((needs | group.buffers) - group.filled.keys()) > MOST_STREAMS:
+            return "together they would read too many arrays at once"
         limits: dict[For, int] = {}
         for load in nest.loads:
             buffer, at = load.detail
             if self.written_at.get(buffer) == position:
                 if buffer not in group.filled:
-                    return []
+                    return "it reads an array that is written in pieces"
                 filler, around = group.filled[buffer]
                 depth = _aligned_depth(filler, buffer, at)
                 limits.update((loop, depth) for loop in around[depth:])
@@ -152,10 +176,15 @@ class Grouper:
             body = last.body
         rows = math.prod(loop.length for loop in path)
         longest = max(math.prod(other.loops) for other in (nest, *nests_in(group.kernel.body)))
-        return [] if rows < FEWEST_ROWS and longest > rows * LONG_ROW else path
+        if not path:
+            return "it reads across the rows of the kernel before it" if limits else "their outer loops differ"
+        if rows >= MANY_ROWS and _competes_for_vectors([nest, *nests_in(group.kernel.body)], len(path)):
+            return "one is best vectorised along short rows and the other across them"
+        return "they share too few rows" if rows < FEWEST_ROWS and longest > rows * LONG_ROW else path
 
-    def _new_group(self, body: list[For | Nest], is_open: bool) -> int:
+    def _new_group(self, body: list[For | Nest], is_open: bool, why: str) -> int:
         self.items.append(_Group(body, self.runs, is_open))
+        self.items[-1].kernel.why_apart = why
         self.all_groups.append(self.items[-1])
         return len(self.items) - 1
 

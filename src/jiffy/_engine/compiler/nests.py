@@ -19,6 +19,7 @@ from jiffy._engine.primitives.kernel.forms import Pointwise, Position, Put, View
 from jiffy._engine.primitives.kernel.index import Index
 
 _INLINE_CONSTANT_ELEMENTS = 64
+RUN_BYTES = 16
 
 
 def word(buffer: Buffer, at: Any) -> Expr:
@@ -48,7 +49,9 @@ class Elements:
 
     def new_buffer(self, aval: ShapedArray, kind: str = "temporary", position: int = 0) -> Buffer:
         words = {"c": 2, "0": 0}.get(dtypes.kind(aval.dtype), 1)
-        return Buffer(ex.memory_dtype(aval.dtype), aval.size * words, next(self.numbers), kind, position)
+        buffer = Buffer(ex.memory_dtype(aval.dtype), aval.size * words, next(self.numbers), kind, position)
+        buffer.aval = aval
+        return buffer
 
     def buffer(self, node: Node) -> Buffer:
         node = node.base
@@ -125,6 +128,28 @@ def can_collapse(indices: Iterable[Any], depth: int, inner_length: int) -> bool:
     return True
 
 
+def neighbours(accesses: Iterable[tuple[Buffer, Any]], depth: int) -> list[list[tuple[Buffer, Any]]]:
+    """Runs of accesses to adjacent words, 16 bytes each, that all jump with the loop at `depth`.
+
+    Vectorised along that loop, a run is a few short contiguous moves and a transpose in registers.
+    """
+    by_start: dict[Any, dict[int, Any]] = {}
+    for buffer, at in accesses:
+        size = RUN_BYTES // buffer.dtype.itemsize
+        if size <= 4 and abs(coefficient(at, depth) or 0) >= size:
+            by_start.setdefault((buffer, at.terms), {})[at.offset] = at
+    runs = []
+    for (buffer, _), found in by_start.items():
+        size, covered = RUN_BYTES // buffer.dtype.itemsize, -math.inf
+        for offset in sorted(found):
+            # A last run may overlap the one before it.
+            starts = [s for s in range(offset, offset - size, -1) if all(s + n in found for n in range(size))]
+            if offset >= covered and starts:
+                runs.append([(buffer, found[starts[0] + n]) for n in range(size)])
+                covered = starts[0] + size
+    return runs
+
+
 def _wanted_split(nest: Nest) -> tuple[int, int] | None:
     """A loop whose counter is divided by a factor of its length, and that factor. As two loops it needs no division."""
     for index in nest.indices():
@@ -164,10 +189,12 @@ def region_nest(
         axis, length = loops[depth]
         loops[depth : depth + 1] = [(axis, length // factor), (axis, factor)]
         nest = build(False)
-    if len(loops) > 1 and loops[-1][1] <= SHORT_AXIS and not ordered:
-        if not can_collapse(nest.indices(), len(loops) - 2, loops[-1][1]):
-            return build(True)
-    return nest
+    if len(loops) < 2 or ordered or can_collapse(nest.indices(), len(loops) - 2, loops[-1][1]):
+        return nest
+    # A short last axis makes poor vectors. Written out, it leaves a longer axis to vectorise.
+    last = loops[-1][1]
+    is_ragged = last < 2 * SHORT_AXIS and len(nest.exprs) <= 16 and math.prod(shape) >= 256 * last
+    return build(True) if last <= SHORT_AXIS or is_ragged else nest
 
 
 def whole_nest(elements: Elements, node: Node, buffer: Buffer, element: Callable[[Position], Any]) -> Nest:

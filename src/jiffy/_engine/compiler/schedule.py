@@ -11,6 +11,13 @@ from jiffy._engine.core.source import Source, describe
 from jiffy._engine.core.tracing import Params, Primitive
 from jiffy._engine.primitives.kernel.expr import Expr, walk
 
+_OPERATION_COSTS = {"div": 4, "rem": 8, "sqrt": 5, "const": 0, "result": 0, "bitcast": 0}
+
+
+def operation_cost(expr: Expr) -> int:
+    """In instructions, roughly."""
+    return expr.detail.cost if expr.op == "call" else _OPERATION_COSTS.get(expr.op, 1)
+
 
 class Target(NamedTuple):
     """What the compiler needs to know of a device, to tile matrix products and to size a kernel's own storage."""
@@ -23,17 +30,18 @@ class Target(NamedTuple):
 class Buffer:
     """`count` words of `dtype`, flat.
 
-    `kind` is "input", "constant" or "output", with `position` among those; "temporary"; "scratch", which one thread uses
-    within one kernel; or "registers", when every read is served by the write just before it. A temporary or scratch
-    buffer is at byte `offset`. Buffers that share memory have one `home`, and only its placement counts.
+    `kind` is "input", "constant" or "output", with `position` among those; "temporary"; "scratch", which one thread
+    uses within one kernel; or "registers", when every read is served by the write just before it. A temporary or
+    scratch buffer is at byte `offset`. Buffers that share memory have one `home`, and only its placement counts.
     """
 
-    __slots__ = ("dtype", "count", "kind", "position", "offset", "home", "number", "private_depth", "swaps")
+    __slots__ = ("dtype", "count", "kind", "position", "offset", "home", "number", "private_depth", "swaps", "aval")
 
     def __init__(self, dtype: DType, count: int, number: int, kind: str = "temporary", position: int = 0) -> None:
         self.dtype, self.count, self.number, self.kind, self.position = dtype, count, number, kind, position
         self.offset: int | None = None
         self.home = self
+        self.aval: ShapedArray | None = None  # The array that it holds, unless it is one of the compiler's own.
         self.private_depth = 0  # A scratch buffer holds one step of this many outer loops, and ignores their counters.
         self.swaps = False  # Whether it trades memory with another buffer at run time.
 
@@ -93,6 +101,7 @@ class Kernel:
         self.reads: dict[Buffer, None] = {}
         self.writes: dict[Buffer, None] = {}
         self.scratch_bytes = 0
+        self.why_apart = ""  # Why it is not part of an earlier kernel.
 
     @property
     def sources(self) -> set[Source]:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jiffy._engine.compiler.graph import Node
-from jiffy._engine.compiler.nests import Elements, coefficient, region_nest, word, write
+from jiffy._engine.compiler.nests import RUN_BYTES, Elements, coefficient, region_nest, word, write
 from jiffy._engine.compiler.schedule import Buffer, For, Nest, Store, Target
 from jiffy._engine.core.avals import Shape
 from jiffy._engine.primitives.kernel import expr as ex
@@ -85,12 +85,19 @@ def _cycles(p: Product, shape: Shape, lanes: int) -> float:
     """A rough cost with the columns as the vector axis."""
     m, n, k = map(math.prod, (p.rows, p.columns, p.summed))
     in_order = _is_contiguous(p.columns, lambda c: ix.ravel(p.place(_origin(p.batch), _origin(p.rows), c), shape))
-    packing = k * n / (lanes if _right_is_contiguous(p) else 1)
-    return m * k * math.ceil(n / lanes) / 2 + packing + m * n / (lanes if in_order else 0.5)
+    packing = k * n / (lanes if _right_is_contiguous(p) else 3)
+    return m * k * math.ceil(n / lanes) / 2 + packing + m * n / (lanes if in_order else 1)
+
+
+def _columns_merge(p: Product, shape: Shape) -> bool:
+    """Whether the axes of the columns act as one, in the operand and in the result."""
+    column, b = ix.unravel(ix.loop(0, math.prod(p.columns)), p.columns), _origin(p.batch)
+    loads = [e.detail[1] for e in ex.walk([p.right(b, _origin(p.summed), column)]) if e.op == "load"]
+    return all(coefficient(at, 0) is not None for at in (*loads, ix.ravel(p.place(b, _origin(p.rows), column), shape)))
 
 
 def _with_columns_as_batch(p: Product) -> Product:
-    """Only the last axis of the columns is sure to be evenly spaced in memory."""
+    """Keep only the last axis of the columns, which is sure to be evenly spaced in memory."""
     count, kept = len(p.batch), len(p.columns) - 1
     return Product(
         p.batch + p.columns[:kept],
@@ -127,7 +134,7 @@ def product_kernels(elements: Elements, node: Node, buffer: Buffer, target: Targ
     elements.sources.add(node.source)
     shape, lanes = node.aval.shape, target.vector_bytes // buffer.dtype.itemsize
     p = min((p, _exchanged(p)), key=lambda choice: _cycles(choice, shape, lanes))
-    if len(p.columns) > 1 and p.columns[-1] >= lanes:
+    if len(p.columns) > 1 and p.columns[-1] >= lanes and not _columns_merge(p, shape):
         p = _with_columns_as_batch(p)
     if math.prod(p.summed) <= LONGEST_SUM:
         return _tiled(elements, p, buffer, shape, target)
@@ -200,9 +207,13 @@ def _tiled(elements: Elements, p: Product, out: Buffer, shape: Shape, target: Ta
         # The outer counters are in the index only to keep reads of the panel inside those loops.
         anchor = ix.combine((ix.loop(d, length), 1) for d, length in enumerate(shared.lengths))
         loops = _Loops(shared.lengths)
-        term, (lane,) = loops.add(p.summed), loops.add((width,))
-        store = Store(packed, anchor + ix.ravel(term, p.summed) * width + lane, right(term, lane))
-        body += loops.around([Nest(loops.lengths, [store], elements.sources)], depth, width)
+        # Where the operand runs along the sum, a few steps are packed at once, which is a transpose in registers.
+        *outer, last = p.summed
+        run = 1 if _right_is_contiguous(p) else min(last, RUN_BYTES // size)
+        (*term, step), (lane,) = loops.add((*outer, math.ceil(last / run))), loops.add((width,))
+        terms = [(*term, ix.at_most(step * run, last - run) + within) for within in range(run)]
+        stores = [Store(packed, anchor + ix.ravel(t, p.summed) * width + lane, right(t, lane)) for t in terms]
+        body += loops.around([Nest(loops.lengths, stores, elements.sources)], depth, width)
 
         def right(term: Position, lane: Any) -> Any:
             return word(packed, anchor + ix.ravel(term, p.summed) * width + lane)

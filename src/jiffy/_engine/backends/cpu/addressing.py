@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from jiffy._engine.backends.cpu.expressions import ExpressionWriter, Module, Scope, lane_list, literal, mangled, type_of
@@ -13,6 +13,7 @@ from jiffy._engine.core.dtypes import DType, int32, int64
 from jiffy._engine.primitives.kernel.index import Atom, Index
 
 Terms = tuple[tuple[Atom, int], ...]
+PREFETCHED_BYTES, UNFOLLOWED_STRIDE, PREFETCH_STEPS = 1 << 20, 1024, 24
 
 
 def _fits_32_bits(terms: Terms, offset: int = 0) -> bool:
@@ -102,7 +103,7 @@ class MemoryWriter(ExpressionWriter):
             pointer = self._remembered(loops, (pointer, word, atom, k), make)
         return self.emit(scope, f"getelementptr {word}, ptr {pointer}, i64 {offset}") if offset else pointer
 
-    def _locate(self, buffer: Buffer, at: Any, width: int, scope: Scope) -> tuple[str, int | None]:
+    def locate(self, buffer: Buffer, at: Any, width: int, scope: Scope) -> tuple[str, int | None]:
         """The first lane's address and the step between lanes, or a vector of addresses and None."""
         if type(at) is not Index:
             return self._pointer(buffer, (), at, scope), 0
@@ -115,12 +116,12 @@ class MemoryWriter(ExpressionWriter):
         offsets = f"{type_of(dtype, width)} {self._sum(varying, 0, dtype, width)}"
         return self.emit(scope, f"getelementptr {type_of(buffer.dtype)}, ptr {start}, {offsets}"), None
 
-    def _lane_pointer(self, pointer: str, dtype: DType, offset: int, scope: Scope) -> str:
+    def lane_pointer(self, pointer: str, dtype: DType, offset: int, scope: Scope) -> str:
         return self.emit(scope, f"getelementptr {type_of(dtype)}, ptr {pointer}, i64 {offset}") if offset else pointer
 
     def load(self, buffer: Buffer, at: Any, width: int, scope: Scope) -> str:
         dtype = buffer.dtype
-        pointer, stride = self._locate(buffer, at, width, scope)
+        pointer, stride = self.locate(buffer, at, width, scope)
         vector, align = type_of(dtype, width), f"align {dtype.itemsize}"
         if stride is None:
             args = [
@@ -134,32 +135,47 @@ class MemoryWriter(ExpressionWriter):
             value = self.emit(scope, f"load {type_of(dtype)}, ptr {pointer}, {align}")
             return value if width == 1 else self.splat(scope, value, dtype, width)
         if stride == 1:
+            self._prefetch(buffer, at, pointer, width, scope)
             return self.emit(scope, f"load {vector}, ptr {pointer}, {align}")
         if -1 <= stride <= SHUFFLED_STRIDE:
             return self._shuffled_load(pointer, dtype, stride, width, scope)
         value = "poison"
         for lane in range(width):
             one = self.emit(
-                scope, f"load {type_of(dtype)}, ptr {self._lane_pointer(pointer, dtype, lane * stride, scope)}, {align}"
+                scope, f"load {type_of(dtype)}, ptr {self.lane_pointer(pointer, dtype, lane * stride, scope)}, {align}"
             )
             value = self.emit(scope, f"insertelement {vector} {value}, {type_of(dtype)} {one}, i32 {lane}")
         return value
+
+    def _prefetch(self, buffer: Buffer, at: Index, pointer: str, width: int, scope: Scope) -> None:
+        """Hardware prefetchers do not follow a walk down the columns of a large array."""
+        if buffer.nbytes < PREFETCHED_BYTES:
+            return
+        moving = [depth for depth in range(at.loops.bit_length()) if type(self.counters.get(depth)) is str]
+        step = coefficient(at, moving[-1]) if moving else None
+        if step is not None and abs(step) * buffer.dtype.itemsize >= UNFOLLOWED_STRIDE:
+            for offset in range(0, width, 64 // buffer.dtype.itemsize):
+                ahead = self.lane_pointer(pointer, buffer.dtype, step * PREFETCH_STEPS + offset, scope)
+                self.intrinsic(scope, "prefetch.p0", "void", [("ptr", ahead), ("i32", 0), ("i32", 2), ("i32", 1)])
 
     def _shuffled_load(self, pointer: str, dtype: DType, stride: int, width: int, scope: Scope) -> str:
         """Whole vectors from the first lane's word to the last's, and no further, with the lanes picked out."""
         vector, wanted = type_of(dtype, width), [lane * stride for lane in range(width)]
         value, last = "poison", max(wanted) - width + 1
         for start in [*range(min(wanted), last, width), last]:
-            part = self.emit(
-                scope, f"load {vector}, ptr {self._lane_pointer(pointer, dtype, start, scope)}, align {dtype.itemsize}"
-            )
+            place = self.lane_pointer(pointer, dtype, start, scope)
+            part = self.emit(scope, f"load {vector}, ptr {place}, align {dtype.itemsize}")
             picks = [width + word - start if 0 <= word - start < width else lane for lane, word in enumerate(wanted)]
-            value = self.emit(scope, f"shufflevector {vector} {value}, {vector} {part}, {lane_list(picks)}")
+            value = self.shuffle(value, part, dtype, width, picks, scope)
         return value
+
+    def shuffle(self, first: str, second: str, dtype: DType, width: int, picks: Iterable[int], scope: Scope) -> str:
+        vector = type_of(dtype, width)
+        return self.emit(scope, f"shufflevector {vector} {first}, {vector} {second}, {lane_list(picks)}")
 
     def store(self, buffer: Buffer, at: Any, value: str, width: int, scope: Scope, streaming: bool = False) -> None:
         dtype = buffer.dtype
-        pointer, stride = self._locate(buffer, at, width, scope)
+        pointer, stride = self.locate(buffer, at, width, scope)
         vector, align = type_of(dtype, width), f"align {dtype.itemsize}"
         if stride is None:
             args = [
@@ -179,6 +195,5 @@ class MemoryWriter(ExpressionWriter):
         else:
             for lane in range(width):
                 one = self.emit(scope, f"extractelement {vector} {value}, i32 {lane}")
-                scope.lines.append(
-                    f"store {type_of(dtype)} {one}, ptr {self._lane_pointer(pointer, dtype, lane * stride, scope)}, {align}"
-                )
+                place = self.lane_pointer(pointer, dtype, lane * stride, scope)
+                scope.lines.append(f"store {type_of(dtype)} {one}, ptr {place}, {align}")

@@ -43,11 +43,13 @@ def llvm_text(program: ClosedJaxpr, donated: Sequence[int] = ()) -> str:
 class Executable:
     """`call` takes the arguments as NumPy arrays of exactly the program's types, and gives a list of arrays."""
 
-    def __init__(self, program: ClosedJaxpr, name: str, donated: tuple[int, ...] = ()) -> None:
+    def __init__(
+        self, program: ClosedJaxpr, name: str, donated: tuple[int, ...] = (), write: Any = ProgramWriter
+    ) -> None:
         dump = dumper(name)
         with compiling():
             schedule = make_schedule(program, processor().target, donated, dump)
-            writer = ProgramWriter(schedule, processor().target)
+            writer = write(schedule, processor().target)
             text = writer.text()
             dump("llvm.ll", lambda: text)
             effort = 2 if writer.work >= WORTH_OPTIMISING or writer.has_loops else 0

@@ -6,12 +6,14 @@ shared loops. It names no buffer, so kernels that differ only in their operands 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from jiffy._engine.backends.cpu.addressing import MemoryWriter
 from jiffy._engine.backends.cpu.expressions import Module, Scope, lane_list, literal, type_of
+from jiffy._engine.backends.cpu.transposing import load_run, store_run
 from jiffy._engine.backends.cpu.vectorising import WORTH_UNROLLING, Plan
+from jiffy._engine.compiler.nests import neighbours
 from jiffy._engine.compiler.schedule import Buffer, For, Nest, Store, nests_in
 from jiffy._engine.primitives.kernel import expr as ex
 from jiffy._engine.primitives.kernel.expr import Expr
@@ -30,10 +32,10 @@ class NestWriter(MemoryWriter):
     def is_streamed(self, store: Store) -> bool:
         return False
 
-    def stores(self, nest: Nest) -> None:
+    def stores(self, stores: Sequence[Store], written: Container[Any] = ()) -> None:
         scope = self.scopes[-1]
-        for store in nest.stores:
-            if store.buffer.kind != "registers":
+        for store in stores:
+            if store.buffer.kind != "registers" and (store.buffer, store.at) not in written:
                 value = self.value(store.value, self.width)
                 self.store(store.buffer, store.at, value, self.width, scope, self.is_streamed(store))
             if store.load is not None:
@@ -95,14 +97,31 @@ class KernelWriter(NestWriter):
     def _body(self, body: Sequence[For | Nest]) -> None:
         for item in body:
             if isinstance(item, Nest):
-                self._folds(item)
-                self.stores(item)
+                self._nest(item)
                 continue
             length, width = self.plan.lengths[item], self.plan.widths.get(item, 1)
             ragged = length % width if not all(nest.repeatable for nest in nests_in(item.body)) else 0
             self._for(item, 0, length - ragged, width)
             if ragged:
                 self._for(item, length - ragged, length, ragged)
+
+    def _nest(self, nest: Nest) -> None:
+        depth = self.vector_mask.bit_length() - 1
+        if self.width < 4 or self.width.bit_count() > 1:
+            self._folds(nest)
+            self.stores(nest.stores)
+            return
+        ready = [load for load in nest.loads if nest.repeatable and load.loops >> len(nest.loops) == 0]
+        loads = {load.detail: load for load in ready if load not in self.scopes[load.loops.bit_length()].values}
+        for run in neighbours(loads, depth):
+            scope = self.scopes[run[0][1].loops.bit_length()]
+            scope.values.update(zip(map(loads.__getitem__, run), load_run(self, *run[0], scope)))
+        self._folds(nest)
+        stores = {(store.buffer, store.at): store for store in nest.stores if store.buffer.kind != "registers"}
+        runs = neighbours(stores, depth) if nest.repeatable and len(stores) == len(nest.stores) else []
+        for run in runs:
+            store_run(self, *run[0], [self.value(stores[access].value, self.width) for access in run], self.scopes[-1])
+        self.stores(nest.stores, {access for run in runs for access in run})
 
     def _for(self, loop: For, start: int, stop: int, width: int) -> None:
         outer = self.vector_mask, self.width

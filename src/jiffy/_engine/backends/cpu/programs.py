@@ -14,9 +14,21 @@ from jiffy._engine.backends.cpu.expressions import Module, type_of
 from jiffy._engine.backends.cpu.kernels import KernelWriter, NestWriter
 from jiffy._engine.backends.cpu.library_calls import host_function, native_calls
 from jiffy._engine.backends.cpu.runtime import DATA_OFFSET
-from jiffy._engine.backends.cpu.vectorising import Plan, operation_cost
+from jiffy._engine.backends.cpu.vectorising import Plan
 from jiffy._engine.compiler.buffers import ALIGNMENT
-from jiffy._engine.compiler.schedule import Branch, Buffer, Call, Copy, Kernel, Loop, Nest, Schedule, Target, nests_in
+from jiffy._engine.compiler.schedule import (
+    Branch,
+    Buffer,
+    Call,
+    Copy,
+    Kernel,
+    Loop,
+    Nest,
+    Schedule,
+    Target,
+    nests_in,
+    operation_cost,
+)
 
 STACK_ARENA_BYTES = 32 << 10
 SHARED_COPY_BYTES = 256 << 10
@@ -35,6 +47,7 @@ class ProgramWriter(NestWriter):
         self.schedule, self.target = schedule, target
         self.scope = self.scopes[0]
         self.prologue: list[str] = []
+        self.plans: dict[Kernel, Plan] = {}
         self.homes: dict[Buffer, str] = {}
         self.table: list[Any] = list(schedule.constants)  # NumPy arrays, host functions and addresses.
         self.work = 0.0  # Estimated instructions per call.
@@ -123,17 +136,16 @@ class ProgramWriter(NestWriter):
             if type(step) is Branch:
                 total += self._branch(step, runs)
                 continue
-            work = (
-                self._kernel(step)
-                if type(step) is Kernel
-                else self._copy(step)
-                if type(step) is Copy
-                else self._call_step(step)
-            )
+            work = self._leaf_step(step)
             self.work += work * getattr(step, "runs", runs)
             total += work
         self.scope.values.clear()
         return total
+
+    def _leaf_step(self, step: Kernel | Copy | Call) -> float:
+        if isinstance(step, Kernel):
+            return self._kernel(step)
+        return self._copy(step) if isinstance(step, Copy) else self._call_step(step)
 
     def _pass_pointers(self, buffers: Sequence[Buffer]) -> None:
         self.most_operands = max(self.most_operands, len(buffers))
@@ -156,9 +168,9 @@ class ProgramWriter(NestWriter):
         if all(isinstance(item, Nest) and not item.folds for item in kernel.body):
             nests = list(nests_in(kernel.body))
             for nest in nests:
-                self.stores(nest)
+                self.stores(nest.stores)
             return sum(operation_cost(expr) for nest in nests for expr in nest.exprs)
-        plan = Plan(kernel, self.target)
+        plan = self.plans[kernel] = Plan(kernel, self.target)
         writer = KernelWriter(self.module, plan)
         self.workspace(kernel.scratch_bytes)
         self._launch(writer.define(), writer.operands, plan.steps, plan.shares)

@@ -7,21 +7,17 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.compiler.nests import can_collapse, coefficient
-from jiffy._engine.compiler.schedule import For, Kernel, Nest, Target, nests_in
+from jiffy._engine.compiler.nests import can_collapse, coefficient, neighbours
+from jiffy._engine.compiler.schedule import For, Kernel, Nest, Target, nests_in, operation_cost
 from jiffy._engine.primitives.kernel.expr import Expr
 
 # Costs are in instructions.
-OPERATION_COSTS = {"div": 4, "rem": 8, "sqrt": 5, "const": 0, "result": 0, "bitcast": 0}
 LANE_BY_LANE_COST, HORIZONTAL_COST = 2, 8  # Per lane of a scattered access; to combine the lanes of one vector.
+TRANSPOSED_COST = 4  # Per vector that is one of a run of neighbours.
 SHUFFLED_STRIDE = 4  # Up to this stride, a scattered load is a wide load and a shuffle.
 WORTH_UNROLLING = 20_000  # Work, per call of the program, from which several vectors in flight repay their code.
 WORTH_SHARING, SMALLEST_SHARE = 40_000, 10_000
 ENOUGH_STEPS = 32  # Outer loops are flattened until threads have this many steps to share.
-
-
-def operation_cost(expr: Expr) -> int:
-    return expr.detail.cost if expr.op == "call" else OPERATION_COSTS.get(expr.op, 1)
 
 
 class _Costs:
@@ -33,14 +29,16 @@ class _Costs:
         for expr in nest.exprs:
             self.operations[expr.loops] += operation_cost(expr)
         self.operations[(1 << len(nest.loops)) - 1] += len(nest.stores)
-        self.accesses = [load.detail[1] for load in nest.loads] + [store.at for store in nest.stores]
+        self.loads = [load.detail for load in nest.loads if load.detail[0].kind != "registers"]
+        self.stores = [(store.buffer, store.at) for store in nest.stores if store.buffer.kind != "registers"]
+        self.depth = len(nest.loops)
         self.outer = math.prod(lengths[: len(nest.loops)])
 
     def _runs(self, loops: int) -> int:
         return math.prod(self.lengths[: loops.bit_length()])
 
     def scattered(self, depth: int) -> list[Any]:
-        return [at for at in self.accesses if coefficient(at, depth) not in (0, 1)]
+        return [at for _, at in self.loads + self.stores if coefficient(at, depth) not in (0, 1)]
 
     def at(self, depth: int | None) -> float:
         if depth is None:
@@ -50,12 +48,22 @@ class _Costs:
         total = sum(
             n * self._runs(loops) * (share if loops >> depth & 1 else 1) for loops, n in self.operations.items()
         )
-        for at in self.scattered(depth):
-            stride = coefficient(at, depth)
-            near = stride is not None and -1 <= stride <= SHUFFLED_STRIDE
-            total += self._runs(at.loops) * (
-                min(LANE_BY_LANE_COST, 4 * abs(stride or 0) * share) if near else LANE_BY_LANE_COST
+        if length < self.lanes and length.bit_count() > 1:  # Such a vector is loaded and stored in pieces.
+            total += sum(
+                3 * share * self._runs(at.loops) for _, at in self.loads + self.stores if coefficient(at, depth)
             )
+        for accesses, shuffles in ((self.loads, True), (self.stores, False)):
+            scattered = [access for access in accesses if coefficient(access[1], depth) not in (0, 1)]
+            in_runs = {access for run in neighbours(scattered, depth) for access in run} if length >= 4 else ()
+            for access in scattered:
+                stride = coefficient(access[1], depth)
+                if access in in_runs and not access[1].loops >> self.depth:
+                    each = TRANSPOSED_COST * share
+                elif shuffles and stride is not None and -1 <= stride <= SHUFFLED_STRIDE:
+                    each = min(LANE_BY_LANE_COST, 3 * abs(stride) * share)
+                else:
+                    each = LANE_BY_LANE_COST
+                total += self._runs(access[1].loops) * each
         return total + math.prod(self.lengths) * share
 
 

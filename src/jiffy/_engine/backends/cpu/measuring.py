@@ -1,0 +1,123 @@
+"""Compiling a program with a clock around each step."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jiffy._engine.backends.cpu.executable import Executable
+from jiffy._engine.backends.cpu.host import processor
+from jiffy._engine.backends.cpu.programs import ProgramWriter
+from jiffy._engine.backends.cpu.threads import num_threads
+from jiffy._engine.compiler.schedule import Call, Copy, Kernel, Nest, Schedule, Target, nests_in, reads_and_writes
+from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core.source import file_and_line
+
+_FLOPS = {"add": 1, "sub": 1, "mul": 1, "div": 1, "sqrt": 1, "fma": 2}
+_MEASURED_SECONDS, _MOST_RUNS = 0.1, 20
+
+
+class StepReport(NamedTuple):
+    """One step of a compiled program. Bytes and FLOPs are for one run of it; `runs` and `seconds` are per call."""
+
+    kind: str  # "kernel", "copy", or the name of a library routine or callback.
+    places: tuple[tuple[str, int], ...]
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
+    bytes_moved: int
+    flops: int
+    vector_width: int
+    threads: int
+    why_apart: str
+    runs: int = 0
+    seconds: float = 0.0
+
+
+def _flops(nest: Nest) -> int:
+    lengths = nest.loops + (nest.folds[0].detail[2] if nest.folds else ())
+    total = sum(len(fold.args) for fold in nest.folds if fold.dtype.kind == "f") * math.prod(lengths)
+    for expr in nest.exprs:
+        if expr.dtype.kind == "f":
+            each = expr.detail.cost if expr.op == "call" else _FLOPS.get(expr.op, 0)
+            total += each * math.prod(lengths[: expr.loops.bit_length()])
+    return total
+
+
+class _TimedWriter(ProgramWriter):
+    def __init__(self, schedule: Schedule, target: Target) -> None:
+        self.reports: list[StepReport] = []
+        self.clocks: list[np.ndarray] = []  # Per step: ticks, and runs.
+        super().__init__(schedule, target)
+
+    def _now(self) -> str:
+        return self.intrinsic(self.scope, "readcyclecounter" if processor().is_x86 else "readsteadycounter", "i64", [])
+
+    def _leaf_step(self, step: Kernel | Copy | Call) -> float:
+        start = self._now()
+        work = super()._leaf_step(step)
+        ticks = self.emit(self.scope, f"sub i64 {self._now()}, {start}")
+        self.clocks.append(np.zeros(2, np.int64))
+        clock = self.imported(self.clocks[-1])
+        for field, amount in enumerate((ticks, 1)):
+            place = self.emit(self.scope, f"getelementptr i64, ptr {clock}, i64 {field}")
+            total = self.emit(self.scope, f"add i64 {self.emit(self.scope, f'load i64, ptr {place}')}, {amount}")
+            self.scope.lines.append(f"store i64 {total}, ptr {place}")
+        self.reports.append(self._describe(step))
+        return work
+
+    def _describe(self, step: Any) -> StepReport:
+        reads, writes = reads_and_writes(step)
+        types = (tuple(b.aval.str_short(True) if b.aval else "packed" for b in buffers) for buffers in (reads, writes))
+        moved = 0 if type(step) is Copy and step.swap else sum(buffer.nbytes for buffer in (*reads, *writes))
+        sources = step.sources if type(step) is Kernel else [step.source] if type(step) is Call and step.source else []
+        report = StepReport(
+            "copy", tuple(sorted(set(map(file_and_line, sources)))), next(types), next(types), moved, 0, 1, 1, ""
+        )
+        if type(step) is not Kernel:
+            return report if type(step) is Copy else report._replace(kind=step.primitive.name)
+        report = report._replace(kind="kernel", flops=sum(map(_flops, nests_in(step.body))), why_apart=step.why_apart)
+        if (plan := self.plans.get(step)) is None:
+            return report
+        return report._replace(
+            vector_width=max(plan.widths.values(), default=1), threads=max(min(plan.shares, num_threads()), 1)
+        )
+
+
+class Measurement(NamedTuple):
+    steps: list[StepReport]
+    compile_seconds: float
+    call_seconds: float
+    temporary_bytes: int
+
+
+def measure(program: ClosedJaxpr, name: str, values: Sequence[np.ndarray], repeat: bool) -> Measurement:
+    """Compile and run. With `repeat`, the fastest of several calls counts."""
+    writers: list[_TimedWriter] = []
+
+    def write(schedule: Schedule, target: Target) -> _TimedWriter:
+        writers.append(_TimedWriter(schedule, target))
+        return writers[0]
+
+    start = time.perf_counter()
+    executable = Executable(program, name, write=write)
+    compile_seconds, (writer,) = time.perf_counter() - start, writers
+    calls: list[tuple[float, list[list[int]]]] = []
+    while not calls or (
+        repeat and len(calls) < _MOST_RUNS and (len(calls) < 2 or sum(c[0] for c in calls) < _MEASURED_SECONDS)
+    ):
+        for clock in writer.clocks:
+            clock[:] = 0
+        start = time.perf_counter()
+        executable.call(list(values))
+        calls.append((time.perf_counter() - start, [clock.tolist() for clock in writer.clocks]))
+    seconds, clocks = min(calls)
+    # The counter's rate is unknown, so the call's time is shared out in proportion to it.
+    per_tick = seconds / max(sum(ticks for ticks, _ in clocks), 1)
+    steps = [
+        report._replace(runs=runs, seconds=ticks * per_tick) for report, (ticks, runs) in zip(writer.reports, clocks)
+    ]
+    return Measurement(steps, compile_seconds, seconds, executable.temporary_bytes)
