@@ -122,7 +122,8 @@ def _interpolate(step: _Step, t: Array) -> State:
     def leaf(before: Array, after: Array, first: Array, last: Array, bulge: Array) -> Array:
         h, s, rise = size.astype(before.dtype), share.astype(before.dtype), after - before
         bend = h * first - rise
-        return before + s * (rise + (1 - s) * (bend + s * (rise - h * last - bend + (1 - s) * bulge)))
+        value = before + s * (rise + (1 - s) * (bend + s * (rise - h * last - bend + (1 - s) * bulge)))
+        return jnp.where(share == 0, before, value)
 
     return list(map(leaf, step.before, step.after, step.first_slope, step.last_slope, step.bulge))
 

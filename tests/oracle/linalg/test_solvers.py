@@ -138,6 +138,7 @@ def test_two_krylov_iterations_are_jaxs_and_the_identity_breaks_nothing(name, op
     with jax.enable_x64():
         assert_allclose(solve(a), getattr(jax.scipy.sparse.linalg, name)(a, b, maxiter=2, **options)[0], rtol=1e-8)
     assert_allclose(solve(np.eye(12)), b)
+    assert np.isnan(solve(a * np.nan)).all()
 
 
 def rosenbrock(x, steepness):
@@ -202,6 +203,7 @@ def test_odeint_gives_nan_for_times_that_it_cannot_reach():
     assert_allclose(solve(np.float32(1), np.inf), [1, 2, np.nan], rtol=1e-5)
     assert_allclose(solve(np.float32(-1), np.inf), [-1, -2 / 3, -1 / 3], rtol=1e-5)
     assert_allclose(solve(np.float32(-1), 1.0), [-1, np.nan, np.nan])
+    assert_allclose(solve(np.float32(1e30), np.inf), [1e30, np.nan, np.nan])
     with pytest.raises(ValueError, match="increasing"):
         odeint(lambda y, _: y, 1.0, jnp.array([1.0, 0.0]))
 

@@ -48,6 +48,13 @@ def _ratio(top: Any, bottom: Array) -> Array:
     return jnp.where(bottom == 0, 0, top / jnp.where(bottom == 0, 1, bottom))
 
 
+def _iterate(unfinished: Callable[[Any], Array], step: Callable[[Any], Any], state: Any) -> Vector:
+    """The final iterate, from a state that starts with (x, residual). A NaN ends the loop, and must not go unseen."""
+    x, residual, *_ = lax.while_loop(unfinished, step, state)
+    spoiled = reduce(operator.or_, [jnp.isnan(leaf).any() for leaf in residual])
+    return [jnp.where(spoiled, jnp.nan, leaf) for leaf in x]
+
+
 def _conjugate_gradients(a: Operator, m: Operator, b: Vector, x: Vector, goal: Array, maxiter: Any) -> Vector:
     def step(state: Any) -> Any:
         x, residual, direction, energy, count = state
@@ -69,7 +76,7 @@ def _conjugate_gradients(a: Operator, m: Operator, b: Vector, x: Vector, goal: A
 
     residual = _plus(b, -1, a(x))
     direction = m(residual)
-    return lax.while_loop(unfinished, step, (x, residual, direction, _inner(residual, direction).real, 0))[0]
+    return _iterate(unfinished, step, (x, residual, direction, _inner(residual, direction).real, 0))
 
 
 def _stabilised_biconjugate(a: Operator, m: Operator, b: Vector, x: Vector, goal: Array, maxiter: Any) -> Vector:
@@ -92,7 +99,7 @@ def _stabilised_biconjugate(a: Operator, m: Operator, b: Vector, x: Vector, goal
     def unfinished(state: Any) -> Array:
         return (_inner(state[1], state[1]).real > goal**2) & (state[3] != 0) & (state[4] < maxiter)
 
-    return lax.while_loop(unfinished, step, (x, shadow, shadow, _inner(shadow, shadow), 0))[0]
+    return _iterate(unfinished, step, (x, shadow, shadow, _inner(shadow, shadow), 0))
 
 
 def _combination(weights: Array, basis: Vector) -> Vector:
@@ -154,7 +161,7 @@ def _restarted_gmres(
         x, residual, size, count = state
         return with_residual(_plus(x, 1, _gmres_cycle(a, m, residual, size, goal * ends_early, restart)), count + 1)
 
-    return lax.while_loop(lambda state: (state[2] > goal) & (state[3] < maxiter), cycle, with_residual(x, 0))[0]
+    return _iterate(lambda state: (state[2] > goal) & (state[3] < maxiter), cycle, with_residual(x, 0))
 
 
 def _as_function(name: str, linear_map: Any) -> Callable[[Any], Any]:
