@@ -88,7 +88,7 @@ def choice(
         how = "" if replace else " without replacement"
         raise ValueError(f"{here()}: choice cannot draw {draws} from {size} things{how}.")
     positions = _chosen_positions(key, size, shape, replace, p, mode)
-    return jnp.take(a, positions, axis, mode="clip") if a.ndim else positions
+    return jnp.take(a, positions, axis, mode="clip") if a.ndim else positions.astype(int)
 
 
 def categorical(

@@ -169,7 +169,7 @@ def multinomial(
     n, p = promote_dtypes_inexact(as_array(n), as_array(p))
     if not p.ndim:
         raise ValueError(f"{here()}: multinomial needs a vector of probabilities, but got a scalar.")
-    dtype = p.dtype if dtype is None else dtypes.requested(dtype, "multinomial")
+    dtype = dtypes.default_float() if dtype is None else dtypes.requested(dtype, "multinomial")
     shape = result_shape("multinomial", shape, p.shape, (*n.shape, 1))
     p = jnp.moveaxis(jnp.broadcast_to(widened(p), shape), -1, 0)
     left = lax.cumsum(p, 0, reverse=True)

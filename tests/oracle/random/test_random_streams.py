@@ -92,6 +92,7 @@ ROWS = [
     row("choice", GRID, (3,), False),
     row("choice", GRID, (30,), p=WEIGHTS, axis=1),
     row("choice", 6, (2, 2), False, WEIGHTS),
+    row("choice", 6, (5,), True, WEIGHTS),
     row("choice", 6, (0,)),
     row("categorical", LOGITS),
     row("categorical", LOGITS, 0, (7, 5)),
