@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, as_array, is_array_like
@@ -14,12 +14,19 @@ from jiffy._engine.core.jaxpr import ClosedJaxpr
 from jiffy._engine.core.pytree import PyTreeDef, leaf_paths, tree_flatten, tree_map
 from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.staging import hoist_constants, trace_flat
-from jiffy._engine.core.tracing import concrete_value
+from jiffy._engine.core.tracing import Tracer, concrete_value
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import views
 from jiffy._engine.primitives.control import bind_while, cond_p, optimization_barrier_p, row, scan_p, while_p
 from jiffy._engine.transforms.cond import sharing_inputs
-from jiffy._engine.transforms.functions import check_callable, differences, flatten_arrays, name_of, trace_tree
+from jiffy._engine.transforms.functions import (
+    as_arrays,
+    check_callable,
+    differences,
+    flatten_arrays,
+    name_of,
+    trace_tree,
+)
 from jiffy._engine.transforms.scan import bind_scan
 
 __all__ = [
@@ -30,31 +37,46 @@ __all__ = [
 _NOT_GIVEN: Any = object()
 
 
+class _Loop(NamedTuple):
+    """How errors speak of a loop. A fori_loop's carry is a pair of the counter and what the user sees."""
+
+    kind: str
+    body: Callable[..., Any]
+
+    def visible(self, tree: PyTreeDef, avals: Sequence[ShapedArray]) -> tuple[PyTreeDef, Sequence[ShapedArray]]:
+        return (tree.children()[1], avals[1:]) if self.kind == "fori_loop" else (tree, avals)
+
+    def carry_paths(self, tree: PyTreeDef) -> list[str]:
+        counter = ["the loop's index"] * (self.kind == "fori_loop")
+        return counter + ["carry" + path for path in leaf_paths(self.visible(tree, [])[0])]
+
+
 def _trace_loop(
-    loop: str, name: str, step: Callable[..., tuple[Any, list[Array]]], init: Any, extra: Sequence[ShapedArray] = ()
+    loop: _Loop, step: Callable[..., tuple[Any, list[Array]]], init: Any, extra: Sequence[ShapedArray] = ()
 ) -> tuple[ClosedJaxpr, list[Array], PyTreeDef]:
     """Trace `step(carry, *extra) -> (carry, more results)`, and check that the carry keeps its type.
 
     A weakly typed initial value, such as 0, first takes on the dtype that the body gives it.
     """
-    carry, tree = flatten_arrays(init, "the initial carry")
-    out_tree = tree
+    leaves, tree = tree_flatten(init)
+    carry, out_tree, name = as_arrays(leaves, lambda: loop.carry_paths(tree)), tree, name_of(loop.body)
 
     def flat(*leaves: Array) -> list[Array]:
         nonlocal out_tree
         result, more = step(tree.unflatten(leaves[: len(carry)]), *leaves[len(carry) :])
-        results, out_tree = flatten_arrays(result, "the new carry")
-        return results + more
+        results, out_tree = tree_flatten(result)
+        return as_arrays(results, lambda: loop.carry_paths(out_tree)) + more
 
     while True:
         avals = [x.aval for x in carry]
-        program = trace_flat(flat, [*avals, *extra], name)
+        program = trace_flat(flat, [*avals, *extra], name, lambda: loop.carry_paths(tree) + ["xs"] * len(extra))
         promoted = list(map(_promoted, carry, program.out_avals)) if out_tree == tree else carry
         if all(map(operator.is_, promoted, carry)):
             break
         carry = promoted
-    if problem := differences("carry", (tree, avals), (out_tree, program.out_avals), "{} going in but {} coming out"):
-        raise TypeError(f"{here()}: the carry of a {loop} must keep its type, but in {name}, {problem}.")
+    before, after = loop.visible(tree, avals), loop.visible(out_tree, program.out_avals)
+    if problem := differences("carry", before, after, "{} going in but {} coming out"):
+        raise TypeError(f"{here()}: the carry of a {loop.kind} must keep its type, but in {name}, {problem}.")
     return program, carry, tree
 
 
@@ -88,6 +110,10 @@ def scan(
     `unroll` changes no result, and a native loop has no overhead for it to remove.
     """
     check_callable(f, "scan")
+    return _scan(_Loop("scan", f), f, init, xs, length, reverse, unroll)
+
+
+def _scan(loop: _Loop, f: Callable[..., Any], init: Any, xs: Any, length: Any, reverse: bool, unroll: int) -> Any:
     if operator.index(unroll) < 0:
         raise ValueError(f"{here()}: unroll must not be negative, but is {unroll}.")
     rows, xs_tree = flatten_arrays(xs, "xs")
@@ -109,7 +135,7 @@ def scan(
             steps.append([views.reshape(y, (1, *y.shape)) for y in ys])
         return carry, y_tree.unflatten([views.concatenate(ys, 0) for ys in zip(*steps[:: -1 if reverse else 1])])
     row_avals = [shaped(x.shape[1:], x.dtype, x.weak_type) for x in rows]
-    program, carry, tree = _trace_loop("scan", name_of(f), step, init, row_avals)
+    program, carry, tree = _trace_loop(loop, step, init, row_avals)
     results = bind_scan(*hoist_constants(program), carry, rows, length=length, reverse=bool(reverse))
     return tree.unflatten(results[: len(carry)]), y_tree.unflatten(results[len(carry) :])
 
@@ -119,6 +145,10 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     """Repeat `val = body_fun(val)` while `cond_fun(val)`. It is differentiable in both modes."""
     check_callable(cond_fun, "while_loop")
     check_callable(body_fun, "while_loop")
+    return _while_loop(_Loop("while_loop", body_fun), cond_fun, body_fun, init_val)
+
+
+def _while_loop(loop: _Loop, cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
     if settings.disable_jit:
         value = tree_map(as_array, init_val)
         while (running := concrete_value(cond_fun(value))) is not None:
@@ -126,7 +156,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
                 return value
             value = tree_map(as_array, body_fun(value))
         init_val = value
-    body, carry, tree = _trace_loop("while_loop", name_of(body_fun), lambda value: (body_fun(value), []), init_val)
+    body, carry, tree = _trace_loop(loop, lambda value: (body_fun(value), []), init_val)
     test, test_tree = trace_tree(cond_fun, tree_flatten((init_val,))[1], body.in_avals)
     if test_tree.num_nodes != 1 or [aval.strip_weak_type() for aval in test.out_avals] != [shaped((), dtypes.bool_)]:
         found = test_tree.unflatten(test.out_avals)
@@ -150,13 +180,13 @@ def fori_loop(
     def step(counted: tuple[Array, Any]) -> tuple[Array, Any]:
         return el.add(counted[0], 1), body_fun(*counted)
 
-    step.__name__ = name_of(body_fun)
+    loop = _Loop("fori_loop", body_fun)
     if first is not None and stop is not None:
         trips = max(int(stop) - int(first), 0)
-        return scan(lambda counted, _: (step(counted), None), (lower, init_val), length=trips, unroll=unroll or 1)[0][1]
+        return _scan(loop, lambda c, _: (step(c), None), (lower, init_val), None, trips, False, unroll or 1)[0][1]
     if unroll not in (None, False, 1):
         raise ValueError(f"{here()}: fori_loop can take `unroll` only if its bounds are known while tracing.")
-    return while_loop(lambda counted: el.lt(counted[0], upper), step, (lower, init_val))[1]
+    return _while_loop(loop, lambda counted: el.lt(counted[0], upper), step, (lower, init_val))[1]
 
 
 def _branch(
@@ -172,6 +202,8 @@ def _branch(
         words = f"{{}} from {names[0]} but {{}} from {name}"
         if problem := differences("result", (trees[0], programs[0].out_avals), (tree, program.out_avals), words):
             raise TypeError(f"{here()}: all branches must return the same types, but {problem}.")
+    if not isinstance(index, Tracer):  # Nothing is being staged, so transformations need only see the branch taken.
+        return trees[0].unflatten(cond_p.impl(index, *inputs, branches=programs))
     opened, consts = zip(*map(hoist_constants, programs))
     # Branches that close over the same array share an operand, which lets one update in place what another passes on.
     distinct = list({id(x): x for captured in consts for x in captured}.values())

@@ -188,6 +188,11 @@ class Tracer(Array):
     def _origin(self) -> str:
         return f"a traced {self.aval.str_short()}"
 
+    def _escape_routes(self) -> str:
+        return (
+            "It escaped through a global, an attribute or a closure. Return it from the transformed function instead."
+        )
+
     def _known(self, error: Callable[[Tracer], Exception]) -> ConcreteArray:
         value = self.to_concrete_value()
         if value is None:
@@ -253,8 +258,7 @@ def require_concrete(value: Any, context: str = "") -> Any:
 
 def leaked(tracer: Tracer) -> errors.UnexpectedTracerError:
     return errors.UnexpectedTracerError(
-        f"{here()}: {tracer._origin()} was used after its transformation had finished. It escaped through a global, "
-        "an attribute or a closure. Return it from the transformed function instead."
+        f"{here()}: {tracer._origin()} was used after its transformation had finished. {tracer._escape_routes()}"
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, as_array, constant
+from jiffy._engine.core.array import Array, ConcreteArray, as_array, constant
 from jiffy._engine.core.avals import Shape, ShapedArray, shaped
 from jiffy._engine.core.dtypes import PYTHON_SCALARS, DType
 from jiffy._engine.core.source import here
@@ -60,7 +60,8 @@ def _small_constant(value: int, dtype: DType, weak_type: bool) -> Array:
 def scalar_like(value: Any, dtype: DType, weak_type: bool = True) -> Array:
     """A concrete scalar of this dtype."""
     if type(value) is int and -2 <= value <= 2 and dtype is not dtypes.float0:
-        return _small_constant(value, dtype, weak_type)
+        shared = _small_constant(value, dtype, weak_type)
+        return ConcreteArray(shared.aval, shared._value)  # It may reach the user, who may delete or donate it.
     return constant(value, dtype, weak_type)
 
 

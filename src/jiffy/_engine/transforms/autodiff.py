@@ -21,18 +21,22 @@ from jiffy._engine.primitives import views
 from jiffy._engine.primitives.families import instantiate, scalar_like
 from jiffy._engine.transforms.functions import (
     Flat,
+    as_arrays,
     as_positions,
     check_callable,
     differences,
     flatten_arrays,
     looks_like,
     name_of,
+    positional_paths,
 )
 from jiffy._engine.transforms.jvp import JVPTrace, JVPTracer, jvp_flat, nonzero, with_zeros
 from jiffy._engine.transforms.partial_eval import PartialEvalTrace, partial_eval_flat
 from jiffy._engine.transforms.programs import where
 from jiffy._engine.transforms.transpose import backward_pass
 from jiffy._engine.transforms.vmap import vmap
+
+Paths = Callable[[], list[str]]  # The leaves' names, which only an error needs.
 
 
 class _Differentiated(Flat):
@@ -120,11 +124,13 @@ def linearize_flat(
     return results, linear, list(residuals.values())
 
 
+@api_boundary
 def _push_forward(linear: Linear, in_tree: PyTreeDef, out_tree: PyTreeDef, residuals: Any, *tangents: Any) -> Any:
     directions = _from_user(tangents, in_tree, linear.in_avals, "tangents", ValueError)
     return out_tree.unflatten(map(for_user, linear.forward(residuals, directions)))
 
 
+@api_boundary
 def _pull_back(linear: Linear, in_tree: PyTreeDef, out_tree: PyTreeDef, residuals: Any, *cotangent: Any) -> Any:
     if len(cotangent) != 1:
         raise TypeError(
@@ -178,6 +184,7 @@ def linear_transpose(fun: Callable[..., Any], *primals: Any, reduce_axes: Any = 
     if len({dtypes.is_inexact(aval.dtype) for aval in avals + program.out_avals}) > 1:
         raise TypeError(f"{here()}: linear_transpose needs inputs and results that are all inexact or all integer.")
 
+    @api_boundary
     def transposed(consts: Any, cotangent: Any) -> Any:
         cotangents, tree = flatten_arrays(cotangent, "the cotangent")
         given, wanted = (tree, [x.aval for x in cotangents]), (flat.out_tree, program.out_avals)
@@ -191,8 +198,8 @@ def linear_transpose(fun: Callable[..., Any], *primals: Any, reduce_axes: Any = 
 
 def _select_arguments(
     fun: Callable[..., Any], argnums: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-    """`fun` as a function of the arguments at `argnums` alone, and those arguments."""
+) -> tuple[Callable[..., Any], list[Array], PyTreeDef, Paths]:
+    """`fun` as a function of the arguments at `argnums` alone, and their leaves, structure and names."""
     positions = as_positions(argnums)
     if not all(-len(args) <= n < len(args) for n in positions):
         raise TypeError(f"{here()}: argnums is {argnums}, but the call has only {len(args)} positional arguments.")
@@ -206,29 +213,30 @@ def _select_arguments(
         return fun(*whole, **kwargs)
 
     restricted.__name__ = name_of(fun)
-    return restricted, tuple([args[n] for n in positions])
+    leaves, tree = tree_flatten(tuple([args[n] for n in positions]))
+    paths = partial(positional_paths, fun, tree, [n % len(args) for n in positions])
+    return restricted, as_arrays(leaves, paths), tree, paths
 
 
-def _check_kinds(name: str, role: str, values: Sequence[Array], tree: PyTreeDef, kinds: str, advice: str) -> None:
+def _check_kinds(name: str, role: str, values: Sequence[Array], paths: Paths, kinds: str, advice: str) -> None:
     for n, value in enumerate(values):
         if dtypes.kind(value.aval.dtype) not in kinds:
             wanted = {"c": "complex", "f": "real-valued", "fc": "real- or complex-valued"}[kinds]
-            found = f"{role}{leaf_paths(tree)[n]} is {value.aval.str_short()}"
+            found = f"{paths()[n]} is {value.aval.str_short()}"
             raise TypeError(f"{here()}: {name} requires {wanted} {role}s, but {found}. {advice}")
 
 
-def _check_reverse_inputs(
-    name: str, inputs: Sequence[Array], tree: PyTreeDef, holomorphic: bool, allow_int: bool
-) -> None:
+def _check_reverse_inputs(name: str, inputs: Sequence[Array], paths: Paths, holomorphic: bool, allow_int: bool) -> None:
     if holomorphic:
-        _check_kinds(name, "input", inputs, tree, "c", "holomorphic=True is for complex functions.")
+        _check_kinds(name, "input", inputs, paths, "c", "holomorphic=True is for complex functions.")
     elif not allow_int:
-        _check_kinds(name, "input", inputs, tree, "fc", "Use floats (1.0 rather than 1), or pass allow_int=True.")
+        _check_kinds(name, "input", inputs, paths, "fc", "Use floats (1.0 rather than 1), or pass allow_int=True.")
 
 
 def _check_reverse_outputs(name: str, results: Sequence[Array], tree: PyTreeDef, holomorphic: bool) -> None:
     advice = "A complex result needs holomorphic=True, and for anything else there is jax.vjp."
-    _check_kinds(name, "output", results, tree, "c" if holomorphic else "f", advice)
+    kinds = "c" if holomorphic else "f"
+    _check_kinds(name, "output", results, lambda: ["the result" + path for path in leaf_paths(tree)], kinds, advice)
 
 
 def value_and_grad(
@@ -244,9 +252,8 @@ def value_and_grad(
     _refuse_reduce_axes(reduce_axes)
 
     def evaluated(*args: Any, **kwargs: Any) -> Any:
-        restricted, chosen = _select_arguments(fun, argnums, args, kwargs)
-        inputs, in_tree = flatten_arrays(chosen, "input")
-        _check_reverse_inputs("grad", inputs, in_tree, holomorphic, allow_int)
+        restricted, inputs, in_tree, paths = _select_arguments(fun, argnums, args, kwargs)
+        _check_reverse_inputs("grad", inputs, paths, holomorphic, allow_int)
         flat = _Differentiated(restricted, in_tree, has_aux)
         results, linear, residuals = linearize_flat(flat, inputs)
         if flat.out_tree.num_nodes != 1 or len(results) != 1 or results[0].shape:
@@ -304,9 +311,8 @@ def jacfwd(
     check_callable(fun, "jacfwd")
 
     def jacobian(*args: Any, **kwargs: Any) -> Any:
-        restricted, chosen = _select_arguments(fun, argnums, args, kwargs)
-        inputs, in_tree = flatten_arrays(chosen, "input")
-        _check_kinds("jacfwd", "input", inputs, in_tree, "c" if holomorphic else "f", "See holomorphic=, or jax.jvp.")
+        restricted, inputs, in_tree, paths = _select_arguments(fun, argnums, args, kwargs)
+        _check_kinds("jacfwd", "input", inputs, paths, "c" if holomorphic else "f", "See holomorphic=, or jax.jvp.")
         flat, (basis, ranges) = _Differentiated(restricted, in_tree, has_aux), _basis(inputs)
         results: list[Array] = []
 
@@ -339,9 +345,8 @@ def jacrev(
     check_callable(fun, "jacrev")
 
     def jacobian(*args: Any, **kwargs: Any) -> Any:
-        restricted, chosen = _select_arguments(fun, argnums, args, kwargs)
-        inputs, in_tree = flatten_arrays(chosen, "input")
-        _check_reverse_inputs("jacrev", inputs, in_tree, holomorphic, allow_int)
+        restricted, inputs, in_tree, paths = _select_arguments(fun, argnums, args, kwargs)
+        _check_reverse_inputs("jacrev", inputs, paths, holomorphic, allow_int)
         flat = _Differentiated(restricted, in_tree, has_aux)
         results, linear, residuals = linearize_flat(flat, inputs)
         _check_reverse_outputs("jacrev", results, flat.out_tree, holomorphic)

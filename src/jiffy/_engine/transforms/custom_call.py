@@ -74,6 +74,9 @@ def _stage(trace: StagingTrace, *args: Array, **params: Any) -> list[Array]:
 
 
 def _partial_eval(trace: PartialEvalTrace, *args: Array, call_jaxpr: Any, rule: JVPRule) -> list[Array]:
+    if trace.defers_effects:  # Invariants are leaving a loop. What stays may be differentiated again.
+        with use_trace(trace):
+            return _stage(trace, *args, call_jaxpr=call_jaxpr, rule=rule)
     # Unknown operands are tangents, so this call is part of a derivative and is about to be transposed as it stands.
     with use_trace(trace):
         return as_function(call_jaxpr)(*args)

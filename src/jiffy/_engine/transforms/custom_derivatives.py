@@ -7,7 +7,7 @@ from functools import partial, update_wrapper
 from typing import Any
 
 from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, as_array, typeof
+from jiffy._engine.core.array import Array, ConcreteArray, as_array, typeof
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.errors import UnexpectedTracerError
 from jiffy._engine.core.jaxpr import ClosedJaxpr, call
@@ -27,10 +27,12 @@ from jiffy._engine.transforms.functions import (
     flatten_arrays,
     name_of,
     positional_names,
+    positional_paths,
     signature_of,
     trace_tree,
 )
 from jiffy._engine.transforms.jvp import nonzero, with_zeros
+from jiffy._engine.transforms.partial_eval import PartialEvalTrace
 from jiffy._engine.transforms.programs import merge, where, where_not
 
 
@@ -66,22 +68,29 @@ class _Call:
 
     def __init__(self, owner: _CustomRule, args: tuple[Any, ...]) -> None:
         self.owner = owner
-        fixed = {n % len(args) for n in owner.nondiff_argnums}
-        self.is_fixed = [n in fixed for n in range(len(args))]
-        self.fixed = where(self.is_fixed, args)
-        self.inputs, self.in_tree = flatten_arrays(
-            tuple(where_not(self.is_fixed, args)), f"{name_of(owner)}'s arguments"
-        )
+        self.is_fixed, self.fixed = [False] * len(args), []
+        if owner.nondiff_argnums:
+            if not all(-len(args) <= n < len(args) for n in owner.nondiff_argnums):
+                raise self.error(f"nondiff_argnums is {owner.nondiff_argnums}, for {len(args)} arguments", ValueError)
+            for n in owner.nondiff_argnums:
+                self.is_fixed[n] = True
+            self.fixed, args = where(self.is_fixed, args), tuple(where_not(self.is_fixed, args))
+        leaves, self.in_tree = tree_flatten(args)
+        self.inputs = as_arrays(leaves, self.paths, " If it is a setting rather than data, list it in nondiff_argnums.")
         self.result_type: tuple[PyTreeDef, list[ShapedArray]] | None = None
+
+    def paths(self) -> list[str]:
+        return positional_paths(self.owner.fun, self.in_tree, where_not(self.is_fixed, range(len(self.is_fixed))))
 
     def arguments(self, leaves: Sequence[Any]) -> list[Any]:
         return merge(self.is_fixed, self.fixed, self.in_tree.unflatten(leaves))
 
     def results(self, value: Any) -> list[Array]:
-        leaves, tree = flatten_arrays(value, f"{name_of(self.owner)}'s result")
+        leaves, tree = flatten_arrays(value, "the result")
         found = tree, [x.aval for x in leaves]
-        self.result_type = self.result_type or found
-        if problem := differences("the result", self.result_type, found, "{} from the function but {} from its rule"):
+        if self.result_type is None:
+            self.result_type = found
+        elif problem := differences("the result", self.result_type, found, "{} from the function but {} from its rule"):
             raise self.error(problem)
         return leaves
 
@@ -139,6 +148,24 @@ class _CustomRule:
             raise TypeError(f"{here()}: a rule takes arguments by position, but {sorted(unplaced)} are keyword-only.")
         return bound.args
 
+    def _call(self, args: tuple[Any, ...]) -> Any:
+        trace = state.trace
+        # Under eager `grad`, a rule runs beneath the recorder of tangents, and often calls its own function.
+        if trace is eval_trace or (type(trace) is PartialEvalTrace and trace.parent is eval_trace):
+            for arg in args:
+                if type(arg) is not ConcreteArray:
+                    break
+            else:  # Nothing can ask for this call's derivative.
+                result = self.fun(*args)
+                if isinstance(result, Array):
+                    return result
+                leaves, tree = flatten_arrays(result, "the result")
+                return tree.unflatten(leaves)
+        return _Call(self, args).bind(self._rule)
+
+    def _rule(self, site: _Call, primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[list[Array], list[Any]]:
+        raise NotImplementedError
+
 
 class custom_jvp(_CustomRule):
     """Wrap a function so that `defjvp` can give it a derivative of your own."""
@@ -172,15 +199,16 @@ class custom_jvp(_CustomRule):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.jvp is None:
             raise AttributeError(f"The custom_jvp function {name_of(self)} has no rule yet. Give it one with defjvp.")
-        if state.trace is eval_trace and all(isinstance(arg, Array) for arg in args) and not kwargs:
-            return self.fun(*args)
-        return _Call(self, self._positional(args, kwargs)).bind(self._rule)
+        return self._call(self._positional(args, kwargs))
 
     def _rule(self, site: _Call, primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[list[Array], list[Any]]:
         assert self.jvp is not None
         given = site.in_tree.unflatten(primals), site.in_tree.unflatten(map(site.shown, tangents))
         result, tangent = site.pair(self.jvp(*site.fixed, *given), "result, tangent")
-        results, (leaves, tree) = site.results(result), tree_flatten(tangent)
+        results = site.results(result)
+        if isinstance(result, Array) and isinstance(tangent, Array) and tangent.aval.matches(result.aval):
+            return results, [tangent if dtypes.is_inexact(result.dtype) else zero_tangent(result)]
+        leaves, tree = tree_flatten(tangent)
         leaves = [Zero(x.aval) if type(x) in (SymbolicZero, Zero) else as_array(x) for x in leaves]
         if tree == site.out_tree:
             leaves = [t if dtypes.is_inexact(x.dtype) else zero_tangent(x) for x, t in zip(results, leaves)]
@@ -213,11 +241,11 @@ class custom_vjp(_CustomRule):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.fwd is None:
             raise AttributeError(f"The custom_vjp function {name_of(self)} has no rules yet. Give it them with defvjp.")
-        site = _Call(self, self._positional(args, kwargs))
-        if any(isinstance(leaf, Tracer) for leaf in tree_leaves(site.fixed)):
+        args = self._positional(args, kwargs)
+        if self.nondiff_argnums and any(isinstance(x, Tracer) for x in tree_leaves(_Call(self, args).fixed)):
             problem = "a traced array is among the nondiff_argnums. Pass it normally, and return None as its cotangent"
-            raise site.error(problem, UnexpectedTracerError)
-        return site.bind(self._rule)
+            raise _Call(self, args).error(problem, UnexpectedTracerError)
+        return self._call(args)
 
     def _rule(self, site: _Call, primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[list[Array], list[Any]]:
         perturbed = nonzero(tangents)
@@ -264,8 +292,8 @@ def _checked_cotangents(site: _Call, returned: Any, avals: Sequence[ShapedArray]
             continue
         cotangent = as_array(cotangent)
         if cotangent.shape != avals[n].shape:
-            path = leaf_paths(site.in_tree)[n]
-            raise site.error(f"args{path} is {avals[n]}, but the backward rule gave it a {cotangent.aval}", ValueError)
+            problem = f"{site.paths()[n]} is {avals[n]}, but the backward rule gave it a {cotangent.aval}"
+            raise site.error(problem, ValueError)
         checked.append(None if cotangent.dtype == dtypes.float0 else el.convert(cotangent, avals[n].dtype))
     return checked
 

@@ -11,7 +11,6 @@ from jiffy._engine.core import timeline
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.config import settings
 from jiffy._engine.core.jaxpr import ClosedJaxpr, call
-from jiffy._engine.core.source import here
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import Params, Primitive, Trace, Tracer, check_floats, eval_trace, leaked, use_trace
 from jiffy._engine.primitives import control
@@ -48,9 +47,10 @@ def run(program: ClosedJaxpr, args: Sequence[Any], name: str, executable: Any = 
 
 
 def run_donating(program: ClosedJaxpr, args: Sequence[Any], name: str, donated: tuple[int, ...]) -> list[Array]:
-    """Run, and delete the donated arguments. The program may overwrite those whose memory nothing else shares."""
-    if len({id(args[n]) for n in donated}) < len(donated):
-        raise ValueError(f"{here()}: one array is donated to {name} twice. Donate it once, or pass a copy.")
+    """Run, and delete the donated arguments. The program may overwrite those whose memory nothing else shares.
+
+    One array may be donated twice, since an eager operation that changes nothing returns its operand.
+    """
     if settings.debug_nans or settings.debug_infs:  # A rerun would need the arguments as they were.
         results = run(program, args, name)
     else:

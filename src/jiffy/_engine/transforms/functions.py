@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import operator
 from collections.abc import Callable, Sequence
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from typing import Any
 
 from jiffy._engine.core.array import Array, as_array, is_array_like
@@ -52,12 +52,16 @@ def positional_names(function: Any) -> list[str]:
 def argument_paths(function: Any, tree: PyTreeDef, skipped: Sequence[int] = ()) -> list[str]:
     """For the structure of `(args, kwargs)`, a name such as `params['w']` per leaf. `skipped` positions are absent."""
     args, kwargs = tree.children()
-    known = positional_names(function)
     positions = [n for n in range(len(args.children()) + len(skipped)) if n not in skipped]
-    names = [known[n] if n < len(known) else f"args[{n}]" for n in positions] + sorted(kwargs.node_data()[1])
-    return [
-        name + path for name, child in zip(names, args.children() + kwargs.children()) for path in leaf_paths(child)
-    ]
+    named = zip(sorted(kwargs.node_data()[1]), kwargs.children())
+    return positional_paths(function, args, positions) + [name + p for name, child in named for p in leaf_paths(child)]
+
+
+def positional_paths(function: Any, tree: PyTreeDef, positions: Sequence[int] | None = None) -> list[str]:
+    """The same for a tuple of positional arguments, which are those at `positions` if not all."""
+    known, children = positional_names(function), tree.children()
+    names = [known[n] if n < len(known) else f"args[{n}]" for n in positions or range(len(children))]
+    return [name + path for name, child in zip(names, children) for path in leaf_paths(child)]
 
 
 def as_arrays(leaves: Sequence[Any], paths: Callable[[], Sequence[str]], advice: str = "") -> list[Array]:
@@ -94,7 +98,7 @@ def trace_tree(
     function: Callable[..., Any], in_tree: PyTreeDef, avals: Sequence[ShapedArray]
 ) -> tuple[ClosedJaxpr, PyTreeDef]:
     flat = Flat(function, in_tree)
-    return trace_flat(flat, avals, flat.name), flat.out_tree
+    return trace_flat(flat, avals, flat.name, partial(positional_paths, function, in_tree)), flat.out_tree
 
 
 def differences(

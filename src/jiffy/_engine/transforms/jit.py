@@ -17,7 +17,7 @@ from jiffy._engine.core.config import settings
 from jiffy._engine.core.jaxpr import ClosedJaxpr
 from jiffy._engine.core.pytree import PyTreeDef, tree_flatten, tree_map
 from jiffy._engine.core.pytree_codegen import specialised_flatten, specialised_unflatten
-from jiffy._engine.core.source import here, hide_own_frames
+from jiffy._engine.core.source import api_boundary, here, hide_own_frames
 from jiffy._engine.core.staging import hoist_constants, trace_flat
 from jiffy._engine.core.tracing import Primitive, Tracer, eval_trace, leaked, named_axis, state
 from jiffy._engine.primitives.control import jit_p
@@ -135,8 +135,9 @@ class PjitFunction:
             except TypeError:
                 hashable = False
             if not hashable:
+                name = dict(enumerate(positional_names(self._fun))).get(place, place)
                 raise ValueError(
-                    f"{here()}: static argument {place!r} of {self._name} must be hashable, but it is a "
+                    f"{here()}: static argument {name!r} of {self._name} must be hashable, but it is a "
                     f"{type(value).__name__}. Use a tuple or a Python number, or pass it as an ordinary argument."
                 )
         dynamic = tuple([arg for n, arg in enumerate(args) if n not in positions])
@@ -216,18 +217,23 @@ class PjitFunction:
     def _trace_abstractly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Traced, Any]:
         args, kwargs, statics = self._take_statics(args, kwargs)
         leaves, in_tree = tree_flatten((args, kwargs))
+        # Stand-ins are left out of the check that every leaf is an array.
+        as_arrays([0 if hasattr(x, "shape") else x for x in leaves], partial(self._paths, in_tree, statics))
         return self._traced(in_tree, tuple(map(_stand_in_type, leaves)), statics), statics
 
+    @api_boundary
     def trace(self, /, *args: Any, **kwargs: Any) -> Any:
         """Trace for these arguments, of which only the shapes and dtypes matter."""
         traced, statics = self._trace_abstractly(args, kwargs)
         stages = importlib.import_module("jiffy._engine.transforms.stages")
         return stages.Traced(traced, self._name, self._donated(traced.in_tree, statics))
 
+    @api_boundary
     def lower(self, /, *args: Any, **kwargs: Any) -> Any:
         """Prepare to compile ahead of time for these arguments."""
         return self.trace(*args, **kwargs).lower()
 
+    @api_boundary
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """The shapes and dtypes of the result, with nothing computed."""
         return _result_shapes(self._trace_abstractly(args, kwargs)[0])
@@ -342,6 +348,7 @@ def _named_axes(axes: Sequence[tuple[Hashable, int]]) -> Iterator[None]:
         yield
 
 
+@api_boundary
 def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """The shapes and dtypes of `fun`'s result, with nothing computed."""
     check_callable(fun, "eval_shape")

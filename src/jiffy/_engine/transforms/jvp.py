@@ -29,6 +29,12 @@ class JVPTracer(Tracer):
     def to_concrete_value(self) -> ConcreteArray | None:
         return concrete_value(self.primal)
 
+    def _escape_routes(self) -> str:
+        return (
+            f"{super()._escape_routes()} If a custom_jvp or custom_vjp function closed over it, "
+            "make it an argument of that function, by hand or with closure_convert."
+        )
+
     def __repr__(self) -> str:
         return f"JVPTracer<{self.aval}>(primal={self.primal!r})"
 

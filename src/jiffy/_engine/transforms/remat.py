@@ -8,19 +8,21 @@ from typing import Any
 
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, call, prune
-from jiffy._engine.core.pytree import tree_map
+from jiffy._engine.core.pytree import tree_flatten, tree_map
 from jiffy._engine.core.source import here
 from jiffy._engine.core.staging import hoist_constants, trace_flat
 from jiffy._engine.core.tracing import Params, Primitive, Trace, eval_trace, has_side_effects, state, use_trace
 from jiffy._engine.primitives.control import checkpoint_p, jit_p, name_p
 from jiffy._engine.transforms.batching import call_batch
 from jiffy._engine.transforms.functions import (
+    Flat,
+    argument_paths,
+    as_arrays,
     as_positions,
     check_callable,
-    flatten_arrays,
     looks_like,
+    name_of,
     positional_names,
-    trace_tree,
 )
 from jiffy._engine.transforms.jvp import call_jvp
 from jiffy._engine.transforms.partial_eval import PartialEvalTrace, split_program
@@ -57,15 +59,17 @@ def checkpoint(
             raise ValueError(f"{here()}: static_argnums is {static_argnums}, for {len(args)} positional arguments.")
         static = [n in (*positions, *named_positions) or n - len(args) in positions for n in range(len(args))]
         fixed = {name: kwargs.pop(name) for name in names if name in kwargs}
-        inputs, in_tree = flatten_arrays((where_not(static, args), kwargs), "(args, kwargs)")
+        leaves, in_tree = tree_flatten((where_not(static, args), kwargs))
+        paths = partial(argument_paths, fun, in_tree, where(static, range(len(args))))
+        inputs = as_arrays(leaves, paths, " If it is a setting rather than data, list it in static_argnums.")
 
         def dynamic(values: Sequence[Any], keywords: dict[str, Any]) -> Any:
             return fun(*merge(static, where(static, args), values), **keywords, **fixed)
 
-        program, out_tree = trace_tree(dynamic, in_tree, [x.aval for x in inputs])
-        program, consts = hoist_constants(program)
+        flat = Flat(dynamic, in_tree, name_of(fun))
+        program, consts = hoist_constants(trace_flat(flat, [x.aval for x in inputs], flat.name, paths))
         params = {"jaxpr": program, "prevent_cse": bool(prevent_cse), "differentiated": False, "policy": policy}
-        return out_tree.unflatten(checkpoint_p.bind(*consts, *inputs, **params))
+        return flat.out_tree.unflatten(checkpoint_p.bind(*consts, *inputs, **params))
 
     return looks_like(fun, checkpointed)
 
