@@ -65,7 +65,7 @@ __version_info__ = tuple(map(int, __version__.split(".")))
 
 __getattr__, __dir__ = _lazy_attributes(
     globals(),
-    "_src ad_checkpoint api_util core custom_derivatives debug dlpack dtypes errors example_libraries "
+    "_src ad_checkpoint api_util core custom_batching custom_derivatives debug dlpack dtypes errors example_libraries "
     "experimental extend flatten_util image interpreters monitoring nn ops profiler random scipy sharding "
     "stages test_util tree tree_util typing",
     {
