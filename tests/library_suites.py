@@ -23,7 +23,8 @@ INSTALLED = ("optax", "chex", "einops")
 IN_SOURCE = {
     "flax": ["tests/linen", "tests/nnx"],
     "blackjax": ["tests"],
-    "numpyro": ["test/test_distributions.py", "test/test_transforms.py", "test/infer/test_mcmc.py"],
+    # The tests of MCMC proper are not distributed. Those of compiling and pickling do run samplers.
+    "numpyro": [f"test/test_{name}.py" for name in ("distributions", "transforms", "compile", "pickle")],
 }
 PYTHONS = {"jiffy": [sys.executable, "-m", "jiffy", "run"], "jax": [sys.executable]}
 

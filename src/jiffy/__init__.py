@@ -52,6 +52,7 @@ from jiffy.compat.hook import install
 from jiffy.compat.settings import (
     check_tracer_leaks,
     checking_leaks,
+    debug_key_reuse,
     default_prng_impl,
     legacy_prng_key,
     transfer_guard,

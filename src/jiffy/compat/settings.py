@@ -1,6 +1,8 @@
 """Settings that programs written for JAX change, and that have nothing to act on in jiffy. None can alter a result."""
 
-from jiffy._engine.core.config import Option, anything, one_of
+from typing import Any
+
+from jiffy._engine.core.config import Option, anything, boolean, one_of
 
 # The CPU is the host, so there are no transfers to guard.
 transfer_guard = Option("jax_transfer_guard", None, anything)
@@ -14,6 +16,15 @@ check_tracer_leaks = checking_leaks = Option("jax_check_tracer_leaks", False)
 # There is one generator, and both kinds of key are always accepted.
 default_prng_impl = Option("jax_default_prng_impl", "threefry2x32", one_of("threefry2x32"))
 legacy_prng_key = Option("jax_legacy_prng_key", "allow", one_of("allow"))
+
+
+def _only_off(value: Any) -> bool:
+    if boolean(value):
+        raise ValueError("jiffy does not have this check")
+    return False
+
+
+debug_key_reuse = Option("jax_debug_key_reuse", False, _only_off)
 
 # These tune XLA and its cache.
 for _flag in (

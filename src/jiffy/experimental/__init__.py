@@ -4,6 +4,6 @@ from jiffy._engine.core.lazy import lazy_attributes as _lazy_attributes
 
 __getattr__, __dir__ = _lazy_attributes(
     globals(),
-    "checkify ode",
+    "checkify mesh_utils multihost_utils ode",
     {"_engine.core.config": "enable_x64", "_engine.transforms.callbacks": "io_callback"},
 )

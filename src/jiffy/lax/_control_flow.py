@@ -14,7 +14,7 @@ from jiffy._engine.core.jaxpr import ClosedJaxpr
 from jiffy._engine.core.pytree import PyTreeDef, leaf_paths, tree_flatten, tree_map
 from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.staging import hoist_constants, trace_flat
-from jiffy._engine.core.tracing import Tracer, concrete_value
+from jiffy._engine.core.tracing import Tracer, concrete_value, require_concrete
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import views
 from jiffy._engine.primitives.control import bind_while, cond_p, optimization_barrier_p, row, scan_p, while_p
@@ -88,6 +88,7 @@ def _promoted(x: Array, after: ShapedArray) -> Array:
 
 
 def _scan_length(xs: Sequence[Array], tree: PyTreeDef, length: Any) -> int:
+    length = require_concrete(length, "The length of a scan is part of its results' shapes.")
     lengths = {x.shape[:1] for x in xs} | (set() if length is None else {(operator.index(length),)})
     if len(lengths) == 1 and () not in lengths and min(lengths)[0] >= 0:
         return lengths.pop()[0]
@@ -183,6 +184,8 @@ def fori_loop(
     loop = _Loop("fori_loop", body_fun)
     if first is not None and stop is not None:
         trips = max(int(stop) - int(first), 0)
+        if max(abs(int(first)), abs(int(stop))) < 2**31:  # Known bounds count as Python integers do.
+            lower = as_array(int(first))
         return _scan(loop, lambda c, _: (step(c), None), (lower, init_val), None, trips, False, unroll or 1)[0][1]
     if unroll not in (None, False, 1):
         raise ValueError(f"{here()}: fori_loop can take `unroll` only if its bounds are known while tracing.")

@@ -36,7 +36,7 @@ def test_the_first_failure_comes_out_of_control_flow(mode, program):
     "checked", [lambda: jiffy.vmap(checkify.checkify(halved)), lambda: checkify.checkify(jiffy.vmap(halved))]
 )
 def test_under_vmap_the_failing_element_is_named(checked):
-    assert checked()(jnp.array([2.0, 0.25]))[0].get().startswith("at mapped index 1: 0.25 is")
+    assert checked()(jnp.array([2.0, 0.25]))[0].get() == "0.25 is too small (test_checkify.py:12, at mapped index 1)"
 
 
 @MODES

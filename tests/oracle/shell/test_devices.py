@@ -1,3 +1,4 @@
+import importlib
 import pickle
 
 import jax
@@ -13,6 +14,10 @@ from jiffy.sharding import AbstractMesh, Mesh, NamedSharding
 (CPU,) = jiffy.devices()
 
 
+def experimental(library, name):
+    return importlib.import_module(f"{library.__name__}.experimental.{name}")
+
+
 @pytest.mark.parametrize(
     "describe",
     [
@@ -24,6 +29,11 @@ from jiffy.sharding import AbstractMesh, Mesh, NamedSharding
         lambda j: j.NamedSharding(j.sharding.AbstractMesh((2, 4), ("x", "y")), j.P(("x", "y"))).shard_shape((16, 3)),
         lambda j: (j.sharding.get_abstract_mesh(), j.sharding.get_abstract_mesh().empty),
         lambda j: j.device_get({"a": j.device_put(np.arange(2)), "b": 1.5, "c": "text"}),
+        lambda j: experimental(j, "mesh_utils").create_device_mesh((1, 1)),
+        lambda j: experimental(j, "multihost_utils").broadcast_one_to_all({"a": np.arange(2)}),
+        lambda j: [
+            experimental(j, "multihost_utils").process_allgather((1.5, np.ones(2, np.int32)), t) for t in (False, True)
+        ],
         lambda j: [j.dtypes.itemsize_bits(t) for t in (bool, np.int16, np.float32, np.complex64)],
         lambda j: [j.dtypes.scalar_type_of(x) for x in (True, np.uint8(1), np.ones(2), 1j)],
     ],

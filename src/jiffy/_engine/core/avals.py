@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.dtypes import DType
+from jiffy._engine.core.source import here
 
 Shape = tuple[int, ...]
 
@@ -142,7 +143,7 @@ def as_shape(shape: Any) -> Shape:
     except TypeError as error:
         traced = any(hasattr(size, "_trace") for size in sizes)
         hint = " Under jit, compute sizes from .shape with Python or NumPy, or use static_argnums." * traced
-        raise TypeError(f"A shape must be made of concrete integers, but got {shape!r}.{hint}") from error
+        raise TypeError(f"{here()}: a shape must be made of concrete integers, but got {shape!r}.{hint}") from error
 
 
 def as_axis(axis: Any, ndim: int) -> int:

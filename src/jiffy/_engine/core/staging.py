@@ -65,8 +65,7 @@ class StagingTrace(Trace):
             if primitive.stage is not None:
                 return primitive.impl(*args, **params)
             if primitive.effects is None or not primitive.effects(**params):
-                with use_trace(eval_trace):
-                    return eval_trace.process(primitive, args, params)
+                return _evaluate_now(primitive, args, params)
         if primitive.stage is not None:
             return primitive.stage(self, *args, **params)
         return self.record(primitive, args, params)
@@ -102,6 +101,15 @@ class StagingTrace(Trace):
                 needed.update(eqn.invars)
         names = [name for name, input_var in zip(self.argument_names(), self.inputs) if input_var in needed]
         return f" (it depends on {', '.join(names[:6])})" if names else ""
+
+
+def _evaluate_now(primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+    state.evaluate_constants = False  # Running a loop traces it, and that trace must record everything.
+    try:
+        with use_trace(eval_trace):
+            return eval_trace.process(primitive, args, params)
+    finally:
+        state.evaluate_constants = True
 
 
 def trace_flat(

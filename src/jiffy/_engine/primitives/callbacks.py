@@ -74,7 +74,7 @@ class _ForEach(NamedTuple):
     def __call__(self, *values: np.ndarray) -> list[np.ndarray]:
         stacks = [np.empty((self.size, *aval.shape), aval.storage) for aval in self.result_avals]
         for step in range(self.size):
-            row = [x if dim is None else x[(*[slice(None)] * dim, step, ...)] for x, dim in zip(values, self.dims)]
+            row = [x if dim is None else np.moveaxis(x, dim, 0)[step, ...] for x, dim in zip(values, self.dims)]
             for stack, result in zip(stacks, _call_host(self.callback, row, self.result_avals)):
                 stack[step] = result
         return stacks

@@ -11,7 +11,7 @@ from jiffy._engine.core.array import Array, as_array
 from jiffy._engine.core.avals import ShapedArray, shaped
 from jiffy._engine.core.jaxpr import ClosedJaxpr, call, subprograms
 from jiffy._engine.core.staging import hoist_constants, trace_flat
-from jiffy._engine.core.tracing import NO_EFFECTS, Primitive, Zero
+from jiffy._engine.core.tracing import NO_EFFECTS, Primitive, Tracer, Zero, eval_trace, leaked, state
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import views
 from jiffy._engine.primitives.dynamic_slices import dynamic_slice, dynamic_update_slice
@@ -130,6 +130,8 @@ def _expand_cond(index: Array, *args: Array, branches: Sequence[ClosedJaxpr]) ->
 
 def _choose_branch(index: Array, *args: Array, branches: Sequence[ClosedJaxpr]) -> list[Array]:
     results = call(branches[int(index)], *args)
+    if state.trace is eval_trace and (escaped := [x for x in results if isinstance(x, Tracer)]):
+        raise leaked(escaped[0])
     return [el.convert(x, aval.dtype, aval.weak_type) for x, aval in zip(results, _cond_types(branches=branches))]
 
 

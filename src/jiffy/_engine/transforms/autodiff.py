@@ -18,7 +18,7 @@ from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.tracing import UndefinedPrimal, Zero, state, use_trace
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import views
-from jiffy._engine.primitives.families import instantiate, scalar_like
+from jiffy._engine.primitives.families import instantiate, scalar_like, zeros
 from jiffy._engine.transforms.functions import (
     Flat,
     as_arrays,
@@ -319,7 +319,7 @@ def jacfwd(
         def column(*direction: Array) -> list[Any]:
             values, tangents = jvp_flat(flat, inputs, direction)
             results.extend(values)
-            return list(map(instantiate, tangents))
+            return [zeros(y.aval) if type(t) is Zero else t for y, t in zip(values, tangents)]
 
         columns = vmap(column, out_axes=-1, axis_size=sum(x.size for x in inputs))(*basis)
         if holomorphic:

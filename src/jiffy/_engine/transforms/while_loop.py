@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jiffy._engine.core.array import Array
+from jiffy._engine.core.dtypes import is_inexact
 from jiffy._engine.core.jaxpr import ClosedJaxpr, Var, call, prune
 from jiffy._engine.core.tracing import MappedAxis
 from jiffy._engine.primitives import elementwise as el
@@ -91,8 +92,16 @@ def _batch(
 
     def advance_the_running(state: list[Array]) -> list[Array]:
         running, *carry = state
-        stepped = call(body, *body_consts, *carry)
-        carry = [el.select(views.broadcast_in_dim(running, x.shape, (0,)), new, x) for new, x in zip(stepped, carry)]
+
+        def if_running(new: Array, old: Array, dim: int = 0) -> Array:
+            return el.select(views.broadcast_in_dim(running, old.shape, (dim,)), new, old)
+
+        def guarded(x: Array, dim: Dim) -> Array:
+            # A finished example's step is thrown away, and must not send its NaNs back into a gradient.
+            return if_running(x, el.stop_gradient(x), dim) if dim is not None and is_inexact(x.dtype) else x
+
+        stepped = call(body, *map(guarded, body_consts + carry, body_dims + first_if(flags)))
+        carry = list(map(if_running, stepped, carry))
         return [el.and_(running, call(cond, *cond_consts, *carry)[0]), *carry]
 
     start = call(cond, *cond_consts, *init) + init

@@ -74,9 +74,9 @@ class Error:
         """The first failure, or None."""
         for site, (failed, *values) in zip(self.sites, self.outcomes):
             for index in map(tuple, np.argwhere(np.asarray(failed))[:1].tolist()):
-                args, kwargs = tree_map(lambda value, index=index: np.asarray(value)[index], values)
-                batch = f"at mapped index {', '.join(map(str, index))}: " if index else ""
-                return site.category(f"{batch}{site.template.format(*args, **kwargs)} ({site.where})")
+                args, kwargs = tree_map(lambda value, index=index: as_array(np.asarray(value)[index]), values)
+                batch = f", at mapped index {', '.join(map(str, index))}" if index else ""
+                return site.category(f"{site.template.format(*args, **kwargs)} ({site.where}{batch})")
         return None
 
     def get(self) -> str | None:

@@ -91,12 +91,13 @@ def _run(wanted: Categories, function: Callable[..., Any], *args: Any) -> Checke
 class _Checking:
     """A flat function traced once with its checks, so that the structure of its error is known before it runs."""
 
+    treedef: PyTreeDef
+
     def __init__(self, wanted: Categories, function: Callable[..., Any], avals: Sequence[Any]) -> None:
         def flat(*args: Array) -> list[Array]:
             leaves, self.treedef = tree_flatten(_run(wanted, function, *args))
             return leaves
 
-        self.treedef: PyTreeDef
         self.program = trace_flat(flat, avals)
 
     @staticmethod
