@@ -68,7 +68,7 @@ def _convolution(
         sizes.update(I=shape[input_axes.index("C")], O=out_chan)
         weight_key, bias_key = random.split(key)
         kernel = weight_init(weight_key, tuple(sizes[axis] for axis in kernel_axes))
-        bias = b_init(bias_key, (out_chan,) + (1,) * len(output_axes.partition("C")[2]))
+        bias = b_init(bias_key, tuple(out_chan if axis == "C" else 1 for axis in output_axes))
         function = functools.partial(convolve, kernel.astype(jnp.float32))
         return _shape_after(function, shape, input_axes.index("N"), output_axes.index("N")), (kernel, bias)
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.core.pytree import tree_map
-from jiffy._engine.core.sharding import device_put
 
 __all__ = ["broadcast_one_to_all", "process_allgather", "sync_global_devices"]
 
@@ -20,9 +19,9 @@ def broadcast_one_to_all(in_tree: Any, is_source: bool | None = None) -> Any:
     """The source process's values, as NumPy arrays."""
     if is_source is False:
         raise ValueError("There is one process, so it must be the source of a broadcast.")
-    return tree_map(np.asarray, device_put(in_tree))
+    return tree_map(np.array, in_tree)
 
 
 def process_allgather(in_tree: Any, tiled: bool = False) -> Any:
     """Every process's values as NumPy arrays: stacked on a new first axis, or if `tiled`, joined along the first."""
-    return tree_map(lambda x: np.atleast_1d(x) if tiled else x[None], broadcast_one_to_all(in_tree))
+    return tree_map(lambda x: x if tiled else x[None], broadcast_one_to_all(in_tree))

@@ -99,7 +99,8 @@ def _logarithm(base: int, evaluate: Rule) -> Unary:
 
 
 log2 = _logarithm(2, np.log2)
-log10 = _logarithm(10, np.log10)
+# NumPy's single-precision log10 misses at powers of ten on some processors.
+log10 = _logarithm(10, lambda x: np.log10(x, dtype=np.float64).astype(x.dtype))
 
 
 def deg2rad(x: ArrayLike, /) -> Array:

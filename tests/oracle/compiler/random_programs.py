@@ -1,10 +1,11 @@
 """Seeded random programs, and a command that runs many of them.
 
-    python tests/oracle/compiler/random_programs.py COUNT [--first SEED] [--against eager|jax]
+    python tests/oracle/compiler/random_programs.py COUNT [--first SEED] [--against eager|jax] [--guarded]
 
 A program is a function of a JAX-like module, so the same one runs on jiffy and on JAX. Its choices depend only on its
 seed and on shapes. Floats are kept near 1, and only integers are compared or used as indices, so that a rounding
-difference stays a rounding difference.
+difference stays a rounding difference. Indices are sometimes far out of range, up to the extremes of their type. With
+--guarded, each program also runs between guard pages.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import random
 import sys
 
 import numpy as np
+from guard_pages import guard_pages
 
 import jiffy
 
@@ -32,6 +34,8 @@ def random_shape(rng, large):
 
 class Builder:
     """Grows a pool of float arrays and a pool of integer arrays, one operation at a time."""
+
+    breaks_promises = False
 
     def __init__(self, jax, seed, floats, integers, depth):
         self.jax, self.jnp, self.lax, self.rng = jax, jax.numpy, jax.lax, random.Random(seed)
@@ -81,7 +85,10 @@ class Builder:
     def index(self, shape, length):
         """Mostly in range, sometimes not."""
         values = self.shaped(shape, self.integers)
-        return values % (length + 2) - 1 if self.rng.random() < 0.8 else values * 1_000_003
+        if self.rng.random() < 0.75:
+            return values % (length + 2) - 1
+        extremes = self.jnp.where(values % 2 == 0, 2**31 - 1 - values % 3, -(2**31) + values % 3)
+        return self.rng.choice([values * 1_000_003, extremes])
 
     def op_unary(self, x):
         jnp = self.jnp
@@ -182,8 +189,12 @@ class Builder:
             axis = self.axis(x)
             index = self.index(self.rng.choice([(), (3,), (20,), (2, 5)]), x.shape[axis])
             return x.at[(slice(None),) * axis + (index,)].get(
-                **self.rng.choice([{"mode": "clip"}, {"mode": "fill", "fill_value": 1}])
+                **self.rng.choice([{"mode": "clip"}, {"mode": "fill", "fill_value": 1}, self.broken_promise()])
             )
+
+    def broken_promise(self):
+        """The result is unspecified in JAX, but must still come from inside the array."""
+        return {"mode": "promise_in_bounds" if Builder.breaks_promises else "clip"}
 
     def op_scatter(self, x):
         if x.ndim and x.size:
@@ -194,7 +205,7 @@ class Builder:
                 update = self.shaped(shape, self.pool_of(x))
                 if x.dtype.kind == "f":
                     return place.add(update / 8, mode="drop") if count else place.set(update, mode="drop")
-                return place.max(update, mode=self.rng.choice(["drop", "clip"]))
+                return place.max(update, mode=self.rng.choice(["drop", "clip", self.broken_promise()["mode"]]))
 
     def box(self, x):
         return [self.index((), n) for n in x.shape], [self.rng.choice([n, min(n, 1), n // 2]) for n in x.shape]
@@ -335,9 +346,17 @@ def run(jax, seed, compiled):
         return results
 
 
-def check(seed, against="eager"):
+def check(seed, against="eager", guarded=False):
+    Builder.breaks_promises = against == "eager"
     expected = run(jiffy, seed, False) if against == "eager" else run(importlib.import_module("jax"), seed, True)
-    for got, wanted in zip(run(jiffy, seed, True), expected, strict=True):
+    assert_agree(run(jiffy, seed, True), expected)
+    if guarded:
+        with guard_pages(flush_with_end=seed % 4 < 2):
+            assert_agree(run(jiffy, seed, True), expected)
+
+
+def assert_agree(results, expected):
+    for got, wanted in zip(results, expected, strict=True):
         assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
         tolerance = {"d": 1e-9, "f": 5e-4}.get(got.dtype.char, 0)
         np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * max(1, np.abs(wanted).max(initial=0)))
@@ -348,13 +367,14 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--against", choices=["eager", "jax"], default="eager")
+    parser.add_argument("--guarded", action="store_true")
     options = parser.parse_args()
     jiffy.config.update("jax_enable_checks", True)
     jiffy.config.update("jiffy_disk_cache", False)
     failures = 0
     for seed in range(options.first, options.first + options.count):
         try:
-            check(seed, options.against)
+            check(seed, options.against, options.guarded)
         except Exception as error:
             failures += 1
             print(f"seed {seed}: {type(error).__name__}: {' '.join(str(error).split())[:200]}", flush=True)

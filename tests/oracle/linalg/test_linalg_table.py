@@ -21,14 +21,15 @@ DTYPES = ("float32", "float64", "complex64", "complex128")
 
 
 def cases(dtypes, per_row, rows=ROWS, share=1.0):
-    chooser = random.Random(0)
+    chooser, chosen = random.Random(0), []
     for row in rows:
         choices = list(itertools.product((SMALL, LARGE), [d for d in dtypes if d[0] == "f" or not row.real_only]))
         if not SWEEP:
             count = 1 if row.reference == "jax" else per_row
             choices = chooser.sample(choices, min(count, len(choices))) if chooser.random() < share else []
         for n, dtype in choices:
-            yield pytest.param(row, n, dtype, id=f"{row.module}.{row.name}-{ROWS.index(row)}-{n}-{dtype}")
+            chosen.append(pytest.param(row, n, dtype, id=f"{row.module}.{row.name}-{ROWS.index(row)}-{n}-{dtype}"))
+    return chosen
 
 
 def ours(row):

@@ -150,9 +150,10 @@ def test_gradients_can_be_donated_though_they_repeat_a_value():
 
 
 def test_a_donated_array_that_nothing_shares_is_updated_in_place():
-    x = bump(jnp.zeros(1000))
+    update = jiffy.jit(lambda x: x.at[3].add(1), donate_argnums=0)
+    x = update(jnp.zeros(1000))
     address = x.unsafe_buffer_pointer()
-    assert bump(x).unsafe_buffer_pointer() == address
+    assert update(x).unsafe_buffer_pointer() == address
 
 
 def test_numpy_arguments_are_not_aliased():

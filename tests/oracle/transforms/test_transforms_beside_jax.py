@@ -309,8 +309,9 @@ def custom_rules_with_results_that_are_not_mapped(jax, jnp, lax):
     f, g = jax.custom_jvp(lambda x, y: (x * y, 2 * y)), jax.custom_vjp(lambda x, y: (x * y, 2 * y))
     f.defjvp(lambda p, t: (f(*p), (t[0] + t[1], 3 * t[1])))
     g.defvjp(lambda x, y: (g(x, y), None), lambda _, ct: (ct[0], ct[0] + 3 * ct[1]))
-    slopes = [jax.grad(lambda y, h=h: sum(map(jnp.sum, jax.vmap(h, (0, None))(X, y))))(1.0) for h in (f, g)]
-    return slopes, [jax.vmap(h, (0, None))(X, 1.0) for h in (f, g)]
+    # JAX's slope for `g` differs from that of a loop: see test_differences.py.
+    slope = jax.grad(lambda y: sum(map(jnp.sum, jax.vmap(f, (0, None))(X, y))))(1.0)
+    return slope, [jax.vmap(h, (0, None))(X, 1.0) for h in (f, g)]
 
 
 @program

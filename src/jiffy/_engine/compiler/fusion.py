@@ -55,7 +55,8 @@ def _cheap_nodes(nodes: list[Node]) -> dict[Node, tuple[int, frozenset[Node]]]:
         form = node.form
         if type(form) is not Pointwise and (type(form) is not View or form.irregular):
             continue
-        operations, reads, size = form.cost if type(form) is Pointwise else 0, set(), node.aval.size
+        operations, size = form.cost if type(form) is Pointwise else 0, node.aval.size
+        reads: set[Node] = set()
         for arg in node.args:
             if arg.aval.size < size:
                 continue

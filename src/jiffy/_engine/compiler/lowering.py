@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from jiffy._engine.compiler.fusion import has_elements
 from jiffy._engine.compiler.graph import CARRY, CONSTANT, EXIT, FENCE, INPUT, RESULT, Node, Region
@@ -43,7 +43,8 @@ class _Lowering:
                 self.control(node, steps)
             elif primitive is not CONSTANT:
                 operands = [(elements.buffer(arg), arg.aval) for arg in node.args]
-                results = [(self.result(node, n, aval), aval) for n, aval in enumerate(node.aval)]
+                avals = cast("list[ShapedArray]", node.aval)  # A call has one for each of its results.
+                results = [(self.result(node, n, aval), aval) for n, aval in enumerate(avals)]
                 steps.add_step(Call(primitive, node.params["params"], operands, results, node.source))
         # The assignments happen all at once, so a value that is about to be overwritten is set aside first.
         moves = [(target, elements.buffer(x)) for target, x in zip(targets, region.results)]
@@ -86,7 +87,7 @@ class _Lowering:
             output = WriterOutput(elements, node, buffer)
             elements.sources.add(node.source)
             node.form.write(output, *elements.operands(node), **node.params)
-            start = output.start and elements.buffer(output.start)
+            start = elements.buffer(output.start) if output.start else None
             if not output.nests:
                 steps.add_step(Copy(buffer, start, node.region.runs) if start else Declare(buffer))
             for nest in output.nests:

@@ -210,8 +210,8 @@ def _tiled(elements: Elements, p: Product, out: Buffer, shape: Shape, target: Ta
         # Where the operand runs along the sum, a few steps are packed at once, which is a transpose in registers.
         *outer, last = p.summed
         run = 1 if _right_is_contiguous(p) else min(last, RUN_BYTES // size)
-        (*term, step), (lane,) = loops.add((*outer, math.ceil(last / run))), loops.add((width,))
-        terms = [(*term, ix.at_most(step * run, last - run) + within) for within in range(run)]
+        (*leading, step), (lane,) = loops.add((*outer, math.ceil(last / run))), loops.add((width,))
+        terms = [(*leading, ix.at_most(step * run, last - run) + within) for within in range(run)]
         stores = [Store(packed, anchor + ix.ravel(t, p.summed) * width + lane, right(t, lane)) for t in terms]
         body += loops.around([Nest(loops.lengths, stores, elements.sources)], depth, width)
 

@@ -223,7 +223,7 @@ class DeletedArray(ConcreteArray):
             "by .delete() or by being donated to a jitted function. Use that function's result instead."
         )
 
-    def block_until_ready(self) -> NoReturn:
+    def block_until_ready(self) -> ConcreteArray:
         return self._value
 
     def delete(self) -> None:

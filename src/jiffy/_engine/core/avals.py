@@ -135,7 +135,7 @@ def shaped(shape: Shape, dtype: DType, weak_type: bool = False, vma: frozenset[H
 
 def as_shape(shape: Any) -> Shape:
     """A user's shape (an integer or a sequence of them) as a tuple of Python integers."""
-    sizes = shape if isinstance(shape, (tuple, list)) or getattr(shape, "ndim", 0) else None
+    sizes = shape if isinstance(shape, (tuple, list)) or getattr(shape, "ndim", 0) > 0 else None
     if sizes is None:
         sizes = (shape,) if hasattr(shape, "__index__") or not isinstance(shape, Iterable) else tuple(shape)
     try:

@@ -281,8 +281,9 @@ class _Unmerged:
     def __init__(self, inner: functools.partial[Any]) -> None:
         self.inner = inner
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.inner(*args, **kwargs)
+    @property
+    def __call__(self) -> Any:  # As a property, it adds no frame to tracebacks.
+        return self.inner
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("func", "args", "keywords"):

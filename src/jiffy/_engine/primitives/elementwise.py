@@ -237,7 +237,8 @@ clamp = Elementwise(
     ],
 )
 
-AWAY_FROM_ZERO, TO_NEAREST_EVEN = 0, 1
+AWAY_FROM_ZERO: int = 0
+TO_NEAREST_EVEN: int = 1
 
 
 def _numpy_round(x: np.ndarray, rounding_method: int) -> Any:
@@ -256,7 +257,7 @@ def _round(x: Expr, rounding_method: int) -> Expr:
 
 floor = Elementwise("floor", "f", np.floor, ex.floor)
 ceil = Elementwise("ceil", "f", np.ceil, ex.ceil)
-round_ = Elementwise("round", "f", in_single_precision(_numpy_round), _round)
+round_: Elementwise = Elementwise("round", "f", in_single_precision(_numpy_round), _round)
 is_finite = Elementwise("is_finite", "f", np.isfinite, lambda x: abs(x) < np.inf, result=lambda _: bool_)
 
 
@@ -324,7 +325,7 @@ integer_pow = _IntegerPow(
     "integer_pow", NUMBERS, in_single_precision(_numpy_integer_pow), _integer_pow, partials=[_integer_pow_partial]
 )
 
-and_ = Elementwise("and", BITS, np.bitwise_and, operator.and_)
+and_: Elementwise = Elementwise("and", BITS, np.bitwise_and, operator.and_)
 or_ = Elementwise("or", BITS, np.bitwise_or, operator.or_)
 xor = Elementwise("xor", BITS, np.bitwise_xor, operator.xor)
 not_ = Elementwise("not", BITS, np.invert, operator.invert)
@@ -388,9 +389,9 @@ def _comparison(name: str, evaluate: Any, element: Any, kinds: str = "biufc") ->
 
 eq = _comparison("eq", np.equal, _equal, "biufck")
 ne = _comparison("ne", np.not_equal, lambda x, y: ~_equal(x, y) if type(x) is Pair else x.ne(y), "biufck")
-lt = _comparison("lt", np.less, _less)
+lt: Elementwise = _comparison("lt", np.less, _less)
 le = _comparison("le", np.less_equal, _less_or_equal)
-gt = _comparison("gt", np.greater, lambda x, y: _less(y, x))
+gt: Elementwise = _comparison("gt", np.greater, lambda x, y: _less(y, x))
 ge = _comparison("ge", np.greater_equal, lambda x, y: _less_or_equal(y, x))
 
 

@@ -125,7 +125,7 @@ class _CustomRule:
     def __init__(
         self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()
     ) -> None:
-        update_wrapper(self, fun, updated=())
+        update_wrapper(self, fun, updated=())  # type: ignore[arg-type]
         self.fun = fun
         named = [positional_names(fun).index(name) for name in nondiff_argnames]
         self.nondiff_argnums = tuple(sorted({*as_positions(nondiff_argnums), *named}))

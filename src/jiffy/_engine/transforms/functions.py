@@ -49,11 +49,18 @@ def positional_names(function: Any) -> list[str]:
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
+def keyword_names(kwargs: PyTreeDef) -> list[str]:
+    """The keys of a dictionary's structure, in the order of its children."""
+    root = kwargs.node_data()
+    assert root is not None
+    return sorted(root[1])
+
+
 def argument_paths(function: Any, tree: PyTreeDef, skipped: Sequence[int] = ()) -> list[str]:
     """For the structure of `(args, kwargs)`, a name such as `params['w']` per leaf. `skipped` positions are absent."""
     args, kwargs = tree.children()
     positions = [n for n in range(len(args.children()) + len(skipped)) if n not in skipped]
-    named = zip(sorted(kwargs.node_data()[1]), kwargs.children())
+    named = zip(keyword_names(kwargs), kwargs.children())
     return positional_paths(function, args, positions) + [name + p for name, child in named for p in leaf_paths(child)]
 
 

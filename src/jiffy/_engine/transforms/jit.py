@@ -29,6 +29,7 @@ from jiffy._engine.transforms.functions import (
     as_arrays,
     as_positions,
     check_callable,
+    keyword_names,
     looks_like,
     name_of,
     positional_names,
@@ -135,7 +136,8 @@ class PjitFunction:
             except TypeError:
                 hashable = False
             if not hashable:
-                name = dict(enumerate(positional_names(self._fun))).get(place, place)
+                names: dict[Any, Any] = dict(enumerate(positional_names(self._fun)))
+                name = names.get(place, place)
                 raise ValueError(
                     f"{here()}: static argument {name!r} of {self._name} must be hashable, but it is a "
                     f"{type(value).__name__}. Use a tuple or a Python number, or pass it as an ordinary argument."
@@ -180,7 +182,8 @@ class PjitFunction:
         skipped = [place for place, _, _ in statics if type(place) is int]
         count = len(args.children()) + len(skipped)
         chosen = {n + count * (n < 0) for n in self._donated_positions} | set(self._donated_names)
-        places = [n for n in range(count) if n not in skipped] + sorted(kwargs.node_data()[1])
+        places: list[Any] = [n for n in range(count) if n not in skipped]
+        places += keyword_names(kwargs)
         owners = [
             place for place, child in zip(places, args.children() + kwargs.children()) for _ in range(child.num_leaves)
         ]

@@ -43,7 +43,7 @@ def checkpoint(
 ) -> Any:
     """Make reverse mode store only `fun`'s inputs, and whatever `policy` allows, and recompute the rest."""
     if fun is None:
-        static = {"static_argnums": static_argnums, "static_argnames": static_argnames}
+        static: dict[str, Any] = {"static_argnums": static_argnums, "static_argnames": static_argnames}
         return partial(checkpoint, prevent_cse=prevent_cse, policy=policy, concrete=concrete, **static)
     check_callable(fun, "checkpoint")
     if concrete:

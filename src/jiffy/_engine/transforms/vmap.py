@@ -107,7 +107,8 @@ def _gathered(trace: BatchTrace, result: Any, out_axes: Any) -> Any:
         if not -rank <= target < rank:
             raise ValueError(f"{here()}: out_axes is {target}, but result{leaf_paths(tree)[n]} will have {rank} axes.")
         if type(value) in _SYMBOLIC:
-            gathered.append(type(value)(with_batch_axis(value.aval, target % rank, trace.axis.size)))
+            symbolic: Any = type(value)
+            gathered.append(symbolic(with_batch_axis(value.aval, target % rank, trace.axis.size)))
         else:
             gathered.append(batch_at(value, dim, trace.axis.size, operator.index(target) % rank))
     return tree.unflatten(gathered)

@@ -58,10 +58,10 @@ def allocate(shape: tuple[int, ...], dtype: Any, nbytes: int) -> np.ndarray:
     """An uninitialised array of at least `POOLED_BYTES`, aligned to a cache line."""
     global _tracked_bytes, _bytes_since_sweep
     with _lock:
-        candidates = _blocks.get(nbytes, ())
+        candidates = _blocks.get(nbytes) or deque()
         for _ in range(min(len(candidates), _BLOCKS_TRIED)):
             entry = candidates[0]
-            candidates.rotate(-1)  # type: ignore[union-attr]
+            candidates.rotate(-1)
             if _references(entry) == _UNUSED:
                 return np.ndarray(shape, dtype, *entry)
         _bytes_since_sweep += nbytes

@@ -124,7 +124,8 @@ class Plan:
             self._collapse(item.body, [*lengths, self.lengths[item]])
 
     def _best(self, body: Sequence[For | Nest]) -> tuple[float, list[For | Nest]]:
-        total, chosen = 0.0, []
+        total = 0.0
+        chosen: list[For | Nest] = []
         for item in body:
             if isinstance(item, Nest):
                 costs = self.costs[item]

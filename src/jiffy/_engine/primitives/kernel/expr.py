@@ -447,8 +447,10 @@ def fold(op: str, shape: Sequence[int], term: Callable[[tuple[Any, ...]], Any], 
         first, *rest = map(term, itertools.product(*map(range, shape)))
         if type(first) is not tuple:
             return reduce(COMBINERS[op], rest, first)
-        step = (lambda total, t: total + t[0] * t[1]) if type(first[0]) is Pair else (lambda total, t: fma(*t, total))
-        return reduce(step, rest, first[0] * first[1])
+        total = first[0] * first[1]
+        for left, right in rest:
+            total = total + left * right if type(left) is Pair else fma(left, right, total)
+        return total
     depth, lengths = outer.bit_length(), tuple([length for length in shape if length > 1])
     value = term(ix.counters(depth, shape))
     if type(value) is tuple and type(value[0]) is Pair:

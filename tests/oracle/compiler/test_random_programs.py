@@ -1,0 +1,58 @@
+"""A seeded sample of generated programs. `random_programs.py` runs thousands."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from random_programs import check, program
+
+import jiffy
+
+HERE = Path(__file__).parent
+SEEDS = range(120)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_jit_agrees_with_eager_mode(seed):
+    check(seed)
+
+
+def test_the_sample_has_empty_odd_and_large_arrays():
+    sizes = [x.size for seed in SEEDS for x in program(jiffy, seed)[1][0]]
+    assert 0 in sizes and any(size > 16 and size % 2 for size in sizes) and max(sizes) > 50_000
+
+
+@pytest.mark.parametrize("seed", range(200, 212))
+def test_jit_agrees_with_jax(seed):
+    check(seed, "jax")
+
+
+def python(*arguments, **environment):
+    return subprocess.run([sys.executable, *arguments], cwd=HERE, env=os.environ | environment, capture_output=True)
+
+
+@pytest.mark.parametrize("instruction_set", ["native", "avx2"])
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+def test_programs_stay_between_guard_pages(instruction_set):
+    done = python("random_programs.py", "30", "--first", "300", "--guarded", JIFFY_INSTRUCTION_SET=instruction_set)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+OVERRUN = """
+import jiffy, numpy as np
+from guard_pages import guard_pages
+from jiffy._engine.backends.cpu.addressing import MemoryWriter
+load = MemoryWriter.load
+MemoryWriter.load = lambda self, buffer, at, *rest: load(self, buffer, at + {shift}, *rest)
+with guard_pages({flush_with_end}):
+    jiffy.jit(lambda x: x + 1)(np.ones(100, np.float32))
+"""
+
+
+@pytest.mark.parametrize("shift, dies", [(0, False), (1, True), (-1, True)])
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+def test_guard_pages_catch_a_read_one_element_outside(shift, dies):
+    status = python("-c", OVERRUN.format(shift=shift, flush_with_end=shift >= 0)).returncode
+    assert status < 0 if dies else status == 0
