@@ -40,6 +40,8 @@ class Policy(NamedTuple):
 
 def policy_for(mode: Any, default: str, wrap_negative: bool = True) -> Policy:
     """Read a user's `mode=`. Bounds are checked, if that is switched on, only when no mode is given."""
+    if default == "drop" and mode in ("promise_in_bounds", lax.GatherScatterMode.PROMISE_IN_BOUNDS):
+        mode = "drop"  # A broken promise writes nothing, whether the index is known or traced.
     if isinstance(mode, lax.GatherScatterMode):
         return Policy(mode, wrap_negative)
     if mode is not None and mode not in _MODES:

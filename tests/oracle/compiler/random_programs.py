@@ -5,10 +5,11 @@
 A program is a function of a JAX-like module, so the same one runs on jiffy and on JAX. Its choices depend only on its
 seed and on shapes. Floats are kept near 1, and only integers are compared or used as indices, so that a rounding
 difference stays a rounding difference. Indices are sometimes far out of range, up to the extremes of their type. With
---guarded, each program also runs between guard pages.
+--guarded, compiled code runs between guard pages, and its temporaries share no memory.
 """
 
 import argparse
+import contextlib
 import importlib
 import math
 import random
@@ -349,13 +350,8 @@ def run(jax, seed, compiled):
 def check(seed, against="eager", guarded=False):
     Builder.breaks_promises = against == "eager"
     expected = run(jiffy, seed, False) if against == "eager" else run(importlib.import_module("jax"), seed, True)
-    assert_agree(run(jiffy, seed, True), expected)
-    if guarded:
-        with guard_pages(flush_with_end=seed % 4 < 2):
-            assert_agree(run(jiffy, seed, True), expected)
-
-
-def assert_agree(results, expected):
+    with guard_pages(flush_with_end=seed % 4 < 2) if guarded else contextlib.nullcontext():
+        results = run(jiffy, seed, True)
     for got, wanted in zip(results, expected, strict=True):
         assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
         tolerance = {"d": 1e-9, "f": 5e-4}.get(got.dtype.char, 0)

@@ -94,11 +94,12 @@ class Grouper:
         if fence:
             self.first_open = len(self.items)
 
-    def add_kernel(self, body: list[For | Nest]) -> None:
+    def add_kernel(self, body: list[For | Nest]) -> Kernel:
         """Append a kernel that nothing joins."""
         position = self._new_group(body, False, "a matrix product has loops of its own")
         for nest in nests_in(body):
             self._record(position, nest)
+        return self.items[position].kernel
 
     def add_nest(self, nest: Nest, fills: bool, alone: bool = False, start: Buffer | None = None) -> None:
         """`fills` says that it writes a whole buffer in order. `start` is first copied to the buffer that it writes."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from functools import partial
 from typing import Any, cast
 
@@ -9,7 +10,7 @@ from jiffy._engine.compiler.fusion import has_elements
 from jiffy._engine.compiler.graph import CARRY, CONSTANT, EXIT, FENCE, INPUT, RESULT, Node, Region
 from jiffy._engine.compiler.grouping import Grouper, keep_values_local
 from jiffy._engine.compiler.nests import Elements, WriterOutput, whole_nest
-from jiffy._engine.compiler.schedule import Branch, Buffer, Call, Copy, Declare, Loop, Schedule, Target
+from jiffy._engine.compiler.schedule import Branch, Buffer, Call, Copy, Declare, Kernel, Loop, Schedule, Target, Twin
 from jiffy._engine.compiler.tiling import product_kernels
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.primitives.control import branch_p, loop_p
@@ -22,6 +23,7 @@ class _Lowering:
         self.inputs = [self.elements.new_buffer(aval, "input", n) for n, aval in enumerate(in_avals)]
         self.results: dict[tuple[Node, int], Buffer] = {}
         self.groups: list[Any] = []
+        self.products: dict[Hashable, tuple[list[Kernel], list[Buffer]]] = {}
 
     def region(self, region: Region, targets: list[Buffer]) -> tuple[list[Any], Any]:
         """The steps that leave the region's results in `targets`, and for a loop the steps and buffer of its test."""
@@ -78,8 +80,7 @@ class _Lowering:
         if not buffer.count:
             steps.add_step(Declare(buffer))
         elif type(node.form) is Contraction:
-            for body in product_kernels(elements, node, buffer, self.target):
-                steps.add_kernel(body)
+            self.product(node, buffer, steps)
         elif has_elements(node):
             nest = whole_nest(elements, node, buffer, partial(elements.computed, node))
             steps.add_nest(nest, fills=True, alone=node.cut)
@@ -93,6 +94,21 @@ class _Lowering:
             for nest in output.nests:
                 steps.add_nest(nest, fills=False, alone=not output.regions_are_disjoint, start=start)
                 start = None
+
+    def product(self, node: Node, buffer: Buffer, steps: Grouper) -> None:
+        """Tiling is slow, and a network repeats a few products many times, so each is tiled once."""
+        key, operands = self.elements.signature(node)
+        if key not in self.products or any(kernel.is_scalar for kernel in self.products[key][0]):
+            bodies = product_kernels(self.elements, node, buffer, self.target)
+            self.products[key] = list(map(steps.add_kernel, bodies)), [buffer, *operands]
+            return
+        kernels, theirs = self.products[key]
+        renamed = dict(zip(theirs, [buffer, *operands]))
+        for kernel in kernels:
+            for own in kernel.writes:
+                if own not in renamed and own.kind != "scratch":
+                    renamed[own] = Buffer(own.dtype, own.count, next(self.elements.numbers))
+            steps.add_step(Twin(kernel, renamed, self.elements.sources))
 
 
 def lower(top: Region, in_avals: list[ShapedArray], target: Target) -> Schedule:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from jiffy._engine.compiler.fusion import SHORT_AXIS, fits_registers, register_limit
@@ -95,6 +95,27 @@ class Elements:
 
     def operands(self, node: Node) -> list[NodeOperand]:
         return [NodeOperand(self, arg) for arg in node.args]
+
+    def signature(self, root: Node) -> tuple[Hashable, list[Buffer]]:
+        """A key that is equal for nodes that do the same work, and the buffers that this one does it on."""
+        numbers: dict[Node, int] = {}
+        buffers: dict[Buffer, int] = {}
+        parts: list[Hashable] = [root.region.runs]
+
+        def visit(node: Node) -> int:
+            if node not in numbers:
+                part: Hashable = node  # A small constant may become part of the code.
+                if node is root or (node.form is not None and not node.stored):
+                    self.sources.add(node.source)
+                    part = node.primitive, tuple(node.params.items()), node.pick, tuple(map(visit, node.args))
+                elif node.primitive is not CONSTANT or node.aval.size > _INLINE_CONSTANT_ELEMENTS:
+                    part = buffers.setdefault(self.buffer(node), len(buffers))
+                numbers[node] = len(parts)
+                parts.append((part, node.aval))
+            return numbers[node]
+
+        visit(root)
+        return tuple(parts), list(buffers)
 
 
 class NodeOperand:

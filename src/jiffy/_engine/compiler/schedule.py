@@ -104,8 +104,27 @@ class Kernel:
         self.why_apart = ""  # Why it is not part of an earlier kernel.
 
     @property
+    def is_scalar(self) -> bool:
+        return all(isinstance(item, Nest) and not item.folds for item in self.body)
+
+    @property
     def sources(self) -> set[Source]:
         return {source for nest in nests_in(self.body) for source in nest.sources if source}
+
+
+class Twin(Kernel):
+    """An earlier kernel, run on other buffers. The body is the original's, and names the original's buffers."""
+
+    def __init__(self, original: Kernel, renamed: dict[Buffer, Buffer], sources: set[Any]) -> None:
+        super().__init__(original.body, original.runs)
+        self.original, self.renamed, self.why_apart = original, renamed, original.why_apart
+        self.reads = dict.fromkeys(renamed.get(buffer, buffer) for buffer in original.reads)
+        self.writes = dict.fromkeys(renamed[buffer] for buffer in original.writes if buffer.kind != "scratch")
+        self._sources = sources - {None}
+
+    @property
+    def sources(self) -> set[Source]:
+        return self._sources
 
 
 class Copy:
@@ -162,7 +181,7 @@ def all_steps(steps: Sequence[Any]) -> Iterator[Any]:
 def reads_and_writes(step: Any) -> tuple[Any, Any]:
     """Of the step itself, not of the steps inside it. A buffer that is only partly written is also read."""
     kind = type(step)
-    if kind is Kernel:
+    if kind is Kernel or kind is Twin:
         return step.reads, step.writes
     if kind is Copy:
         return (step.source,), (step.target,)
@@ -187,9 +206,10 @@ def step_lines(steps: Sequence[Any]) -> Iterator[str]:
         return ("    " + line for line in lines)
 
     for step in steps:
-        if type(step) is Kernel:
+        if isinstance(step, Kernel):
             yield f"kernel reading {list(step.reads)}, from {', '.join(sorted(set(map(describe, step.sources))))}:"
-            yield from indented(_body_lines(step.body))
+            repeated = f"an earlier kernel again, writing {list(step.writes)}"
+            yield from indented(iter([repeated]) if type(step) is Twin else _body_lines(step.body))
         elif type(step) is Copy:
             yield f"swap {step.target} and {step.source}" if step.swap else f"copy {step.source} to {step.target}"
         elif type(step) is Call:

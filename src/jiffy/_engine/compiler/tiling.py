@@ -26,6 +26,8 @@ from jiffy._engine.primitives.kernel.forms import Position, Product
 LONGEST_SUM = 2048  # Keeps a panel in the second-level cache, and bounds the rounding error. Longer sums are split.
 ROW_BLOCK_BYTES = 4 << 20  # Rows of the left operand that stay in the last-level cache while the panels pass.
 UNPACKED_BYTES = 32 << 10  # An operand this small is in the first-level cache however it is laid out.
+FEW_ROWS, LONG_ROW_BYTES, UNCACHED_BYTES = 64, 2048, 2 << 20  # When the right operand counts as streamed from memory.
+STREAMED_SUM, STREAMED_RUN_BYTES = 256, 1024  # The rows, and the bytes of each, that are then packed at once.
 FEWEST_SHARES = 8  # Pieces of work that a large product is cut into, at least.
 
 Body = list[For | Nest]
@@ -81,11 +83,22 @@ def _right_is_contiguous(p: Product) -> bool:
     return _is_contiguous(p.columns, lambda c: p.right(_origin(p.batch), _origin(p.summed), c))
 
 
+def _left_is_contiguous(p: Product) -> bool:
+    return _is_contiguous(p.summed, lambda term: p.left(_origin(p.batch), _origin(p.rows), term))
+
+
+def _streams_right(p: Product, size: int) -> bool:
+    """Whether so few rows meet so large a right operand that fetching it takes as long as the arithmetic."""
+    m, n, k = map(math.prod, (p.rows, p.columns, p.summed))
+    is_large = math.prod(p.batch) * k * n * size >= UNCACHED_BYTES and n * size >= LONG_ROW_BYTES
+    return m <= FEW_ROWS and is_large and _right_is_contiguous(p)
+
+
 def _cycles(p: Product, shape: Shape, lanes: int) -> float:
     """A rough cost with the columns as the vector axis."""
     m, n, k = map(math.prod, (p.rows, p.columns, p.summed))
     in_order = _is_contiguous(p.columns, lambda c: ix.ravel(p.place(_origin(p.batch), _origin(p.rows), c), shape))
-    packing = k * n / (lanes if _right_is_contiguous(p) else 3)
+    packing = k * n / (lanes if _right_is_contiguous(p) else 3) + (0 if _left_is_contiguous(p) else m * k / 4)
     return m * k * math.ceil(n / lanes) / 2 + packing + m * n / (lanes if in_order else 1)
 
 
@@ -136,12 +149,13 @@ def product_kernels(elements: Elements, node: Node, buffer: Buffer, target: Targ
     p = min((p, _exchanged(p)), key=lambda choice: _cycles(choice, shape, lanes))
     if len(p.columns) > 1 and p.columns[-1] >= lanes and not _columns_merge(p, shape):
         p = _with_columns_as_batch(p)
-    if math.prod(p.summed) <= LONGEST_SUM:
+    longest = STREAMED_SUM if _streams_right(p, buffer.dtype.itemsize) else LONGEST_SUM
+    if math.prod(p.summed) <= longest:
         return _tiled(elements, p, buffer, shape, target)
 
-    axis = next(a for a in range(len(p.summed)) if math.prod(p.summed[a + 1 :]) <= LONGEST_SUM)
+    axis = next(a for a in range(len(p.summed)) if math.prod(p.summed[a + 1 :]) <= longest)
     total, before = p.summed[axis], math.prod(p.summed[:axis])
-    length = math.ceil(total / math.ceil(total / (LONGEST_SUM // math.prod(p.summed[axis + 1 :]))))
+    length = math.ceil(total / math.ceil(total / (longest // math.prod(p.summed[axis + 1 :]))))
     parts, rest = divmod(total, length)
     slots = before * (parts + bool(rest))
     partial = Buffer(buffer.dtype, slots * buffer.count, next(elements.numbers))
@@ -178,8 +192,7 @@ def _tiled(elements: Elements, p: Product, out: Buffer, shape: Shape, target: Ta
     def left(b: Position, tile: Any, within: Any, term: Position) -> Any:
         return p.left(b, row(tile, within), term)
 
-    in_order = _is_contiguous(p.summed, lambda term: p.left(_origin(p.batch), _origin(p.rows), term))
-    if not in_order and panels > 2 and m * k * size > UNPACKED_BYTES:
+    if not _left_is_contiguous(p) and panels > 2 and m * k * size > UNPACKED_BYTES:
         layout = (*p.batch, tiles, *p.summed, height)
         packed_left = Buffer(out.dtype, math.prod(layout), next(elements.numbers))
         loops = _Loops()
@@ -191,18 +204,24 @@ def _tiled(elements: Elements, p: Product, out: Buffer, shape: Shape, target: Ta
             return word(packed_left, ix.ravel((*b, tile, *term, within), layout))
 
     shared = _Loops()
-    b, (block, panel) = shared.add(p.batch), shared.add((blocks, panels))
-    first_column, depth, body = ix.at_most(panel * width, n - width), len(shared.lengths), []
+    # Hardware prefetchers follow only long runs, so a streamed operand is packed several panels at a time.
+    groups = math.ceil(panels * width * size / STREAMED_RUN_BYTES) if _streams_right(p, size) else panels
+    per_group = math.ceil(panels / groups)
+    b, (block, group) = shared.add(p.batch), shared.add((blocks, math.ceil(panels / per_group)))
+    depth, body = len(shared.lengths), []
 
-    def right(term: Position, lane: Any) -> Any:
-        return p.right(b, term, ix.unravel(first_column + lane, p.columns))
+    def column(panel: Any, lane: Any) -> Position:
+        return ix.unravel(ix.at_most((group * per_group + panel) * width, n - width) + lane, p.columns)
+
+    def right(term: Position, panel: Any, lane: Any) -> Any:
+        return p.right(b, term, column(panel, lane))
 
     if (
         per_block > 1
         and not (k * n * size <= UNPACKED_BYTES and _right_is_contiguous(p))
         or not _right_is_contiguous(p)
     ):
-        packed = Buffer(out.dtype, k * width, next(elements.numbers), "scratch")
+        packed = Buffer(out.dtype, per_group * k * width, next(elements.numbers), "scratch")
         packed.private_depth = depth
         # The outer counters are in the index only to keep reads of the panel inside those loops.
         anchor = ix.combine((ix.loop(d, length), 1) for d, length in enumerate(shared.lengths))
@@ -210,22 +229,27 @@ def _tiled(elements: Elements, p: Product, out: Buffer, shape: Shape, target: Ta
         # Where the operand runs along the sum, a few steps are packed at once, which is a transpose in registers.
         *outer, last = p.summed
         run = 1 if _right_is_contiguous(p) else min(last, RUN_BYTES // size)
-        (*leading, step), (lane,) = loops.add((*outer, math.ceil(last / run))), loops.add((width,))
+        (*leading, step), (panel, lane) = loops.add((*outer, math.ceil(last / run))), loops.add((per_group, width))
+
+        def place(term: Position, panel: Any, lane: Any) -> Any:
+            return anchor + (panel * k + ix.ravel(term, p.summed)) * width + lane
+
         terms = [(*leading, ix.at_most(step * run, last - run) + within) for within in range(run)]
-        stores = [Store(packed, anchor + ix.ravel(t, p.summed) * width + lane, right(t, lane)) for t in terms]
+        stores = [Store(packed, place(t, panel, lane), right(t, panel, lane)) for t in terms]
         body += loops.around([Nest(loops.lengths, stores, elements.sources)], depth, width)
 
-        def right(term: Position, lane: Any) -> Any:
-            return word(packed, anchor + ix.ravel(term, p.summed) * width + lane)
+        def right(term: Position, panel: Any, lane: Any) -> Any:
+            return word(packed, place(term, panel, lane))
 
     loops = _Loops(shared.lengths)
-    tile_in_block, lane = loops.add((per_block, width))
-    tile, column = ix.at_most(block * per_block + tile_in_block, tiles - 1), ix.unravel(first_column + lane, p.columns)
-    around = (*b, block, panel, tile_in_block, lane)
+    panel, tile_in_block, lane = loops.add((per_group, per_block, width))
+    tile = ix.at_most(block * per_block + tile_in_block, tiles - 1)
+    around = (*b, block, group, panel, tile_in_block, lane)
 
     def sum_of_row(within: int) -> Store:
-        total = ex.fold("add", p.summed, lambda term: (left(b, tile, within, term), right(term, lane)), around)
-        return Store(out, ix.ravel(p.place(b, row(tile, within), column), shape), total)
+        total = ex.fold("add", p.summed, lambda term: (left(b, tile, within, term), right(term, panel, lane)), around)
+        return Store(out, ix.ravel(p.place(b, row(tile, within), column(panel, lane)), shape), total)
 
-    body += loops.around([Nest(loops.lengths, list(map(sum_of_row, range(height))), elements.sources)], depth, width)
+    nest = Nest(loops.lengths, list(map(sum_of_row, range(height))), elements.sources)
+    body += loops.around([nest], depth, width)
     return [*kernels, shared.around(body)]

@@ -27,7 +27,7 @@ def verify_schedule(schedule: Schedule) -> None:
     for step in all_steps(schedule.steps):
         reads, writes = reads_and_writes(step)
         written.update(writes)
-        if type(step) is not Kernel:
+        if not isinstance(step, Kernel):
             continue
         assert all(b in written or b.kind != "temporary" for b in reads), "A kernel reads what nothing has written."
         for nest in nests_in(step.body):

@@ -73,11 +73,11 @@ class _TimedWriter(ProgramWriter):
         reads, writes = reads_and_writes(step)
         types = (tuple(b.aval.str_short(True) if b.aval else "packed" for b in buffers) for buffers in (reads, writes))
         moved = 0 if type(step) is Copy and step.swap else sum(buffer.nbytes for buffer in (*reads, *writes))
-        sources = step.sources if type(step) is Kernel else [step.source] if type(step) is Call and step.source else []
+        sources = [step.source] if type(step) is Call and step.source else getattr(step, "sources", [])
         report = StepReport(
             "copy", tuple(sorted(set(map(file_and_line, sources)))), next(types), next(types), moved, 0, 1, 1, ""
         )
-        if type(step) is not Kernel:
+        if not isinstance(step, Kernel):
             return report if type(step) is Copy else report._replace(kind=step.primitive.name)
         report = report._replace(kind="kernel", flops=sum(map(_flops, nests_in(step.body))), why_apart=step.why_apart)
         if (plan := self.plans.get(step)) is None:

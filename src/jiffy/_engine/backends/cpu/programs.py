@@ -23,9 +23,9 @@ from jiffy._engine.compiler.schedule import (
     Copy,
     Kernel,
     Loop,
-    Nest,
     Schedule,
     Target,
+    Twin,
     nests_in,
     operation_cost,
 )
@@ -48,6 +48,7 @@ class ProgramWriter(NestWriter):
         self.scope = self.scopes[0]
         self.prologue: list[str] = []
         self.plans: dict[Kernel, Plan] = {}
+        self.functions: dict[Kernel, tuple[str, list[Buffer]]] = {}
         self.homes: dict[Buffer, str] = {}
         self.table: list[Any] = list(schedule.constants)  # NumPy arrays, host functions and addresses.
         self.work = 0.0  # Estimated instructions per call.
@@ -165,7 +166,12 @@ class ProgramWriter(NestWriter):
         )
 
     def _kernel(self, kernel: Kernel) -> float:
-        if all(isinstance(item, Nest) and not item.folds for item in kernel.body):
+        if isinstance(kernel, Twin):
+            plan = self.plans[kernel] = self.plans[kernel.original]
+            function, operands = self.functions[kernel.original]
+            self._launch(function, [kernel.renamed.get(buffer, buffer) for buffer in operands], plan.steps, plan.shares)
+            return plan.work
+        if kernel.is_scalar:
             nests = list(nests_in(kernel.body))
             for nest in nests:
                 self.stores(nest.stores)
@@ -173,7 +179,8 @@ class ProgramWriter(NestWriter):
         plan = self.plans[kernel] = Plan(kernel, self.target)
         writer = KernelWriter(self.module, plan)
         self.workspace(kernel.scratch_bytes)
-        self._launch(writer.define(), writer.operands, plan.steps, plan.shares)
+        self.functions[kernel] = writer.define(), writer.operands
+        self._launch(*self.functions[kernel], plan.steps, plan.shares)
         return plan.work
 
     def _copy(self, copy: Copy) -> float:
