@@ -50,15 +50,18 @@ def _events(spans: list[timeline.Span]) -> Iterator[dict[str, Any]]:
     pid = os.getpid()
     origin = min((span.start_ns for span in spans), default=0)
     yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": "jiffy"}}
-    for thread in {span.thread for span in spans}:
-        yield {"ph": "M", "name": "thread_name", "pid": pid, "tid": thread.native_id, "args": {"name": thread.name}}
+    # Viewers want small numbers.
+    numbers = {thread: n for n, thread in enumerate(dict.fromkeys(span.thread for span in spans), 1)}
+    for thread, number in numbers.items():
+        name = timeline.thread_names.get(thread, f"thread {number}")
+        yield {"ph": "M", "name": "thread_name", "pid": pid, "tid": number, "args": {"name": name}}
     for span in sorted(spans, key=lambda span: span.start_ns):
         yield {
             "ph": "X",
             "name": span.name,
             "cat": span.category,
             "pid": pid,
-            "tid": span.thread.native_id,
+            "tid": numbers[span.thread],
             "ts": (span.start_ns - origin) / 1e3,
             "dur": span.duration_ns / 1e3,
             "args": {name: str(value) for name, value in span.details.items()},

@@ -38,6 +38,12 @@ def _trace_key(overrides: dict[str, Any]) -> int:
     return _trace_keys.setdefault(values, len(_trace_keys))
 
 
+def program_settings(trace_key: int) -> dict[str, Any]:
+    """By flag name, the values that the settings which shape programs have under a `trace_key`."""
+    changed = dict(list(_trace_keys)[trace_key])
+    return {o.name: changed.get(name, o.initial) for name, o in _options.items() if o.shapes_programs}
+
+
 def _refresh_trace_keys() -> None:
     _Settings.trace_key = _trace_key({})
     for overrides in _overriding_threads.values():

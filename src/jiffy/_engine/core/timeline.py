@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 
@@ -12,26 +13,33 @@ class Span(NamedTuple):
     category: str
     start_ns: int
     duration_ns: int
-    thread: threading.Thread
+    thread: int  # As from `threading.get_ident`.
     details: dict[str, Any]
 
 
 active = False
+thread_names: dict[int, str] = {}
+collectors: list[Callable[[], Iterable[Span]]] = []  # Each gives, and forgets, what a back end has logged by itself.
 _spans: list[Span] = []
+
+
+def _take_spans() -> list[Span]:
+    recorded = _spans.copy()
+    _spans.clear()
+    return recorded + [span for collect in collectors for span in collect()]
 
 
 def start() -> None:
     global active
-    _spans.clear()
+    _take_spans()
+    thread_names.clear()
     active = True
 
 
 def stop() -> list[Span]:
     global active
     active = False
-    recorded = _spans.copy()
-    _spans.clear()
-    return recorded
+    return _take_spans()
 
 
 class span:
@@ -49,5 +57,6 @@ class span:
     def __exit__(self, *exception: object) -> None:
         if active:
             duration = time.perf_counter_ns() - self.start_ns
-            thread = threading.current_thread()
+            thread = threading.get_ident()
+            thread_names[thread] = threading.current_thread().name
             _spans.append(Span(self.name, self.category, self.start_ns, duration, thread, self.details or {}))

@@ -21,7 +21,7 @@ from jiffy._engine.core.source import api_boundary, here, hide_own_frames
 from jiffy._engine.core.staging import hoist_constants, trace_flat
 from jiffy._engine.core.tracing import Primitive, Tracer, eval_trace, leaked, named_axis, state
 from jiffy._engine.primitives.control import jit_p
-from jiffy._engine.transforms import execution
+from jiffy._engine.transforms import execution, loop_cache, retracing, trace_cache
 from jiffy._engine.transforms.batching import call_batch
 from jiffy._engine.transforms.functions import (
     Flat,
@@ -40,10 +40,6 @@ from jiffy._engine.transforms.partial_eval import PartialEvalTrace, split_progra
 from jiffy._engine.transforms.programs import merge, prune_call, where, where_not
 from jiffy._engine.transforms.transpose import call_transpose
 
-SIGNATURES_KEPT = 2048  # Per function. The oldest is dropped first.
-
-# Traces belong to the function, not to one wrapper of it, so `jit(f)(x)` in a loop compiles once.
-_traces_of: weakref.WeakKeyDictionary[Any, dict[Hashable, Traced]] = weakref.WeakKeyDictionary()
 _wrappers: weakref.WeakSet[PjitFunction] = weakref.WeakSet()
 
 
@@ -94,10 +90,7 @@ class PjitFunction:
             raise ValueError(f"{here()}: an argument of {self._name} cannot be both static and donated.")
         self._has_statics = bool(self._static_positions or self._static_names)
         self._last: Any = None  # What is needed to repeat the latest call without looking anything up.
-        try:
-            self._traces = _traces_of.setdefault(fun, {})
-        except TypeError:  # It cannot be hashed or weakly referenced.
-            self._traces = {}
+        self._traces = trace_cache.traces_of(fun)
         _wrappers.add(self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -150,20 +143,18 @@ class PjitFunction:
     def _paths(self, in_tree: PyTreeDef, statics: Any) -> list[str]:
         return argument_paths(self._fun, in_tree, [place for place, _, _ in statics if type(place) is int])
 
-    def _traced(self, in_tree: PyTreeDef, avals: tuple[ShapedArray, ...], statics: Any) -> Traced:
+    def _traced(self, in_tree: PyTreeDef, avals: tuple[ShapedArray, ...], statics: Any, will_run: bool) -> Traced:
         key = (in_tree, avals, statics, settings.trace_key, state.axes)
         traced = self._traces.get(key)
         if traced is not None:
             return traced
+        signature = trace_cache.Signature(*key)
+        retracing.note_miss(self._fun, self._traces, signature, will_run)
         flat = Flat(lambda *args: tree_map(_if_only_a_type, self._apply(statics, *args)), in_tree, self._name)
         with timeline.span(f"trace {self._name}", "trace"):
             program = trace_flat(flat, avals, self._name, partial(self._paths, in_tree, statics))
         traced = Traced(program, in_tree, flat.out_tree)
-        if not traced.captured:
-            if len(self._traces) >= SIGNATURES_KEPT:
-                self._traces.pop(next(iter(self._traces)), None)
-            traced = self._traces.setdefault(key, traced)
-        return traced
+        return traced if traced.captured else self._traces.add(signature, traced)
 
     def _apply(self, statics: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         args, kwargs = list(args), dict(kwargs)
@@ -195,7 +186,7 @@ class PjitFunction:
         leaves, in_tree = tree_flatten((args, kwargs))
         advice = " If it is a setting rather than data, list it in static_argnums or static_argnames."
         inputs = as_arrays(leaves, partial(self._paths, in_tree, statics), advice)
-        traced = self._traced(in_tree, tuple([x.aval for x in inputs]), statics)
+        traced = self._traced(in_tree, tuple([x.aval for x in inputs]), statics, will_run=True)
         program = traced.program
         if state.trace is not eval_trace:
             return traced.out_tree.unflatten(jit_p.bind(*traced.captured, *inputs, jaxpr=program, name=self._name))
@@ -207,7 +198,7 @@ class PjitFunction:
             return traced.out_tree.unflatten(execution.run_donating(program, inputs, self._name, donated))
         results = execution.run(program, inputs, self._name)
         traced.calls += 1
-        repeatable = not (kwargs or state.axes or settings.debug_nans or settings.debug_infs)
+        repeatable = not (kwargs or state.axes or settings.debug_nans or settings.debug_infs or timeline.active)
         if traced.calls > 1 and repeatable and all(type(leaf) is ConcreteArray for leaf in leaves):
             flatten, unflatten = (
                 specialised_flatten(traced.in_tree.children()[0]),
@@ -222,7 +213,7 @@ class PjitFunction:
         leaves, in_tree = tree_flatten((args, kwargs))
         # Stand-ins are left out of the check that every leaf is an array.
         as_arrays([0 if hasattr(x, "shape") else x for x in leaves], partial(self._paths, in_tree, statics))
-        return self._traced(in_tree, tuple(map(_stand_in_type, leaves)), statics), statics
+        return self._traced(in_tree, tuple(map(_stand_in_type, leaves)), statics, will_run=False), statics
 
     @api_boundary
     def trace(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -377,9 +368,9 @@ def clear_caches() -> None:
     """Forget every trace and all compiled code held in memory."""
     for wrapper in list(_wrappers):
         wrapper.clear_cache()
-    for traces in list(_traces_of.values()):
-        traces.clear()
-    execution.forget_compiled_loops()
+    trace_cache.forget_all()
+    loop_cache.clear()
+    retracing.forget_history()
 
 
 def _partial_eval(trace: PartialEvalTrace, *args: Array, jaxpr: ClosedJaxpr, name: str) -> list[Array]:

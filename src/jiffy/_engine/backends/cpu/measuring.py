@@ -37,6 +37,12 @@ class StepReport(NamedTuple):
     seconds: float = 0.0
 
 
+def step_places(step: Any) -> tuple[tuple[str, int], ...]:
+    """The user's files and lines that a step came from."""
+    sources = [step.source] if type(step) is Call and step.source else getattr(step, "sources", [])
+    return tuple(sorted(set(map(file_and_line, sources))))
+
+
 def _flops(nest: Nest) -> int:
     lengths = nest.loops + (nest.folds[0].detail[2] if nest.folds else ())
     total = sum(len(fold.args) for fold in nest.folds if fold.dtype.kind == "f") * math.prod(lengths)
@@ -73,10 +79,7 @@ class _TimedWriter(ProgramWriter):
         reads, writes = reads_and_writes(step)
         types = (tuple(b.aval.str_short(True) if b.aval else "packed" for b in buffers) for buffers in (reads, writes))
         moved = 0 if type(step) is Copy and step.swap else sum(buffer.nbytes for buffer in (*reads, *writes))
-        sources = [step.source] if type(step) is Call and step.source else getattr(step, "sources", [])
-        report = StepReport(
-            "copy", tuple(sorted(set(map(file_and_line, sources)))), next(types), next(types), moved, 0, 1, 1, ""
-        )
+        report = StepReport("copy", step_places(step), next(types), next(types), moved, 0, 1, 1, "")
         if not isinstance(step, Kernel):
             return report if type(step) is Copy else report._replace(kind=step.primitive.name)
         report = report._replace(kind="kernel", flops=sum(map(_flops, nests_in(step.body))), why_apart=step.why_apart)

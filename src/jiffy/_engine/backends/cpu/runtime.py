@@ -115,6 +115,7 @@ def as_builtin(table: np.ndarray) -> Callable[..., Any]:
 
 _pool_lock = threading.Lock()
 _pool_started = False
+worker_names: dict[int, str] = {}  # By thread identifier.
 
 
 def start_pool() -> None:
@@ -132,7 +133,8 @@ def start_pool() -> None:
         for number in range(num_threads() - 1):
             lock, scratch = new_lock(), linking.immortal(np.empty(SCRATCH_BYTES + 64, np.uint8))
             acquire(lock, 1)
-            _thread.start_new_thread(work, (number, lock, -(-scratch.ctypes.data // 64) * 64))
+            thread = _thread.start_new_thread(work, (number, lock, -(-scratch.ctypes.data // 64) * 64))
+            worker_names[thread] = f"jiffy worker {number + 1}"
         ctypes.CFUNCTYPE(None, ctypes.c_int64)(library["set_workers"])(num_threads() - 1)
 
 

@@ -1,0 +1,182 @@
+"""Kernels on the profiler's timeline.
+
+While a profile is being taken, programs run as a second compilation in which every share of a kernel logs its thread
+and its times. The ordinary code has no trace of this.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import time
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jiffy._engine.backends.cpu import linking, runtime
+from jiffy._engine.backends.cpu.executable import Executable
+from jiffy._engine.backends.cpu.measuring import step_places
+from jiffy._engine.backends.cpu.programs import ProgramWriter
+from jiffy._engine.compiler.schedule import Buffer, Call, Copy, Kernel, Schedule, Target, reads_and_writes
+from jiffy._engine.core import timeline
+from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core.source import warn
+
+MOST_RECORDS = 250_000
+RUNS_RECORDED = 100  # Of each step in each call, so that one long loop cannot fill the log.
+
+_LOG = f"""
+declare i64 @llvm.readcyclecounter()
+declare i64 @PyThread_get_thread_ident()
+@log = external global [{MOST_RECORDS} x [4 x i64]]
+@count = external global i64
+
+define i64 @ticks() {{
+  %now = call i64 @llvm.readcyclecounter()
+  ret i64 %now
+}}
+
+; A null label records nothing.
+define void @record(ptr %label, i64 %start) {{
+  %is_wanted = icmp ne ptr %label, null
+  br i1 %is_wanted, label %claim, label %done
+claim:
+  %end = call i64 @llvm.readcyclecounter()
+  %number = atomicrmw add ptr @count, i64 1 seq_cst
+  %fits = icmp ult i64 %number, {MOST_RECORDS}
+  br i1 %fits, label %write, label %done
+write:
+  %thread = call i64 @PyThread_get_thread_ident()
+  %first = getelementptr [4 x i64], ptr @log, i64 %number, i64 0
+  %second = getelementptr i64, ptr %first, i64 1
+  %third = getelementptr i64, ptr %first, i64 2
+  %fourth = getelementptr i64, ptr %first, i64 3
+  store i64 %thread, ptr %second
+  store i64 %start, ptr %third
+  store i64 %end, ptr %fourth
+  store atomic ptr %label, ptr %first release, align 8
+  br label %done
+done:
+  ret void
+}}
+
+; A kernel whose job is three pointers: another kernel, its buffers and its label.
+define void @timed(ptr %job, i64 %begin, i64 %end, ptr %scratch) {{
+  %kernel = load ptr, ptr %job
+  %buffers_field = getelementptr ptr, ptr %job, i64 1
+  %buffers = load ptr, ptr %buffers_field
+  %label_field = getelementptr ptr, ptr %job, i64 2
+  %label = load ptr, ptr %label_field
+  %start = call i64 @llvm.readcyclecounter()
+  call void %kernel(ptr %buffers, i64 %begin, i64 %end, ptr %scratch)
+  call void @record(ptr %label, i64 %start)
+  ret void
+}}
+"""
+
+
+class _Label(NamedTuple):
+    name: str
+    details: dict[str, Any]
+
+
+class _Log:
+    def __init__(self) -> None:
+        self.rows, self.count = np.zeros((MOST_RECORDS, 4), np.uint64), np.zeros(1, np.uint64)
+        thread = ctypes.cast(ctypes.pythonapi.PyThread_get_thread_ident, ctypes.c_void_p).value or 0
+        imports = {"log": self.rows.ctypes.data, "count": self.count.ctypes.data, "PyThread_get_thread_ident": thread}
+        self.library = linking.load(_LOG, 2, ["ticks", "record", "timed"], imports)
+        self._ticks = ctypes.PYFUNCTYPE(ctypes.c_uint64)(self.library["ticks"])
+        self.labels: dict[int, _Label] = {}  # By address, for the programs that have run during this profile.
+        self._origin = self._now()
+        timeline.collectors.append(self.collect)
+
+    def _now(self) -> tuple[int, int]:
+        """The counter and the clock at one moment: of a few tries, the one that was least interrupted."""
+        tries = [(time.perf_counter_ns(), self._ticks(), time.perf_counter_ns()) for _ in range(5)]
+        before, ticks, after = min(tries, key=lambda reading: reading[2] - reading[0])
+        return ticks, (before + after) // 2
+
+    def collect(self) -> Iterator[timeline.Span]:
+        """Empty the log."""
+        count, labels = int(self.count[0]), self.labels
+        rows = self.rows[:count].tolist()
+        self.rows[:count], self.count[0], self.labels = 0, 0, {}
+        (first_tick, first_ns), (last_tick, last_ns) = self._origin, self._now()
+        self._origin, ns_per_tick = (last_tick, last_ns), (last_ns - first_ns) / max(last_tick - first_tick, 1)
+        if count > MOST_RECORDS:
+            warn(f"The timeline has only the first {MOST_RECORDS} of {count} kernel runs. Profile a shorter stretch.")
+        timeline.thread_names.update(runtime.worker_names)
+        for address, thread, start, end in rows:
+            if (label := labels.get(address)) is not None:
+                times = first_ns + round((start - first_tick) * ns_per_tick), round((end - start) * ns_per_tick)
+                # The identifier is a C long, which on Windows fills only half of the register.
+                yield timeline.Span(label.name, "kernel", *times, ctypes.c_ulong(thread).value, label.details)
+
+
+@cache
+def _log() -> _Log:
+    return linking.immortal(_Log())
+
+
+class _LoggingWriter(ProgramWriter):
+    def __init__(self, schedule: Schedule, target: Target, name: str, labels: list[_Label]) -> None:
+        self.program_name, self.labels = name, labels
+        super().__init__(schedule, target)
+        self.prologue.append("%job = alloca [3 x ptr]")
+
+    def _leaf_step(self, step: Kernel | Copy | Call) -> float:
+        self.current = step
+        if not isinstance(step, Call):
+            return super()._leaf_step(step)
+        label = self._label_or_null()
+        start = self.emit(self.scope, f"call i64 {self.imported(_log().library['ticks'])}()")
+        work = super()._leaf_step(step)
+        self.scope.lines.append(f"call void {self.imported(_log().library['record'])}(ptr {label}, i64 {start})")
+        return work
+
+    def _label_or_null(self) -> str:
+        step, scope = self.current, self.scope
+        kind = step.primitive.name if isinstance(step, Call) else "copy" if isinstance(step, Copy) else "kernel"
+        lines = [f"{os.path.basename(file)}:{line}" for file, line in step_places(step)]
+        writes = " ".join(buffer.aval.str_short(True) for buffer in reads_and_writes(step)[1] if buffer.aval)
+        details = {"function": self.program_name, "lines": " ".join(lines), "writes": writes}
+        self.labels.append(_Label(" ".join([kind, *lines[:3]]), details))
+        counter = f"%runs{len(self.labels)}"
+        self.prologue += [f"{counter} = alloca i64", f"store i64 0, ptr {counter}"]
+        runs = self.emit(scope, f"add i64 {self.emit(scope, f'load i64, ptr {counter}')}, 1")
+        scope.lines.append(f"store i64 {runs}, ptr {counter}")
+        wanted = self.emit(scope, f"icmp ule i64 {runs}, {RUNS_RECORDED}")
+        return self.emit(scope, f"select i1 {wanted}, ptr {self.imported(self.labels[-1])}, ptr null")
+
+    def _launch(self, function: str, operands: Sequence[Buffer], steps: int, shares: int) -> None:
+        self._pass_pointers(operands)
+        for field, value in enumerate((function, "%buffers", self._label_or_null())):
+            place = self.emit(self.scope, f"getelementptr ptr, ptr %job, i64 {field}")
+            self.scope.lines.append(f"store ptr {value}, ptr {place}")
+        timed = self.imported(_log().library["timed"])
+        if shares < 2:
+            self.scope.lines.append(f"call void {timed}(ptr %job, i64 0, i64 {steps}, ptr %scratch)")
+            return
+        self.uses_threads = True
+        self.module.declarations["declare void @jiffy_parallel(ptr, ptr, i64, i64, ptr)"] = None
+        self.scope.lines.append(
+            f"call void @jiffy_parallel(ptr {timed}, ptr %job, i64 {steps}, i64 {shares}, ptr %scratch)"
+        )
+
+
+class LoggingExecutable(Executable):
+    """An executable that puts its kernels and library calls on the timeline."""
+
+    def __init__(self, program: ClosedJaxpr, name: str, donated: tuple[int, ...] = ()) -> None:
+        labels: list[_Label] = []
+        super().__init__(program, name, donated, write=lambda *args: _LoggingWriter(*args, name, labels))  # type: ignore[call-arg]
+        by_address, call = {id(label): label for label in labels}, self.call
+
+        def logged(values: list[np.ndarray]) -> list[Any]:
+            _log().labels.update(by_address)
+            return call(values)
+
+        self.call = logged

@@ -1,0 +1,42 @@
+"""`debug_nans` and `debug_infs` for compiled code: finding the operation behind a bad result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.jaxpr import ClosedJaxpr, call
+from jiffy._engine.core.tracing import Params, Primitive, Trace, check_floats, eval_trace, use_trace
+from jiffy._engine.primitives import control
+from jiffy._engine.transforms.programs import bind_on, without_effects
+
+
+def check_results(program: ClosedJaxpr, args: Sequence[Array], results: Sequence[Any], name: str) -> None:
+    try:
+        for result in results:
+            check_floats(name, result._value, None)
+    except FloatingPointError as error:
+        found = error
+    else:
+        return
+    with use_trace(_StepByStep()):  # Eager mode checks every operation, so this raises at the first bad one.
+        call(without_effects(program), *args)
+    raise FloatingPointError(f"{found} Run step by step, no operation made it, so it was among the inputs.")
+
+
+class _StepByStep(Trace):
+    """Runs nested programs and loops from Python."""
+
+    __slots__ = ()
+
+    def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+        if primitive is control.loop_p:
+            while (step := params["step"](*args))[0]:
+                args = step[1]()
+            return args
+        if primitive is control.branch_p:
+            return params["branches"][int(args[0])]()
+        if primitive.evaluate is None and primitive.expand is not None:
+            return primitive.expand(*args, **params)
+        return bind_on(eval_trace, primitive, args, params)
