@@ -54,8 +54,13 @@ def run_donating(program: ClosedJaxpr, args: Sequence[Any], name: str, donated: 
         results = run(program, args, name)
     else:
         executable = compiled(program, name, donated)
-        with timeline.span(name, "run"):
-            results = executable.call_donating(args)
+        try:
+            with timeline.span(name, "run"):
+                results = executable.call_donating(args)
+        except BaseException:  # Stopped part-way, the program may have overwritten them.
+            for n in donated:
+                args[n].delete()
+            raise
     for n in donated:
         args[n].delete()
     return results
