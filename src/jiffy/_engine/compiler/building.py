@@ -7,6 +7,7 @@ from typing import Any
 
 from jiffy._engine.compiler.graph import CARRY, CONSTANT, COPY, EXIT, FENCE, INPUT, RESULT, UNKNOWN_TRIPS, Node, Region
 from jiffy._engine.compiler.rewrites import NodeTracer, rewrite
+from jiffy._engine.compiler.sparse_sums import SparseSums
 from jiffy._engine.core.array import Array, ConcreteArray, as_array
 from jiffy._engine.core.jaxpr import ClosedJaxpr, call
 from jiffy._engine.core.tracing import (
@@ -20,6 +21,7 @@ from jiffy._engine.core.tracing import (
     use_trace,
 )
 from jiffy._engine.primitives.control import branch_p, loop_p, optimization_barrier_p
+from jiffy._engine.primitives.elementwise import add_any
 from jiffy._engine.primitives.kernel.expr import is_opaque
 from jiffy._engine.primitives.kernel.forms import View
 from jiffy._engine.primitives.views import uninitialised_p
@@ -28,12 +30,13 @@ _SAME_BYTES = View(lambda index, x: x[index])
 
 
 class GraphBuilder(Trace):
-    __slots__ = ("top", "region", "known", "held")
+    __slots__ = ("top", "region", "known", "held", "sparse_sums")
 
     def __init__(self) -> None:
         self.top = self.region = Region()
         self.known: dict[Any, Any] = {}
         self.held: list[Any] = []  # Keeps alive the constants that are known by their id.
+        self.sparse_sums = SparseSums(self)
 
     def node(self, value: Any) -> Node:
         if type(value) is NodeTracer:
@@ -80,6 +83,8 @@ class GraphBuilder(Trace):
         if aval.size == 1 and all([node.primitive is CONSTANT for node in nodes]):
             return evaluate_eagerly(primitive, [ConcreteArray(n.aval, n.params["value"]) for n in nodes], params)
         simpler = rewrite(self, primitive, nodes, params, aval)
+        if simpler is None and primitive is add_any:
+            simpler = self.sparse_sums.add(*nodes)
         return self._pure(primitive, nodes, params, aval) if simpler is None else simpler
 
     def _add(

@@ -243,6 +243,11 @@ class PjitFunction:
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
+    @property
+    def __signature__(self) -> Any:
+        # Having `__get__` makes `inspect` take this for a built-in, unless it is allowed to follow `__wrapped__`.
+        return signature_of(self._fun)
+
     def __reduce__(self) -> Any:
         qualified = getattr(self, "__qualname__", "")
         if getattr(importlib.import_module(self.__module__), qualified, None) is self:
