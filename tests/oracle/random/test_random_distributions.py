@@ -50,6 +50,11 @@ def test_discrete_fit(name, parameters, truth):
     assert stats.chisquare(counts, np.diff([0, *truth.cdf(edges), 1]) * samples.size).pvalue > 1e-3
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_narrow_gamma_numbers_are_float32s_rounded(dtype):
+    assert_array_equal(random.gamma(KEY, 2.0, SHAPE, dtype), random.gamma(KEY, 2.0, SHAPE).astype(dtype))
+
+
 def test_parameters_at_the_edges():
     assert_array_equal(random.gamma(KEY, jnp.array([0, -0.5, np.nan, np.inf])), [0, np.nan, np.nan, np.inf])
     assert_array_equal(random.poisson(KEY, jnp.array([0, -1, np.nan, np.inf])), [0, -1, -1, 2**31 - 1])
