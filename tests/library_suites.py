@@ -2,8 +2,8 @@
 
     pip install -e ".[test,suites]" && python tests/library_suites.py [SUITE ...] [--sample N]
 
-What fails on jiffy is then run on JAX, and counts against jiffy only if it passes there. Results are written as they
-come, so the same command resumes. Delete the folder's .jsonl files to start afresh, or pass --retry after a fix.
+What does not pass on jiffy is then run on JAX, and counts against jiffy if it passes there. Results are written as
+they come, so the same command resumes. Delete the folder's .jsonl files to start afresh, or pass --retry after a fix.
 """
 
 import argparse
@@ -23,8 +23,9 @@ INSTALLED = ("optax", "chex", "einops")
 IN_SOURCE = {
     "flax": ["tests/linen", "tests/nnx"],
     "blackjax": ["tests"],
-    # The tests of MCMC proper are not distributed. Those of compiling and pickling do run samplers.
-    "numpyro": [f"test/test_{name}.py" for name in ("distributions", "transforms", "compile", "pickle")],
+    "numpyro": ["test/test_distributions.py", "test/test_transforms.py"],
+    # The tests of MCMC proper are not distributed. These do run samplers, and would be lost in a sample of the above.
+    "numpyro-mcmc": ["test/test_compile.py", "test/test_pickle.py"],
 }
 PYTHONS = {"jiffy": [sys.executable, "-m", "jiffy", "run"], "jax": [sys.executable]}
 
@@ -34,8 +35,8 @@ def read_outcomes(log):
     return dict(map(json.loads, log.read_text().splitlines())) if log.exists() else {}
 
 
-def failures(outcomes):
-    return {name: outcome for name, outcome in outcomes.items() if outcome not in ("passed", "skipped")}
+def not_passed(outcomes):
+    return {name: outcome for name, outcome in outcomes.items() if outcome != "passed"}
 
 
 class Recorder:
@@ -75,12 +76,12 @@ class Recorder:
         self.write(nodeid, self.outcome)
 
 
-def source_folder(suite, folder):
-    version = importlib.metadata.version(suite)
-    source = folder / f"{suite}-{version}"
+def source_folder(library, folder):
+    version = importlib.metadata.version(library)
+    source = folder / f"{library}-{version}"
     if not source.exists():
-        download = ["pip", "download", "--quiet", "--no-deps", "--no-binary", suite, "--dest", folder]
-        subprocess.run([sys.executable, "-m", *download, f"{suite}=={version}"], check=True)
+        download = ["pip", "download", "--quiet", "--no-deps", "--no-binary", library, "--dest", folder]
+        subprocess.run([sys.executable, "-m", *download, f"{library}=={version}"], check=True)
         with tarfile.open(f"{source}.tar.gz") as archive:
             archive.extractall(folder, filter="data")
     return source
@@ -90,11 +91,11 @@ def run_side(suite, side, options):
     """Inside the child process: run what is left of one suite."""
     import pytest
 
-    only = failures(read_outcomes(options.folder / f"{suite}.jiffy.jsonl")) if side == "jax" else {}
+    only = not_passed(read_outcomes(options.folder / f"{suite}.jiffy.jsonl")) if side == "jax" else {}
     if suite in INSTALLED:
         root, paths = Path(importlib.metadata.distribution(suite).locate_file(suite)), ["."]
     else:
-        root, paths = source_folder(suite, options.folder), IN_SOURCE[suite]
+        root, paths = source_folder(suite.partition("-")[0], options.folder), IN_SOURCE[suite]
     os.chdir(root)
     os.environ["EINOPS_TEST_BACKENDS"] = "numpy,jax"
     # Without -c, pytest would look upwards for settings and could find jiffy's.
@@ -119,22 +120,21 @@ def outcomes_on(side, suite, options):
 def tally(suite, options):
     log = options.folder / f"{suite}.jiffy.jsonl"
     if options.retry:
-        kept = read_outcomes(log).items() - failures(read_outcomes(log)).items()
-        log.write_text("".join(json.dumps(entry) + "\n" for entry in kept))
+        log.write_text("".join(json.dumps(item) + "\n" for item in read_outcomes(log).items() if item[1] == "passed"))
     ours = outcomes_on("jiffy", suite, options)
-    theirs = outcomes_on("jax", suite, options) if failures(ours) else {}
-    faults = {name: why for name, why in failures(ours).items() if name not in failures(theirs)}
-    passed = list(ours.values()).count("passed")
+    rest = not_passed(ours)
+    theirs = outcomes_on("jax", suite, options) if rest else {}
+    faults = {name: why for name, why in rest.items() if name not in not_passed(theirs)}
     for name, why in faults.items():
         print(f"  {name}: {why.partition(chr(10))[0]}")
-    return f"{suite}: {passed} pass, {len(faults)} fail, {len(failures(ours)) - len(faults)} fail on JAX too"
+    return f"{suite}: {len(ours) - len(rest)} pass, {len(faults)} only on JAX, {len(rest) - len(faults)} on neither"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suites", nargs="*", default=[*INSTALLED, *IN_SOURCE], help=" ".join([*INSTALLED, *IN_SOURCE]))
     parser.add_argument("--sample", type=int, help="run only this many tests of each suite, always the same ones")
-    parser.add_argument("--retry", action="store_true", help="run the tests that failed again")
+    parser.add_argument("--retry", action="store_true", help="run the tests that did not pass again")
     parser.add_argument("--folder", type=lambda text: Path(text).absolute(), default="build/library-suites")
     parser.add_argument("--side", choices=PYTHONS, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -21,8 +21,8 @@ STANDIN_FOLDER = os.path.join(os.path.dirname(__file__), "standin")
 # Paths under `jiffy` and `jax` whose modules live under `jiffy.compat`, with everything below them.
 IN_COMPAT = (
     "_src", "ad_checkpoint", "api_util", "core", "custom_derivatives", "extend", "interpreters",
-    "monitoring", "stages", "experimental.hijax", "experimental.layout", "experimental.pjit",
-    "experimental.shard_map", "experimental.sparse",
+    "monitoring", "stages", "experimental.array_serialization", "experimental.colocated_python",
+    "experimental.hijax", "experimental.layout", "experimental.pjit", "experimental.shard_map", "experimental.sparse",
 )  # fmt: skip
 # Private paths of JAX that programs import, and whose contents a public module has.
 _SAME_AS = {

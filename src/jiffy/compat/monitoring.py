@@ -5,11 +5,14 @@ from typing import Any
 
 _event_listeners: list[Callable[..., None]] = []
 _duration_listeners: list[Callable[..., None]] = []
+_scalar_listeners: list[Callable[..., None]] = []
 
 register_event_listener = _event_listeners.append
 unregister_event_listener = _event_listeners.remove
 register_event_duration_secs_listener = _duration_listeners.append
 unregister_event_duration_listener = _duration_listeners.remove
+register_scalar_listener = _scalar_listeners.append
+unregister_scalar_listener = _scalar_listeners.remove
 
 
 def record_event(event: str, **kwargs: Any) -> None:
@@ -24,7 +27,14 @@ def record_event_duration_secs(event: str, duration: float, **kwargs: Any) -> No
         listener(event, duration, **kwargs)
 
 
+def record_scalar(event: str, value: float, **kwargs: Any) -> None:
+    """Tell the listeners a measured value."""
+    for listener in _scalar_listeners:
+        listener(event, value, **kwargs)
+
+
 def clear_event_listeners() -> None:
     """Forget every listener."""
     _event_listeners.clear()
     _duration_listeners.clear()
+    _scalar_listeners.clear()

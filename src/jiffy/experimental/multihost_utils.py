@@ -8,11 +8,16 @@ import numpy as np
 
 from jiffy._engine.core.pytree import tree_map
 
-__all__ = ["broadcast_one_to_all", "process_allgather", "sync_global_devices"]
+__all__ = ["broadcast_one_to_all", "process_allgather", "reached_preemption_sync_point", "sync_global_devices"]
 
 
 def sync_global_devices(name: str) -> None:
     """Wait until every process has got here."""
+
+
+def reached_preemption_sync_point(step_id: int) -> bool:
+    """Whether the processes have agreed to stop at this step. Only a cluster's coordinator can ask them to."""
+    return False
 
 
 def broadcast_one_to_all(in_tree: Any, is_source: bool | None = None) -> Any:

@@ -172,8 +172,11 @@ def fori_loop(
     """Repeat `val = body_fun(i, val)` for `i` from `lower` up to `upper`. The bounds may be traced."""
     check_callable(body_fun, "fori_loop")
     lower, upper = as_array(lower), as_array(upper)
-    if not all(dtypes.is_integer(x.dtype) and not x.shape for x in (lower, upper)):
-        raise TypeError(f"{here()}: fori_loop's bounds must be integer scalars, but are {lower.aval} and {upper.aval}.")
+    if not all(dtypes.kind(x.dtype) in "iuf" and not x.shape for x in (lower, upper)):
+        raise TypeError(f"{here()}: fori_loop's bounds must be real scalars, but are {lower.aval} and {upper.aval}.")
+    if dtypes.is_integer(lower.dtype) != dtypes.is_integer(upper.dtype):
+        problem = f"must be both integers or both floats, but are {lower.aval} and {upper.aval}"
+        raise TypeError(f"{here()}: fori_loop's bounds {problem}.")
     dtype, weak = dtypes.promote(lower, upper)
     first, stop = concrete_value(lower), concrete_value(upper)
     lower, upper = el.convert(lower, dtype, weak), el.convert(upper, dtype, weak)
@@ -184,7 +187,8 @@ def fori_loop(
     loop = _Loop("fori_loop", body_fun)
     if first is not None and stop is not None:
         trips = max(int(stop) - int(first), 0)
-        if max(abs(int(first)), abs(int(stop))) < 2**31:  # Known bounds count as Python integers do.
+        # Known bounds count as Python integers do.
+        if dtypes.is_integer(dtype) and max(abs(int(first)), abs(int(stop))) < 2**31:
             lower = as_array(int(first))
         return _scan(loop, lambda c, _: (step(c), None), (lower, init_val), None, trips, False, unroll or 1)[0][1]
     if unroll not in (None, False, 1):

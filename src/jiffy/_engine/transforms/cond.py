@@ -106,7 +106,12 @@ def _batch(axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], bra
                 el.select(taken, x, el.stop_gradient(x)) if guard else x for x, guard in zip(args, needs_guard(branch))
             ]
             results.append(call(branch, *inputs))
-        return [el.select_n.bind(index, *cases) for cases in zip(*results)]
+        # What every branch passes on untouched does not depend on the index, and so need not become batched.
+        sources = zip(*map(_inputs_passed_on, branches))
+        return [
+            args[places[0]] if places[0] is not None and len(set(places)) == 1 else el.select_n.bind(index, *cases)
+            for places, cases in zip(sources, zip(*results))
+        ]
 
     def needs_guard(branch: ClosedJaxpr) -> list[bool]:
         used = prune(branch, [True] * len(branch.outvars))[1]
@@ -117,6 +122,12 @@ def _batch(axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], bra
         ]
 
     return batch_flat(run_all_and_select, MappedAxis(*axis), operands, dims)
+
+
+def _inputs_passed_on(branch: ClosedJaxpr) -> list[int | None]:
+    """For each output, the position of the input that it is, if any."""
+    positions = {var: n for n, var in enumerate(branch.invars)}
+    return [positions.get(out) if type(out) is Var else None for out in branch.outvars]
 
 
 def _prune(used_outputs: list[bool], eqn: JaxprEqn) -> tuple[list[bool], JaxprEqn]:

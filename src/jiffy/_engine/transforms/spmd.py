@@ -74,6 +74,11 @@ def _check_specs(mesh: Any, specs: Any, values: Any) -> None:
             raise TypeError(f"{here()}: shard_map's specs must be PartitionSpecs, but got {spec!r}.")
 
 
+def _call_rebuilt(f: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """A node may note which trace it was built in, so the arguments are built again in the current one."""
+    return f(*tree_map(lambda leaf: leaf, args))
+
+
 def _inside_axis(name: Hashable, body: Callable[[], Any]) -> Any:
     stacked = vmap(body, axis_name=name, axis_size=1)()
     return tree_map(lambda x: views.reshape(x, x.shape[1:]), stacked)
@@ -103,7 +108,7 @@ def shard_map(
             raise ValueError(f"{here()}: the axis names {unknown} are not in {axes}.")
         manual = axis_names or axes.axis_names
         _check_specs(axes, tuple(in_specs) if isinstance(in_specs, list) else in_specs, args)
-        body: Callable[[], Any] = functools.partial(f, *args)
+        body: Callable[[], Any] = functools.partial(_call_rebuilt, f, args)
         for name in manual:
             body = functools.partial(_inside_axis, name, body)
         types = [AxisType.Manual if name in manual else kind for name, kind in zip(axes.axis_names, axes.axis_types)]

@@ -74,8 +74,9 @@ def vmap(
             found += [f"{axis_size} (axis_size)"] * (axis_size is not None)
             raise ValueError(f"{here()}: vmap got inconsistent sizes for the mapped axes: {', '.join(found)}.")
         trace = BatchTrace(MappedAxis(axis_name, distinct.pop(), spmd_axis_name))
-        args, kwargs = in_tree.unflatten([_example(trace, leaf, dim) for leaf, dim in zip(leaves, dims)])
+        examples = [_example(trace, leaf, dim) for leaf, dim in zip(leaves, dims)]
         with use_trace(trace), named_axis(axis_name, trace.axis.size):
+            args, kwargs = in_tree.unflatten(examples)  # A node may note which trace it was built in.
             result = fun(*args, **kwargs)
         return _gathered(trace, result, out_axes)
 

@@ -1,0 +1,70 @@
+"""What the libraries' own suites lean on, each reduced to a few lines."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.extend.core import get_opaque_trace_state
+
+
+@jax.tree_util.register_pytree_node_class
+class Stamped:
+    """Notes the trace that it was built in, as flax's variables do."""
+
+    def __init__(self, value):
+        self.value, self.built_in = value, get_opaque_trace_state()
+
+    def tree_flatten(self):
+        return [self.value], None
+
+    @classmethod
+    def tree_unflatten(cls, _, children):
+        return cls(*children)
+
+
+def shard_map(f):
+    return jax.shard_map(f, mesh=jax.make_mesh((1, 1), ("x", "y")), in_specs=jax.P(), out_specs=jax.P())
+
+
+@pytest.mark.parametrize("transform", [jax.vmap, jax.pmap, shard_map, jax.jit, jax.grad, jax.jacfwd, jax.checkpoint])
+def test_arguments_are_rebuilt_inside_the_transformation(transform):
+    inside = []
+
+    def f(node):
+        inside.append(node.built_in == get_opaque_trace_state())
+        return node.value.sum()
+
+    transform(f)(Stamped(jnp.ones(1)))
+    assert inside == [True]
+
+
+def test_what_every_branch_passes_on_stays_unbatched():
+    def f(flag, shared, x):
+        return lax.cond(flag, lambda shared, x: (shared, x + 1), lambda shared, x: (shared, x), shared, x)
+
+    shared, x = jax.vmap(f, (0, None, None), (None, 0))(jnp.array([True, False]), 7.0, 1.0)
+    assert (shared.tolist(), x.tolist()) == (7, [2, 1])
+
+
+def test_branches_that_pass_on_different_operands_are_still_selected():
+    pick = jax.vmap(lambda flag: lax.cond(flag, lambda a, b: a, lambda a, b: b, 1.0, 2.0))
+    assert pick(jnp.array([True, False])).tolist() == [1, 2]
+
+
+def test_fori_loop_counts_in_floats():
+    def total(lower, upper):
+        return lax.fori_loop(lower, upper, lambda i, total: total + i, 0.0)
+
+    assert total(0.5, 3.5) == jax.jit(total)(0.5, 3.5) == 0.5 + 1.5 + 2.5
+    with pytest.raises(TypeError, match="both integers or both floats"):
+        total(0, 3.5)
+
+
+def test_row_major_is_the_only_layout():
+    from jax.experimental.layout import Layout
+
+    x = jnp.ones((2, 3))
+    assert jax.device_put(np.zeros((2, 3)), x.format).format.layout == Layout((0, 1))
+    with pytest.raises(NotImplementedError, match="row-major"):
+        Layout((1, 0))
