@@ -101,6 +101,12 @@ def test_derivatives(name, function):
         ("binom", "pmf", (np.array([0, 5, 5]), 5, np.array([0.0, 1, 0]))),
         ("gamma", "logpdf", (1e6, 1e6)),
         ("gamma", "logpdf", (np.array([0, 0, 0, 2]), np.array([0.5, 1, 2, 2**-40]))),
+        ("gamma", "logsf", (np.array([60, 80, 200, 1.12e4, 1.2e4]), np.array([0.5, 2.5, 2.5, 1e4, 1e4]))),
+        ("gamma", "logcdf", (np.array([1e-20, 1, 8.9e3, 8.5e3]), np.array([2.5, 40, 1e4, 1e4]))),
+        ("chi2", "logsf", (500.0, 3)),
+        ("beta", "logcdf", (np.array([1e-20, 0.25, 0.375]), np.array([3, 100, 2000]), np.array([0.5, 2, 2000]))),
+        ("beta", "logsf", (0.75, 2, 100)),
+        ("t", "logpdf", (1e25, 3.5)),
         ("t", "logpdf", (1.0, 1e7)),
         ("cauchy", "logpdf", (1e30,)),
         ("cauchy", "cdf", (-1e20,)),
@@ -121,6 +127,8 @@ def test_derivatives_at_special_points():
     assert_allclose(jiffy.grad(stats.gennorm.cdf)(0.0, 1.5), scipy.stats.gennorm.pdf(0, 1.5), rtol=1e-5)
     assert_allclose(jiffy.grad(stats.laplace.cdf)(0.0), 0.5)
     assert_allclose(jiffy.hessian(stats.logistic.logpdf)(0.0), -0.5)
+    assert_allclose(jiffy.grad(stats.gamma.logsf)(300.0, 2.0), -300 / 301, rtol=1e-5)
+    assert_allclose(jiffy.grad(stats.beta.logcdf, (0, 1))(0.25, 100.0, 1.0), (400, np.log(0.25)), rtol=1e-5)
     assert jiffy.grad(stats.gamma.pdf, (0, 1))(-1.0, 2.0) == (0, 0)
     slope = jiffy.grad(lambda a: stats.truncnorm.logpdf(1.0, a, np.inf))(0.0)
     assert_allclose(slope, 2 * scipy.stats.norm.pdf(0), rtol=1e-5)

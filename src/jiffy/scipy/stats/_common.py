@@ -6,12 +6,17 @@ never NaN. Tests for being outside are written so that NaN fails them, and so pa
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from jiffy import lax
+from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.primitives.elementwise import select
-from jiffy.numpy._promotion import promote_args_inexact
+from jiffy._engine.primitives.elementwise import convert, select
+from jiffy.numpy._promotion import promote_args_inexact, widened
+
+# Where a probability is about to underflow, the tails' continued fractions converge in fewer terms than this.
+TAIL_TERMS = 8
 
 
 def standardised(function: str, x: ArrayLike, loc: ArrayLike, scale: ArrayLike, *shapes: ArrayLike) -> list[Array]:
@@ -32,6 +37,20 @@ def log_probability(probability: Array, complement: Array) -> Array:
     """log(probability), taken from the complement where that has more digits."""
     likely = probability > 0.5
     return select(likely, lax.log1p(-select(likely, complement, 0)), lax.log(select(likely, 1, probability)))
+
+
+def log_tail(
+    probability: Array,
+    complement: Array,
+    in_tail: Array,
+    logarithm: Callable[..., Array],
+    arguments: Sequence[Array],
+    harmless: Sequence[float],
+) -> Array:
+    """`log_probability`, or `logarithm(*arguments)` where it holds (`in_tail`) and the probability is tiny."""
+    far = in_tail & (probability < float(dtypes.finfo(probability.dtype).tiny) ** 0.75)
+    remote = logarithm(*(widened(select(far, given, other)) for given, other in zip(arguments, harmless)))
+    return select(far, convert(remote, probability.dtype), log_probability(select(far, 0.25, probability), complement))
 
 
 def quantile(level: Array, value: Any) -> Array:

@@ -8,7 +8,7 @@ from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives.elementwise import select
 from jiffy.scipy import special
-from jiffy.scipy.stats._common import log_probability, standardised
+from jiffy.scipy.stats._common import TAIL_TERMS, log_tail, standardised
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]
 
@@ -43,11 +43,28 @@ def sf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: Arra
     return _mass_below(1 - z, b, a)
 
 
+def _log_lower_tail(z: Array, a: Array, b: Array) -> Array:
+    rest: ArrayLike = 1
+    for n in reversed(range(TAIL_TERMS)):
+        odd = (a + n) / (a + 2 * n) * (a + b + n) / (a + 2 * n + 1)
+        even = (n + 1) / (a + 2 * n + 1) * (b - n - 1) / (a + 2 * n + 2)
+        rest = 1 - odd * z / (1 + even * z / rest)
+    return a * lax.log(z) + b * lax.log1p(-z) - special.betaln(a, b) - lax.log(a * rest)
+
+
+def _log_mass_below(z: Array, rest: Array, a: Array, b: Array) -> Array:
+    """`rest` is 1 - z, which the caller may know to more digits."""
+    in_tail = (z > 0) & (z < (a + 1) / (a + b + 2))
+    return log_tail(_mass_below(z, a, b), _mass_below(rest, b, a), in_tail, _log_lower_tail, (z, a, b), (0.25, 2, 2))
+
+
 def logcdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `cdf`."""
-    return log_probability(cdf(x, a, b, loc, scale), sf(x, a, b, loc, scale))
+    z, _, a, b = standardised("beta.logcdf", x, loc, scale, a, b)
+    return _log_mass_below(z, 1 - z, a, b)
 
 
 def logsf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `sf`."""
-    return log_probability(sf(x, a, b, loc, scale), cdf(x, a, b, loc, scale))
+    z, _, a, b = standardised("beta.logsf", x, loc, scale, a, b)
+    return _log_mass_below(1 - z, z, b, a)

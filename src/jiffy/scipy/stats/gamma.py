@@ -9,7 +9,7 @@ from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives.elementwise import select
 from jiffy.random._poisson_density import log_poisson
 from jiffy.scipy import special
-from jiffy.scipy.stats._common import log_probability, standardised
+from jiffy.scipy.stats._common import TAIL_TERMS, log_tail, standardised
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]
 
@@ -44,11 +44,27 @@ def sf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> 
     return select(z <= 0, 1, special.gammaincc(a, select(z <= 0, 1, z)))
 
 
+def _log_lower_tail(z: Array, a: Array) -> Array:
+    rest = a + 2 * TAIL_TERMS
+    for n in reversed(range(TAIL_TERMS)):
+        rest = a + 2 * n - (a + n) * z / (a + 2 * n + 1 + (n + 1) * z / rest)
+    return logpdf(z, a) + lax.log(z) - lax.log(rest)
+
+
+def _log_upper_tail(z: Array, a: Array) -> Array:
+    rest = z - a + (2 * TAIL_TERMS + 1)
+    for n in range(TAIL_TERMS, 0, -1):  # Legendre's continued fraction.
+        rest = z - a + (2 * n - 1) - n * (n - a) / rest
+    return logpdf(z, a) + lax.log(z / rest)
+
+
 def logcdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `cdf`."""
-    return log_probability(cdf(x, a, loc, scale), sf(x, a, loc, scale))
+    z, _, a = standardised("gamma.logcdf", x, loc, scale, a)
+    return log_tail(cdf(z, a), sf(z, a), (z > 0) & (z < a), _log_lower_tail, (z, a), (1, 2))
 
 
 def logsf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `sf`."""
-    return log_probability(sf(x, a, loc, scale), cdf(x, a, loc, scale))
+    z, _, a = standardised("gamma.logsf", x, loc, scale, a)
+    return log_tail(sf(z, a), cdf(z, a), (z > a + 1) & (z < math.inf), _log_upper_tail, (z, a), (3, 2))
