@@ -171,6 +171,8 @@ def test_derivatives_that_exist_at_repeated_singular_values():
         check_grads(lambda a, b: nl.lstsq(a, b)[0], (np.eye(4, 3), np.arange(4.0)), 2)
         check_grads(sl.expm, (identity * 0,), 2)
         check_grads(lambda a: sl.polar(a), (identity,), 1, ["fwd"])
+        for a in (identity, np.eye(4, 2), np.eye(2, 3) * (1 + 2j)):
+            check_grads(lambda a: sl.polar(a, method="svd"), (a,), 1)
         assert_allclose(jiffy.jvp(sl.sqrtm, (4 * identity,), (identity[::-1],))[1], identity[::-1] / 4, atol=1e-12)
 
 

@@ -148,6 +148,10 @@ def test_choosing_with_repetition():
     np.testing.assert_array_equal(special.comb(np.array([5, 0, 0]), np.array([3, 0, 2]), repetition=True), [35, 1, 0])
 
 
+def test_box_cox_has_a_slope_by_its_power_at_the_end_of_its_domain():
+    assert jiffy.grad(special.boxcox, 1)(0.0, 2.0) == jiffy.jit(jiffy.grad(special.boxcox1p, 1))(-1.0, 2.0) == 0.25
+
+
 def test_bernoulli_numbers():
     np.testing.assert_allclose(special.bernoulli(30), scipy.special.bernoulli(30), rtol=1e-6)
     assert special.bernoulli(0).tolist() == [1] and special.bernoulli(262)[-3:].tolist() == [-INF, 0, INF]

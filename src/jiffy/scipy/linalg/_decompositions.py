@@ -15,6 +15,7 @@ from jiffy._engine.primitives.linalg.family import check_square, shape_error
 from jiffy._engine.primitives.linalg.lu import getrf_p, swap_rows
 from jiffy._engine.primitives.linalg.spectral import eigh_p, eigh_tridiagonal_p
 from jiffy._engine.primitives.linalg.triangular import triangular_solve
+from jiffy._engine.transforms.custom_derivatives import custom_jvp
 from jiffy.lax import linalg as lax_linalg
 from jiffy.numpy import linalg
 from jiffy.numpy._promotion import broadcast_arrays, promote_dtypes_complex
@@ -225,6 +226,27 @@ def rsf2csf(T: ArrayLike, Z: ArrayLike, check_finite: bool = True) -> tuple[Arra
     return jnp.triu(rotation @ t @ mx.adjoint(rotation)), z @ mx.adjoint(rotation)
 
 
+@custom_jvp
+def _nearest_orthonormal(a: Array) -> Array:
+    left, _, right = lax_linalg.svd(a, full_matrices=False)
+    return left @ right
+
+
+@_nearest_orthonormal.defjvp
+def _nearest_orthonormal_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """Divides by sums of singular values. Each factor's own derivative divides by their gaps, which may be zero."""
+    (a,), (change,) = primals, tangents
+    left, values, right = lax_linalg.svd(a, full_matrices=False)
+    values = el.convert(values, a.dtype)
+    inner = mx.product(mx.adjoint(left), change, mx.adjoint(right))
+    turn = mx.product(left, (inner - mx.adjoint(inner)) / (mx.as_row(values) + mx.as_column(values)), right)
+    if a.shape[-2] > a.shape[-1]:
+        turn += (change @ mx.adjoint(right) - left @ inner) / mx.as_row(values) @ right
+    elif a.shape[-2] < a.shape[-1]:
+        turn += left @ ((mx.adjoint(left) @ change - inner @ right) / mx.as_column(values))
+    return left @ right, turn
+
+
 def polar(
     a: ArrayLike,
     side: str = "right",
@@ -238,8 +260,7 @@ def polar(
     check_choice("polar", "method", method, ("qdwh", "svd"))
     a = matrices("polar", a)
     if method == "svd":
-        left, _, right = lax_linalg.svd(a, full_matrices=False)
-        u = left @ right
+        u = _nearest_orthonormal(a)
     else:
         orient = mx.adjoint if a.shape[-2] < a.shape[-1] else lambda x: x
         unitary_factor = jnp.vectorize(

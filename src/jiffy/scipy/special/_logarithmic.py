@@ -134,7 +134,10 @@ def exprel(u: Term) -> Term:
 
 def _power_transform(logarithm: Term, power: Term) -> Term:
     u = logarithm * power
-    return first_of((abs(u) < 0.1, logarithm * exprel(u)), (power == 0, logarithm), expm1(u) / power)
+    # The third case has the value of the last, whose derivative by the power would be 0 times infinity.
+    return first_of(
+        (abs(u) < 0.1, logarithm * exprel(u)), (power == 0, logarithm), (u == -math.inf, -1 / power), expm1(u) / power
+    )
 
 
 _from_zero = formula(lambda x, power: _power_transform(log(x), power))
