@@ -141,9 +141,9 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     base_dtype, exponent_dtype = dtypes.dtype_and_weakness(x1)[0], dtypes.dtype_and_weakness(x2)[0]
     if dtypes.is_inexact(base_dtype) and dtypes.is_integer(exponent_dtype):
         base, exponent = promote_shapes("power", x1, x2)
-        # A narrow float could not even tell whether a large exponent is odd.
+        # As a float, a large exponent would no longer show whether it is odd.
         wide = widened(base)
-        result = lax.pow(wide, convert(exponent, wide.dtype))
+        result = lax.pow(wide, convert(exponent, wide.dtype) if kind_of(wide) == "c" else exponent)
         return convert(result, base.dtype, base.weak_type and exponent.weak_type)
     base, exponent = promote_pair("power", x1, x2, NUMERIC)
     if dtypes.is_integer(base.dtype):
@@ -153,7 +153,10 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 def float_power(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Elementwise `x ** y`, in a float or complex dtype."""
-    return lax.pow(*promote_pair("float_power", x, y, INEXACT))
+    base, exponent = promote_pair("float_power", x, y, INEXACT)
+    if kind_of(base) == "f" and dtypes.is_integer(dtypes.dtype_and_weakness(y)[0]):
+        return convert(power(base, y), base.dtype, base.weak_type and exponent.weak_type)
+    return lax.pow(base, exponent)
 
 
 def _real_pair(function: str, x1: ArrayLike, x2: ArrayLike) -> Sequence[Array]:

@@ -85,8 +85,10 @@ class ufunc:
             )
         return ensure_array(f"{self.__name__}.{method}", a)
 
-    def _in_result_dtype(self, x: Array, dtype: Any) -> Array:
-        return to_dtype(x, eval_shape(self._call, x, x).dtype if dtype is None else dtypes.requested(dtype, "ufunc"))
+    def _to_accumulate(self, x: Array, dtype: Any) -> tuple[Array, Any]:
+        """`x` in the dtype of the running total, and the result's dtype. A user's function sees only the latter."""
+        x = to_dtype(x, eval_shape(self._call, x, x).dtype if dtype is None else dtypes.requested(dtype, "ufunc"))
+        return widened(x) if globals().get(self.__name__) is self else x, x.dtype
 
     def _step(self, total: Array, element: Array) -> Array:
         return to_dtype(asarray(self._call(total, element)), total.dtype)
@@ -108,7 +110,7 @@ class ufunc:
         return self._reduce(x, axis=axis, dtype=dtype, keepdims=keepdims, initial=initial, where=where)
 
     def _reduce_by_loop(self, x: Array, axis: Any, dtype: Any, keepdims: bool, initial: Any, where: Any) -> Array:
-        x, shape, axes = self._in_result_dtype(x, dtype), x.shape, reduced_axes(axis, x.ndim)
+        (x, dtype), shape, axes = self._to_accumulate(x, dtype), x.shape, reduced_axes(axis, x.ndim)
         kept = tuple(size for each, size in enumerate(shape) if each not in axes)
 
         def as_rows(array: Array) -> Array:
@@ -124,7 +126,7 @@ class ufunc:
             if initial is None:
                 raise ValueError(f"{here()}: {self.__name__} has no identity, so it cannot reduce a zero-size axis.")
         first, rows = (rows[0], rows[1:]) if initial is None else (broadcast_to(asarray(initial, x.dtype), kept), rows)
-        result = lax.scan(step, first, (rows, mask))[0]
+        result = to_dtype(lax.scan(step, first, (rows, mask))[0], dtype)
         return keep_axes(result, shape, axes) if keepdims else result
 
     def accumulate(self, a: ArrayLike, axis: int = 0, dtype: Any = None, out: None = None) -> Array:
@@ -135,11 +137,12 @@ class ufunc:
         return self._accumulate(x, axis=as_axis(axis, x.ndim), dtype=dtype)
 
     def _accumulate_by_loop(self, x: Array, axis: int, dtype: Any) -> Array:
-        rows = moveaxis(self._in_result_dtype(x, dtype), axis, 0)
+        x, dtype = self._to_accumulate(x, dtype)
+        rows = moveaxis(x, axis, 0)
         if len(rows) > 1:
             later = lax.scan(lambda total, row: (self._step(total, row),) * 2, rows[0], rows[1:])[1]
             rows = lax.concatenate([rows[:1], later], 0)
-        return moveaxis(rows, 0, axis)
+        return to_dtype(moveaxis(rows, 0, axis), dtype)
 
     def at(self, a: ArrayLike, indices: Any, b: ArrayLike = None, /, *, inplace: bool = True) -> Array:
         """A copy of `a` with the function applied at each index in turn. It must be given `inplace=False`."""
@@ -171,17 +174,18 @@ class ufunc:
         return self._reduceat(x, starts, axis=as_axis(axis, x.ndim), dtype=dtype)
 
     def _reduceat_by_loop(self, x: Array, starts: Array, axis: int, dtype: Any) -> Array:
-        rows = moveaxis(self._in_result_dtype(x, dtype), axis, 0)
+        x, dtype = self._to_accumulate(x, dtype)
+        rows = moveaxis(x, axis, 0)
         starts = to_dtype(starts, dtypes.default_int())
         if not starts.size:
-            return moveaxis(rows[:0], 0, axis)
+            return to_dtype(moveaxis(rows[:0], 0, axis), dtype)
         stops = lax.concatenate([starts[1:], filled((1,), len(rows), starts.dtype)], 0)
         lengths = reshaped(stops - starts, (starts.size,) + (1,) * (x.ndim - 1))
 
         def step(offset: Array, totals: Array) -> Array:
             return select(offset < lengths, self._step(totals, rows.at[starts + offset].get(mode="clip")), totals)
 
-        return moveaxis(lax.fori_loop(1, _reductions.max(lengths), step, rows[starts]), 0, axis)
+        return to_dtype(moveaxis(lax.fori_loop(1, _reductions.max(lengths), step, rows[starts]), 0, axis), dtype)
 
     def outer(self, A: ArrayLike, B: ArrayLike, /) -> Array:
         """Apply the function to every pair of an element of `A` and an element of `B`."""

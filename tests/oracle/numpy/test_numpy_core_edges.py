@@ -322,3 +322,10 @@ def test_promotion_settings():
 def test_bad_input_is_refused_at_the_users_line(function, error):
     with pytest.raises(error, match=r"test_numpy_core_edges.py:\d+"):
         function(jnp.ones(3))
+
+
+def test_ufunc_methods_accumulate_narrow_floats_in_float32():
+    ones = jnp.ones(1024, jnp.bfloat16)
+    totals = jnp.add.reduceat(ones, jnp.array([0]))[0], jnp.subtract.reduce(ones), jnp.subtract.accumulate(ones)[-1]
+    assert [(total.dtype, float(total)) for total in totals] == [(ones.dtype, n) for n in (1024, -1024, -1024)]
+    assert float(jnp.logaddexp.reduce(ones)) == pytest.approx(1 + math.log(1024), rel=0.01)
