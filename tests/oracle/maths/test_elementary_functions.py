@@ -41,6 +41,16 @@ UNARY = {
 BINARY = {"atan2": (np.arctan2, mp.atan2), "pow": (np.power, mp.power)}
 REAL_ONLY = {"cbrt", "erf", "erfc", "erf_inv"}
 ALL = UNARY | BINARY
+# These are composed from the others, or are single instructions.
+COMPOSED = {
+    "log2": (np.log2, lambda x: mp.log(x, 2)),
+    "log10": (np.log10, mp.log10),
+    "sqrt": (np.sqrt, mp.sqrt),
+    "rsqrt": (lambda x: 1 / np.sqrt(x), lambda x: 1 / mp.sqrt(x)),
+    "hypot": (np.hypot, mp.hypot),
+}
+# Of all floats, these are about the nearest to a multiple of pi / 2.
+HARDEST_ANGLES = {np.float32: 16367173 * 2.0**72, np.float64: 6381956970095103 * 2.0**797}
 
 
 def special_values(dtype):
@@ -67,7 +77,7 @@ def samples(rng, dtype, count):
 
 def true_values(name, columns):
     """Each value as a double and what that leaves over."""
-    wide, precise = ALL[name]
+    wide, precise = (ALL | COMPOSED)[name]
     with np.errstate(all="ignore"):
         values = wide(*(column.astype(np.float64) for column in columns))
     rest = np.zeros_like(values)
@@ -79,15 +89,16 @@ def true_values(name, columns):
     return values, rest
 
 
-def assert_within_four_ulps(name, got, columns):
+def assert_within_four_ulps(name, got, columns, extra_ulps=0):
     want, rest = true_values(name, columns)
     got, limits = np.asarray(got), np.finfo(columns[0].dtype)
     assert got.dtype == limits.dtype
     with np.errstate(all="ignore"):
         ulps = abs(got - want - rest) / np.ldexp(1.0, np.frexp(want)[1] - limits.nmant - 1)
-        same = (got == want.astype(got.dtype)) | np.isnan(got) & np.isnan(want)
+        # Where mpmath has a correction, equalling NumPy is not enough.
+        same = (got == want.astype(got.dtype)) & (rest == 0) | np.isnan(got) & np.isnan(want)
     flushed = (abs(want) < limits.tiny * 1.001) & (abs(got) < limits.tiny * 1.001)
-    fine = np.where(want == 0, same & (np.signbit(got) == np.signbit(want)), same | flushed | (ulps <= 4))
+    fine = np.where(want == 0, same & (np.signbit(got) == np.signbit(want)), same | flushed | (ulps <= 4 + extra_ulps))
     assert fine.all(), [([c[n] for c in columns], got[n], want[n], ulps[n]) for n in np.flatnonzero(~fine)[:5]]
 
 
@@ -114,6 +125,25 @@ def test_functions_of_two_arguments_are_within_four_ulps(name, dtype):
     x, y = np.concatenate([x, np.repeat(edges, edges.size)]), np.concatenate([y, np.tile(edges, edges.size)])
     with precision_for(dtype):
         assert_within_four_ulps(name, jiffy.jit(getattr(lax, name))(x, y), [x, y])
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("name", COMPOSED)
+def test_composed_functions_are_within_four_ulps(name, dtype):
+    rng = np.random.default_rng(3)
+    x = np.concatenate([samples(rng, dtype, sample_count(dtype)), special_values(dtype)])
+    columns = [x, np.roll(x, 1)] if name == "hypot" else [x]
+    with precision_for(dtype):
+        assert_within_four_ulps(name, jiffy.jit(getattr(jnp, name, None) or lax.rsqrt)(*columns), columns)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_the_hardest_angles(dtype):
+    # Huge angles go to the C library, and glibc is 8 ulps out for this double's cosine and 14 for its tangent.
+    x, names = np.array([1, -1, 2], dtype) * dtype(HARDEST_ANGLES[dtype]), ("sin", "cos", "tan")
+    with precision_for(dtype):
+        for name, got in zip(names, jiffy.jit(lambda x: [getattr(lax, each)(x) for each in names])(x)):
+            assert_within_four_ulps(name, got, [x], extra_ulps=12 if dtype is np.float64 else 0)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -156,7 +186,8 @@ def test_bounded_functions_never_pass_one(dtype):
 @pytest.mark.parametrize("compile_", [lambda f: f, jiffy.jit], ids=["eager", "jit"])
 def test_integer_and_constant_exponents(compile_):
     x, y = np.float32([-1, -1, -2, 0, 0, 1.5, -0.0]), np.int32([2**24 + 1, 2**31 - 2, -3, 0, -2, 7, -1])
-    np.testing.assert_array_equal(compile_(lax.pow)(x, y), [-1, 1, -0.125, 1, np.inf, 1.5**7, -np.inf])
+    for power in (lax.pow, jnp.power, jnp.float_power):
+        np.testing.assert_array_equal(compile_(power)(x, y), [-1, 1, -0.125, 1, np.inf, 1.5**7, -np.inf])
     x, exponents = special_values(np.float32), (-1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5, 2.0, 3.0)
     for y, got in zip(exponents, compile_(lambda x: [lax.pow(x, each) for each in exponents])(x)):
         with np.errstate(all="ignore"):
