@@ -105,6 +105,7 @@ def test_derivatives(name, function):
         ("gamma", "logcdf", (np.array([1e-20, 1, 8.9e3, 8.5e3]), np.array([2.5, 40, 1e4, 1e4]))),
         ("chi2", "logsf", (500.0, 3)),
         ("beta", "logcdf", (np.array([1e-20, 0.25, 0.375]), np.array([3, 100, 2000]), np.array([0.5, 2, 2000]))),
+        *(("beta", name, (np.array([1e-20, 1e-7]), 0.01, 2)) for name in ("sf", "logsf", "logcdf")),
         ("beta", "logsf", (0.75, 2, 100)),
         ("t", "logpdf", (1e25, 3.5)),
         ("t", "logpdf", (1.0, 1e7)),

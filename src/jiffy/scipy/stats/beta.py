@@ -26,6 +26,14 @@ def logpdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: 
     return select((a <= 0) | (b <= 0), math.nan, select(outside, -math.inf, inside))
 
 
+def _masses(z: Array, a: Array, b: Array) -> tuple[Array, Array]:
+    """The probabilities below and above `z`."""
+    below = _mass_below(z, a, b)
+    # Rounding 1 - z moves the mass by the density times an epsilon. Subtracting the mass from 1 costs one epsilon.
+    dense = (z < 0.5) & (logpdf(*lax.stop_gradient((z, a, b))) > 0)
+    return below, select(dense, 1 - below, _mass_below(select(dense, 0.5, 1 - z), b, a))
+
+
 def pdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The density."""
     return lax.exp(logpdf(x, a, b, loc, scale))
@@ -40,7 +48,7 @@ def cdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: Arr
 def sf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value above `x`."""
     z, _, a, b = standardised("beta.sf", x, loc, scale, a, b)
-    return _mass_below(1 - z, b, a)
+    return _masses(z, a, b)[1]
 
 
 def _log_lower_tail(z: Array, a: Array, b: Array) -> Array:
@@ -52,19 +60,19 @@ def _log_lower_tail(z: Array, a: Array, b: Array) -> Array:
     return a * lax.log(z) + b * lax.log1p(-z) - special.betaln(a, b) - lax.log(a * rest)
 
 
-def _log_mass_below(z: Array, rest: Array, a: Array, b: Array) -> Array:
-    """`rest` is 1 - z, which the caller may know to more digits."""
+def _log_mass_below(z: Array, a: Array, b: Array, mass: Array, complement: Array) -> Array:
     in_tail = (z > 0) & (z < (a + 1) / (a + b + 2))
-    return log_tail(_mass_below(z, a, b), _mass_below(rest, b, a), in_tail, _log_lower_tail, (z, a, b), (0.25, 2, 2))
+    return log_tail(mass, complement, in_tail, _log_lower_tail, (z, a, b), (0.25, 2, 2))
 
 
 def logcdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `cdf`."""
     z, _, a, b = standardised("beta.logcdf", x, loc, scale, a, b)
-    return _log_mass_below(z, 1 - z, a, b)
+    return _log_mass_below(z, a, b, *_masses(z, a, b))
 
 
 def logsf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `sf`."""
     z, _, a, b = standardised("beta.logsf", x, loc, scale, a, b)
-    return _log_mass_below(1 - z, z, b, a)
+    below, above = _masses(z, a, b)
+    return _log_mass_below(1 - z, b, a, above, below)
