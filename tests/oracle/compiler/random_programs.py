@@ -14,6 +14,7 @@ import importlib
 import math
 import random
 import sys
+import warnings
 
 import numpy as np
 from guard_pages import guard_pages
@@ -338,7 +339,8 @@ def uses_x64(seed):
 
 
 def run(jax, seed, compiled):
-    with jax.enable_x64(uses_x64(seed)), jax.disable_jit(not compiled):
+    device = None if compiled else jax.devices("cpu")[0]  # Programs compiled for a GPU are checked against NumPy too.
+    with jax.enable_x64(uses_x64(seed)), jax.disable_jit(not compiled), jax.default_device(device):
         function, args = program(jax, seed)
         arrays = jax.tree.map(jax.numpy.asarray, args)
         results = [np.asarray(y) for y in jax.jit(function)(*arrays)]
@@ -367,6 +369,7 @@ def main():
     options = parser.parse_args()
     jiffy.config.update("jax_enable_checks", True)
     jiffy.config.update("jiffy_disk_cache", False)
+    warnings.filterwarnings("ignore", ".* has been compiled")
     failures = 0
     for seed in range(options.first, options.first + options.count):
         try:

@@ -30,9 +30,10 @@ _SAME_BYTES = View(lambda index, x: x[index])
 
 
 class GraphBuilder(Trace):
-    __slots__ = ("top", "region", "known", "held", "sparse_sums")
+    __slots__ = ("top", "region", "known", "held", "sparse_sums", "expand")
 
-    def __init__(self) -> None:
+    def __init__(self, expand: Callable[..., Any] | None) -> None:
+        self.expand = expand
         self.top = self.region = Region()
         self.known: dict[Any, Any] = {}
         self.held: list[Any] = []  # Keeps alive the constants that are known by their id.
@@ -60,6 +61,8 @@ class GraphBuilder(Trace):
             return self._loop(args, **params)
         if primitive is branch_p:
             return self._branch(args[0], **params)
+        if self.expand is not None and (expanded := self.expand(primitive, args, params)) is not NotImplemented:
+            return expanded
         if primitive.expand is not None:
             expanded = primitive.expand(*args, **params)
             if expanded is not NotImplemented:
@@ -146,7 +149,7 @@ class GraphBuilder(Trace):
             self._add(EXIT, (self.in_memory(keep_going),), {}, None, region)
             return advance()
 
-        params = {"regions": [self._inside(region, build)], "carries": carries}
+        params = {"regions": [self._inside(region, build)], "carries": carries, "trips": trips}
         loop = self._add(loop_p, starts, params, None, self.region)
         for carry in carries:
             carry.params["loop"] = loop
@@ -162,8 +165,8 @@ class GraphBuilder(Trace):
         return self._results(self._add(branch_p, (chooser,), {"regions": regions}, avals, self.region), avals)
 
 
-def build_graph(program: ClosedJaxpr) -> Region:
-    builder = GraphBuilder()
+def build_graph(program: ClosedJaxpr, expand: Callable[..., Any] | None) -> Region:
+    builder = GraphBuilder(expand)
     inputs = [
         builder.wrap(Node(INPUT, (), {"position": n}, aval.strip_weak_type(), builder.top))
         for n, aval in enumerate(program.in_avals)

@@ -80,7 +80,7 @@ def make_schedule(
 ) -> Schedule:
     """Call it inside `compiling()`, and be done with the result's expressions before leaving."""
     dump("jaxpr.txt", lambda: str(program))
-    graph = build_graph(program)
+    graph = build_graph(program, target.expand)
     dump("graph.txt", lambda: graph_text(graph))
     for graph_pass in GRAPH_PASSES:
         graph_pass(graph)

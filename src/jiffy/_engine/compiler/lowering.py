@@ -71,7 +71,7 @@ class _Lowering:
         for buffer, start in zip(buffers, node.args):
             steps.add_step(Copy(buffer, self.elements.buffer(start), node.region.runs))
         body, (test, predicate) = self.region(regions[0], buffers)
-        steps.add_step(Loop(test, predicate, body), fence=True)
+        steps.add_step(Loop(test, predicate, body, node.params["trips"]), fence=True)
 
     def stored(self, node: Node, steps: Grouper) -> None:
         elements = self.elements
@@ -80,7 +80,10 @@ class _Lowering:
         if not buffer.count:
             steps.add_step(Declare(buffer))
         elif type(node.form) is Contraction:
-            self.product(node, buffer, steps)
+            if self.target.lower_product is None:
+                self.product(node, buffer, steps)
+            else:
+                self.target.lower_product(elements, node, buffer, steps)
         elif has_elements(node):
             nest = whole_nest(elements, node, buffer, partial(elements.computed, node))
             steps.add_nest(nest, fills=True, alone=node.cut)

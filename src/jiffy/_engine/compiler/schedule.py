@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from jiffy._engine.core.avals import ShapedArray
@@ -20,11 +20,17 @@ def operation_cost(expr: Expr) -> int:
 
 
 class Target(NamedTuple):
-    """What the compiler needs to know of a device, to tile matrix products and to size a kernel's own storage."""
+    """What the compiler needs to know of a device, to tile matrix products and to size a kernel's own storage.
+
+    `expand(primitive, operands, params)` and `lower_product(elements, node, buffer, steps)` are for a device that has
+    its own way. The first is asked before a primitive's own `expand`, and may return NotImplemented.
+    """
 
     vector_bytes: int
     vector_registers: int
     scratch_bytes: int
+    expand: Callable[..., Any] | None = None
+    lower_product: Callable[..., None] | None = None
 
 
 class Buffer:
@@ -151,11 +157,12 @@ class Call(NamedTuple):
 
 
 class Loop(NamedTuple):
-    """Repeat: run `test`; stop if `predicate` is zero; run `body`."""
+    """Repeat: run `test`; stop if `predicate` is zero; run `body`. `trips` is how often, if that is known."""
 
     test: list[Any]
     predicate: Buffer
     body: list[Any]
+    trips: int | None
 
 
 class Branch(NamedTuple):

@@ -13,6 +13,7 @@ import numpy as np
 
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.avals import Shape, ShapedArray, ShapeDtypeStruct, shaped
+from jiffy._engine.core.device import accelerators
 from jiffy._engine.core.dtypes import PYTHON_SCALARS, DType
 from jiffy._engine.core.source import here
 
@@ -100,6 +101,11 @@ class ConcreteArray(Array):
     def __init__(self, aval: ShapedArray, value: np.ndarray) -> None:
         self.aval = aval
         self._value = value
+
+    @property
+    def _concrete(self) -> ConcreteArray:
+        """Itself. Reading this is the quickest test that something is not a tracer."""
+        return self
 
     def _numbers(self) -> np.ndarray:
         if self.aval.storage is not self.aval.dtype:
@@ -211,6 +217,13 @@ def _restore_array(version: int, value: np.ndarray, is_key: bool, weak_type: boo
 _restore_array.__module__ = "jiffy"
 
 
+def deleted(aval: ShapedArray) -> RuntimeError:
+    return RuntimeError(
+        f"{here()}: this {aval.str_short()} array has been deleted, "
+        "by .delete() or by being donated to a jitted function. Use that function's result instead."
+    )
+
+
 class DeletedArray(ConcreteArray):
     """What an array turns into when it is deleted or donated."""
 
@@ -218,10 +231,7 @@ class DeletedArray(ConcreteArray):
 
     @property
     def _value(self) -> NoReturn:  # type: ignore[override]
-        raise RuntimeError(
-            f"{here()}: this {self.aval.str_short()} array has been deleted, "
-            "by .delete() or by being donated to a jitted function. Use that function's result instead."
-        )
+        raise deleted(self.aval)
 
     def block_until_ready(self) -> ConcreteArray:
         return self._value
@@ -241,7 +251,8 @@ class DeletedArray(ConcreteArray):
 def constant(value: Any, dtype: DType, weak_type: bool = False) -> ConcreteArray:
     """Copy a Python or NumPy value into an array of exactly this dtype. Nothing is traced."""
     stored = quiet().run(np.array, value, dtypes.storage(dtype), order="C")
-    return ConcreteArray(shaped(stored.shape, dtype, weak_type), stored)
+    made = ConcreteArray(shaped(stored.shape, dtype, weak_type), stored)
+    return accelerators.place_new_array(made) if accelerators.possible else made
 
 
 def _not_an_array(value: Any) -> TypeError:

@@ -1,7 +1,12 @@
-"""Devices. There is one, the CPU, and every array lives on it."""
+"""Devices: the CPU, and one CUDA GPU if there is one."""
 
 from __future__ import annotations
 
+import importlib
+import threading
+from collections.abc import Callable
+from functools import cache
+from importlib.machinery import PathFinder
 from typing import Any
 
 from jiffy._engine.core import config
@@ -11,6 +16,7 @@ from jiffy._engine.core.source import warn
 platforms = Option("jax_platforms", None, anything)
 platform_name = Option("jax_platform_name", "", anything)
 num_cpu_devices = Option("jax_num_cpu_devices", 1, positive_integer)
+cuda_simulator = Option("jiffy_cuda_simulator", False)
 
 
 class Device:
@@ -27,8 +33,9 @@ class Device:
         """`x.device` was once a method, and tutorials still write `x.device()`."""
         return self
 
-    def memory_stats(self) -> None:
+    def memory_stats(self) -> dict[str, int] | None:
         """The CPU has no allocator of its own to report on."""
+        return None
 
     def __str__(self) -> str:
         return f"{self.platform}:{self.id}"
@@ -36,21 +43,77 @@ class Device:
     def __repr__(self) -> str:
         return f"CpuDevice(id={self.id})"
 
-    def __reduce__(self) -> str:
+    def __reduce__(self) -> Any:
         return "CPU"
 
 
 CPU = Device(0)
 
 
+@cache
+def _names(asked: str) -> list[str]:
+    return [name.strip() for name in asked.lower().split(",")]
+
+
+def _allowed() -> list[str]:
+    return _names(str(settings.platforms or settings.platform_name or "gpu,cpu"))
+
+
+class _Accelerators:
+    """`possible` is false once it is known that there is only the CPU. Every fast path then leaves placement out."""
+
+    place_new_array: Callable[[Any], Any]
+
+    def __init__(self) -> None:
+        wanted = _allowed()
+        installed = cuda_simulator.value or PathFinder.find_spec("cupy") is not None
+        self.possible = wanted != ["cpu"] and (installed or "cpu" not in wanted)
+        self._found: Any = None  # The GPU, or why there is none.
+        self._lock = threading.Lock()
+
+    def gpu(self) -> Device | str:
+        if self._found is None:
+            with self._lock:
+                self._found = self._found or self._open()
+                self.possible = isinstance(self._found, Device) or "cpu" not in _allowed()
+        return self._found
+
+    def _open(self) -> Device | str:
+        if _allowed() == ["cpu"]:
+            return "JAX_PLATFORMS leaves it out"
+        if not self.possible:
+            return 'CuPy is not installed. Install jiffy with the extra "cuda12" or "cuda13"'
+        return importlib.import_module("jiffy._engine.backends.cuda.opening").open_device()
+
+
+accelerators = _Accelerators()
+
+
+def first_device(backend: str | None = None) -> Device:
+    """The device of the first platform that works, among those asked for."""
+    problem = "the platforms are 'cpu' and 'gpu' (or 'cuda')"
+    for name in _names(backend) if backend else _allowed():
+        if name == "cpu":
+            return CPU
+        if name in ("gpu", "cuda"):
+            if isinstance(found := accelerators.gpu(), Device):
+                return found
+            problem = f"there is no GPU, because {found}"
+    raise RuntimeError(f"Unknown backend {backend or ','.join(_allowed())!r}: {problem}.")
+
+
+def current_device() -> Device:
+    """Where new arrays go."""
+    chosen = settings.default_device
+    return chosen if isinstance(chosen, Device) else first_device(chosen)
+
+
 def devices(backend: str | None = None) -> list[Device]:
     """All the devices of a platform."""
-    asked = backend or settings.platforms or settings.platform_name or "cpu"
-    if "cpu" not in [name.strip() for name in str(asked).lower().split(",")]:
-        raise RuntimeError(f"Unknown backend {asked!r}: the only platform is 'cpu'.")
-    if settings.num_cpu_devices > 1:
+    device = first_device(backend)
+    if settings.num_cpu_devices > 1 and device is CPU:
         warn(f"jax_num_cpu_devices is {settings.num_cpu_devices}, but there is one CPU device, which uses every core.")
-    return [CPU]
+    return [device]
 
 
 def local_devices(
@@ -94,8 +157,8 @@ def process_indices(backend: str | None = None) -> list[int]:
 
 
 def _device_or_platform(value: Any) -> Any:
-    if not (value is None or isinstance(value, Device) or value == CPU.platform):
-        raise ValueError("expected one of jax.devices(), 'cpu' or None")
+    if not (value is None or isinstance(value, Device) or value in ("cpu", "gpu", "cuda")):
+        raise ValueError("expected one of jax.devices(), 'cpu', 'gpu' or None")
     return value
 
 

@@ -1,6 +1,6 @@
 """Shardings, which say how an array is laid out over devices, and the functions that place arrays.
 
-With one device every valid sharding is the same layout, so a sharding is checked against its array and not stored.
+A platform has one device, so a sharding is checked against its array, and only its device is stored.
 """
 
 from __future__ import annotations
@@ -15,8 +15,9 @@ import numpy as np
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ConcreteArray, as_array, attach
 from jiffy._engine.core.avals import Shape, ShapedArray
-from jiffy._engine.core.device import CPU, Device, devices
+from jiffy._engine.core.device import Device, accelerators, devices, first_device
 from jiffy._engine.core.mesh import NO_AXES, AbstractMesh, Mesh, PartitionSpec, mesh_axes, mesh_in_scope
+from jiffy._engine.core.placement import PlacedArray, device_of, moved
 from jiffy._engine.core.pytree import broadcast_prefix, tree_flatten, tree_leaves, tree_map
 from jiffy._engine.core.source import here
 
@@ -31,7 +32,7 @@ class Sharding:
 
     @property
     def device_set(self) -> set[Device]:
-        return {CPU}
+        return {first_device()}
 
     @property
     def addressable_devices(self) -> set[Device]:
@@ -66,16 +67,20 @@ class SingleDeviceSharding(Sharding):
     def __init__(self, device: Device, *, memory_kind: str | None = None) -> None:
         if not isinstance(device, Device):
             raise TypeError(f"SingleDeviceSharding needs one of jax.devices(), but got {device!r}.")
-        self.memory_kind = memory_kind or "device"
+        self._device, self.memory_kind = device, memory_kind or "device"
+
+    @property
+    def device_set(self) -> set[Device]:
+        return {self._device}
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, SingleDeviceSharding) and self.memory_kind == other.memory_kind
+        return isinstance(other, SingleDeviceSharding) and vars(self) == vars(other)
 
     def __hash__(self) -> int:
         return hash(self.memory_kind)
 
     def __repr__(self) -> str:
-        return f"SingleDeviceSharding(device={CPU!r}, memory_kind={self.memory_kind})"
+        return f"SingleDeviceSharding(device={self._device!r}, memory_kind={self.memory_kind})"
 
 
 class NamedSharding(Sharding):
@@ -146,21 +151,48 @@ def check_placement(placement: Any, shape: Shape) -> None:
         raise ValueError(f"{here()}: expected one of jax.devices(), a Sharding or None, but got {placement!r}.")
 
 
+def only_device(placements: Sequence[Any]) -> Device | None:
+    """The device that these devices and shardings name, if they name one."""
+    named = {each for each in placements if isinstance(each, Device)}
+    for each in placements:
+        if isinstance(each, Sharding) and not isinstance(getattr(each, "mesh", None), AbstractMesh):
+            named |= each.device_set
+    if len(named) > 1:
+        raise ValueError(f"{here()}: a function runs on one device, but its options name {sorted(map(str, named))}.")
+    return next(iter(named), None)
+
+
+def _put(array: Array, placement: Any) -> Array:
+    if not isinstance(array, ConcreteArray):
+        return array
+    if placement is None:
+        placed = array
+    elif isinstance(placement, PartitionSpec):
+        placed = moved(array, device_of(array), True)
+    else:
+        placed = moved(array, placement if isinstance(placement, Device) else next(iter(placement.device_set)), True)
+    if type(placed) is PlacedArray and placed.device.platform != "cpu":
+        placed.memory()
+    return placed
+
+
 def _is_none(value: Any) -> bool:
     return value is None
 
 
 def device_put(x: Any, device: Any = None, *, src: Any = None, donate: Any = False, may_alias: Any = None) -> Any:
-    """Each leaf of `x` as an array on a device or sharding. `src` and `donate` are hints, of no use on the CPU."""
+    """Each leaf of `x` as an array on a device or sharding. `src` and `donate` are hints."""
     leaves, treedef = tree_flatten(x)
     arrays = list(map(as_array, leaves))
     if device is not None:
         for placement, array in zip(broadcast_prefix(device, x, _is_none), arrays):
             check_placement(placement, array.shape)
+    if accelerators.possible:
+        arrays = list(map(_put, arrays, broadcast_prefix(device, x, _is_none)))
     if may_alias is not None:
         for index, allowed in enumerate(broadcast_prefix(may_alias, x, _is_none)):
             if allowed is False and isinstance(array := arrays[index], ConcreteArray):
-                arrays[index] = ConcreteArray(array.aval, array._value.copy())
+                arrays[index] = moved(ConcreteArray(array.aval, array._value.copy()), array.device, array.committed)
     return treedef.unflatten(arrays)
 
 
@@ -198,8 +230,8 @@ def copy_to_host_async(x: Any) -> Any:
 
 def live_arrays(platform: str | None = None) -> list[Array]:
     """Every array that is alive, found by asking the garbage collector."""
-    devices(platform)
-    return [found for found in gc.get_objects() if type(found) is ConcreteArray]
+    arrays = [x for x in gc.get_objects() if type(x) in (ConcreteArray, PlacedArray) and not x.is_deleted()]
+    return [x for x in arrays if x.device in devices(platform)]
 
 
 def make_array_from_single_device_arrays(
@@ -231,17 +263,15 @@ def make_array_from_process_local_data(sharding: Any, local_data: Any, global_sh
 
 
 def _shards(array: Array) -> list[Shard]:
-    return [Shard(CPU, (slice(None),) * array.ndim, 0, array)]
+    return [Shard(array.device, (slice(None),) * array.ndim, 0, array)]
 
-
-_ON_CPU = SingleDeviceSharding(CPU)
 
 # A traced value is nowhere yet, so it has none of these.
 for _name, _member in {
-    "device": CPU,
-    "devices": lambda array: {CPU},
-    "platform": lambda array: CPU.platform,
-    "sharding": _ON_CPU,
+    "device": property(lambda array: first_device()),
+    "devices": lambda array: {array.device},
+    "platform": lambda array: array.device.platform,
+    "sharding": property(lambda array: SingleDeviceSharding(array.device)),
     "committed": False,
     "is_fully_addressable": True,
     "is_fully_replicated": True,

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from jiffy._engine.core import errors
+from jiffy._engine.core import errors, placement
 from jiffy._engine.core.array import Array, ConcreteArray, as_array, quiet, typeof
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.config import settings
+from jiffy._engine.core.device import accelerators
 from jiffy._engine.core.source import Source, describe, here
 
 Rule = Callable[..., Any]
@@ -301,7 +302,10 @@ class EvalTrace(Trace):
     __slots__ = ()
 
     def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
-        result = evaluate_eagerly(primitive, args, params)
+        if accelerators.possible:
+            result = placement.evaluate(primitive, args, params, evaluate_eagerly)
+        else:
+            result = evaluate_eagerly(primitive, args, params)
         if (settings.debug_nans or settings.debug_infs) and getattr(primitive.kernel, "computes", False):
             for array in result if primitive.multiple_results else (result,):
                 check_floats(primitive.name, array._value, state.source)

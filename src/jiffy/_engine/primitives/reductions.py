@@ -97,9 +97,9 @@ class Reduce(Primitive):
         share = block // math.prod(x.shape[a] for a in inner)
         if inner and (math.prod(x.shape[a] for a in inner) >= 64 or share < 2):
             return self(self(x, inner), [a - sum(i < a for i in inner) for a in axes if a not in inner])
-        return self._in_blocks(x, axes, axis, share)
+        return self.in_blocks(x, axes, axis, share)
 
-    def _in_blocks(self, x: Array, axes: Shape, axis: int, most: int) -> Array:
+    def in_blocks(self, x: Array, axes: Shape, axis: int, most: int) -> Array:
         length = x.shape[axis]
         block = next((size for size in range(most, most // 4, -1) if length % size == 0 and size % 8 == 0), most)
         whole = length - length % block

@@ -94,11 +94,11 @@ def take_along(x: Array, positions: Array, axis: int) -> Array:
     return indexing.gather(x, indices, numbers, sizes, PROMISE_IN_BOUNDS, unique_indices=True)
 
 
-def _is_short(x: Array, axis: int) -> bool:
+def is_short(x: Array, axis: int) -> bool:
     return x.shape[axis] <= SHORT_AXIS or x.size * x.shape[axis] <= FEW_PAIRS
 
 
-def _precedes(a: Array, b: Array) -> Array:
+def precedes(a: Array, b: Array) -> Array:
     if dtypes.kind(a.dtype) != "f":
         return el.lt(a, b)
     return el.and_(el.not_(el.ge(a, b)), el.eq(a, a))
@@ -120,7 +120,7 @@ def _order_by_counting(keys: Sequence[Array], axis: int, count: int, descending:
     for key in reversed(parts):
         rival, own = as_rival(key), views.reshape(key, (1, *shape))
         first, second = (own, rival) if descending else (rival, own)
-        ahead = el.or_(_precedes(first, second), el.and_(ahead, el.not_(_precedes(second, first))))
+        ahead = el.or_(precedes(first, second), el.and_(ahead, el.not_(precedes(second, first))))
     rank = reduce_sum(el.convert(ahead, dtypes.int32), (0,))
     wanted = (shape[axis], *shape[:axis], count, *shape[axis + 1 :])
     found = el.eq(as_rival(rank), views.iota(dtypes.int32, wanted, axis + 1))
@@ -150,7 +150,7 @@ def _expand_sort(*operands: Array, dimension: int, is_stable: bool, num_keys: in
     length = operands[0].shape[dimension]
     if length < 2 or not operands[0].size:
         return list(operands)
-    if not _is_short(operands[0], dimension):
+    if not is_short(operands[0], dimension):
         return NotImplemented
     order = _order_by_counting(operands[:num_keys], dimension, length)
     return [take_along(x, order, dimension) for x in operands]
@@ -201,7 +201,7 @@ def _expand_top(x: Array, k: int, axis: int) -> Any:
     if k == 1:
         first = argmax_p.bind(x, axes=(axis,), index_dtype=dtypes.int32)
         positions = views.reshape(first, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
-    elif _is_short(x, axis):
+    elif is_short(x, axis):
         positions = _order_by_counting([x], axis, k, descending=True)
     else:
         return NotImplemented

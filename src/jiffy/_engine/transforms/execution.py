@@ -9,14 +9,16 @@ from typing import Any
 from jiffy._engine.core import timeline
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.config import settings
+from jiffy._engine.core.device import CPU, accelerators, default_device
 from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core.placement import choose_device, moved
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import Primitive, Tracer, leaked
 from jiffy._engine.transforms import bad_floats, loop_cache, retracing
 
 
-def compiled(program: ClosedJaxpr, name: str, donated: tuple[int, ...] = ()) -> Any:
-    """The program's executable. Its `call` takes NumPy arrays, and gives a list of arrays."""
+def compiled(program: ClosedJaxpr, name: str, donated: tuple[int, ...] = (), device: Any = CPU) -> Any:
+    """The program's executable. On the CPU, its `call` takes NumPy arrays, and gives a list of arrays."""
     profiling = timeline.active
 
     def make() -> Any:
@@ -26,6 +28,9 @@ def compiled(program: ClosedJaxpr, name: str, donated: tuple[int, ...] = ()) -> 
         if settings.log_compiles:
             types = ", ".join(aval.str_short() for aval in program.in_avals)
             retracing.log("Compiling %s for (%s).", name, types)
+        if device is not CPU:
+            with timeline.span(f"compile {name}", "compile"):
+                return device.compile(program, name)
         if profiling:
             with timeline.span(f"compile {name} with clocks", "compile"):
                 module = importlib.import_module("jiffy._engine.backends.cpu.profiling")
@@ -34,12 +39,19 @@ def compiled(program: ClosedJaxpr, name: str, donated: tuple[int, ...] = ()) -> 
             # Imported here so that a program that compiles nothing never loads LLVM.
             return importlib.import_module("jiffy._engine.backends.cpu.executable").Executable(program, name, donated)
 
-    return program.derived(("executable", donated, profiling), make)
+    return program.derived(("executable", donated, profiling, device), make)
 
 
-def run(program: ClosedJaxpr, args: Sequence[Any], name: str, executable: Any = None) -> list[Array]:
+def run(program: ClosedJaxpr, args: Sequence[Any], name: str, find: Callable[..., Any] = compiled) -> list[Array]:
+    """`find` gives the executable, as `compiled` does."""
+    device, committed = choose_device(args) if accelerators.possible else (CPU, False)
+    executable = find(program, name, device=device)
     with timeline.span(name, "run"):
-        results = (executable or compiled(program, name)).call([arg._value for arg in args])
+        if device is not CPU:
+            results = executable.call(args, committed)
+        else:
+            results = executable.call([arg._value for arg in args])
+            results = [moved(x, CPU, committed) for x in results] if accelerators.possible else results
     if settings.debug_nans or settings.debug_infs:
         bad_floats.check_results(program, args, results, name)
     return results
@@ -50,7 +62,8 @@ def run_donating(program: ClosedJaxpr, args: Sequence[Any], name: str, donated: 
 
     One array may be donated twice, since an eager operation that changes nothing returns its operand.
     """
-    if settings.debug_nans or settings.debug_infs:  # A rerun would need the arguments as they were.
+    # Debugging reruns the program, which needs the arguments as they were.
+    if settings.debug_nans or settings.debug_infs or accelerators.possible:
         results = run(program, args, name)
     else:
         executable = compiled(program, name, donated)
@@ -66,12 +79,24 @@ def run_donating(program: ClosedJaxpr, args: Sequence[Any], name: str, donated: 
     return results
 
 
+def run_on(device: Any, program: ClosedJaxpr, args: Sequence[Any], name: str, donated: tuple[int, ...]) -> list[Array]:
+    """Run on a device that the user named, and commit the results to it."""
+    with default_device(device):
+        results = run(program, [moved(x, device, True) for x in args], name)
+    for n in donated:
+        args[n].delete()
+    return [moved(x, device, True) for x in results]
+
+
+def _compiled_loop(program: ClosedJaxpr, name: str, device: Any) -> Any:
+    return loop_cache.find(program, lambda: compiled(program, name, device=device), (timeline.active, device))
+
+
 def run_by_structure(primitive: Primitive) -> Callable[..., list[Array]]:
     """The eager rule of a loop: compile it, unless a loop of the same structure has been compiled already."""
 
     def impl(*args: Array, **params: Any) -> list[Array]:
         program = trace_flat(lambda *xs: primitive.bind(*xs, **params), [arg.aval for arg in args])
-        executable = loop_cache.find(program, lambda: compiled(program, primitive.name), timeline.active)
-        return run(program, args, primitive.name, executable)
+        return run(program, args, primitive.name, _compiled_loop)
 
     return impl

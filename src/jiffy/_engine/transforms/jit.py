@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, update_wrapper
+from operator import attrgetter
 from types import MethodType
 from typing import Any
 
@@ -14,9 +15,11 @@ from jiffy._engine.core import config, timeline
 from jiffy._engine.core.array import Array, ConcreteArray, typeof
 from jiffy._engine.core.avals import ShapedArray, ShapeDtypeStruct
 from jiffy._engine.core.config import settings
+from jiffy._engine.core.device import accelerators, first_device
 from jiffy._engine.core.jaxpr import ClosedJaxpr
 from jiffy._engine.core.pytree import PyTreeDef, tree_flatten, tree_map
 from jiffy._engine.core.pytree_codegen import specialised_flatten, specialised_unflatten
+from jiffy._engine.core.sharding import only_device
 from jiffy._engine.core.source import api_boundary, here, hide_own_frames
 from jiffy._engine.core.staging import hoist_constants, trace_flat
 from jiffy._engine.core.tracing import Primitive, Tracer, eval_trace, leaked, named_axis, state
@@ -89,6 +92,7 @@ class PjitFunction:
         ):
             raise ValueError(f"{here()}: an argument of {self._name} cannot be both static and donated.")
         self._has_statics = bool(self._static_positions or self._static_names)
+        self._device: Any = None  # Where it was told to run.
         self._last: Any = None  # What is needed to repeat the latest call without looking anything up.
         self._traces = trace_cache.traces_of(fun)
         _wrappers.add(self)
@@ -100,11 +104,11 @@ class PjitFunction:
                 args, kwargs, statics = self._take_statics(args, kwargs)
             last = self._last
             if last is not None and state.trace is eval_trace:
-                trace_key, last_statics, flatten, avals, executable, unflatten = last
+                trace_key, last_statics, flatten, avals, contents, executable, unflatten = last
                 if trace_key == settings.trace_key and last_statics == statics and not (kwargs or timeline.active):
                     leaves = flatten(args)
                     try:
-                        values = [x._value for x in leaves] if [x.aval for x in leaves] == avals else None
+                        values = list(map(contents, leaves)) if [x.aval for x in leaves] == avals else None
                     except (AttributeError, TypeError):  # Another structure, or a leaf that is not a concrete array.
                         values = None
                     if values is not None:
@@ -194,18 +198,23 @@ class PjitFunction:
             if isinstance(x, Tracer):
                 raise leaked(x)
         donated = self._donated(in_tree, statics)
+        if self._device is not None:
+            return traced.out_tree.unflatten(execution.run_on(self._device, program, inputs, self._name, donated))
         if donated:
             return traced.out_tree.unflatten(execution.run_donating(program, inputs, self._name, donated))
         results = execution.run(program, inputs, self._name)
         traced.calls += 1
         repeatable = not (kwargs or state.axes or settings.debug_nans or settings.debug_infs or timeline.active)
-        if traced.calls > 1 and repeatable and all(type(leaf) is ConcreteArray for leaf in leaves):
+        if traced.calls > 1 and repeatable and all(isinstance(leaf, ConcreteArray) for leaf in leaves):
             flatten, unflatten = (
                 specialised_flatten(traced.in_tree.children()[0]),
                 specialised_unflatten(traced.out_tree),
             )
-            executable = execution.compiled(program, self._name)
-            self._last = settings.trace_key, statics, flatten, program.in_avals, executable.call, unflatten
+            if accelerators.possible:
+                runner = attrgetter("_concrete"), partial(execution.run, program, name=self._name)
+            else:
+                runner = attrgetter("_value"), execution.compiled(program, self._name).call
+            self._last = settings.trace_key, statics, flatten, program.in_avals, *runner, unflatten
         return traced.out_tree.unflatten(results)
 
     def _trace_abstractly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Traced, Any]:
@@ -305,15 +314,15 @@ def jit(
 ) -> Any:
     """Compile `fun` to machine code, once for each signature of shapes, dtypes and static arguments.
 
-    With no `fun`, returns a decorator. There is one device, so placement options change nothing, and neither do the
-    hints `keep_unused`, `inline` and `compiler_options`.
+    With no `fun`, returns a decorator. The hints `keep_unused`, `inline` and `compiler_options` change nothing.
     """
-    if backend not in (None, "cpu"):
-        raise RuntimeError(f"{here()}: there is no {backend!r} back end. jiffy runs on the CPU.")
+    named = [device, backend and first_device(backend), *tree_flatten((in_shardings, out_shardings))[0]]
 
     def wrap(function: Callable[..., Any]) -> PjitFunction:
         check_callable(function, "jit")
-        return PjitFunction(function, (static_argnums, static_argnames), (donate_argnums, donate_argnames))
+        jitted = PjitFunction(function, (static_argnums, static_argnames), (donate_argnums, donate_argnames))
+        jitted._device = only_device(named) if accelerators.possible else None
+        return jitted
 
     return wrap if fun is None else wrap(fun)
 

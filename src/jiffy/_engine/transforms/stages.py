@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from jiffy._engine.backends.cpu.executable import llvm_text, schedule_text
 from jiffy._engine.core.avals import ShapeDtypeStruct
+from jiffy._engine.core.device import current_device
 from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.tracing import eval_trace, state
 from jiffy._engine.transforms import execution
@@ -62,7 +63,7 @@ class Compiled(_Stage):
 
     def __init__(self, traced: Any, name: str, donated: tuple[int, ...]) -> None:
         super().__init__(traced, name, donated)
-        self._executable = execution.compiled(traced.program, name, donated)
+        self._executable = execution.compiled(traced.program, name, donated, current_device())
 
     def as_text(self) -> str:
         """The LLVM IR."""

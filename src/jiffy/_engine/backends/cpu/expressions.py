@@ -86,6 +86,8 @@ class Scope:
 class ExpressionWriter:
     """Writes one function. `scopes[n]` holds the values whose innermost loop is at depth n - 1."""
 
+    attributes = "nounwind"
+
     def __init__(self, module: Module, inline_routines: bool = False) -> None:
         self.module, self.inline_routines = module, inline_routines
         self.names = itertools.count()
@@ -195,11 +197,16 @@ class ExpressionWriter:
             returned = "{" + ", ".join(types) + "}"
             given = [type_of(dtype, width) for dtype in routine.parameter_dtypes]
             if (routine, width) not in self.module.routines:
-                self.module.routines[routine, width] = _define_routine(self.module, routine, width, given, returned)
+                self.module.routines[routine, width] = _define_routine(
+                    self.routine_writer(), routine, width, given, returned
+                )
             typed = ", ".join(f"{kind} {arg}" for kind, arg in zip(given, args))
             both = self.emit(scope, f"call fastcc {returned} {self.module.routines[routine, width]}({typed})")
             results = [self.emit(scope, f"extractvalue {returned} {both}, {n}") for n in range(len(types))]
         return results if routine.several else results[0]
+
+    def routine_writer(self) -> ExpressionWriter:
+        return ExpressionWriter(self.module)
 
     def _rarely(self, expr: Expr, args: list[str], width: int, scope: Scope) -> str:
         """Branch aside, if any lane needs it, to call the C library on each lane."""
@@ -282,11 +289,10 @@ def _conversion(old: DType, new: DType) -> str:
     return "trunc" if new.itemsize < old.itemsize else "sext" if old.kind == "i" else "zext"
 
 
-def _define_routine(module: Module, routine: Routine, width: int, given: list[str], returned: str) -> str:
-    writer = ExpressionWriter(module)
+def _define_routine(writer: ExpressionWriter, routine: Routine, width: int, given: list[str], returned: str) -> str:
     names, scope, packed = [f"%p{n}" for n in range(len(given))], writer.scopes[0], "poison"
     for n, (name, result) in enumerate(zip(writer.apply(routine.results, names, width, scope), routine.results)):
         packed = writer.emit(scope, f"insertvalue {returned} {packed}, {type_of(result.dtype, width)} {name}, {n}")
     parameters = ", ".join(f"{kind} {name}" for kind, name in zip(given, names))
-    signature = f"internal fastcc {returned} {{}}({parameters}) nounwind"
-    return module.define("routine", signature, writer.body_text(f"ret {returned} {packed}"))
+    signature = f"internal fastcc {returned} {{}}({parameters}) {writer.attributes}"
+    return writer.module.define("routine", signature, writer.body_text(f"ret {returned} {packed}"))

@@ -1,0 +1,142 @@
+"""Which device an array is on and an operation runs on, when there is more than the CPU.
+
+The rules are JAX's. An array that was put on a device explicitly is committed to it, and so are results made from it.
+An operation runs where its committed operands are, or else on the default device, and takes the others there.
+A plain `ConcreteArray` counts as uncommitted and on the first device, which is all there is to know on a CPU alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jiffy._engine.core import array
+from jiffy._engine.core.array import ConcreteArray, deleted
+from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.core.device import CPU, Device, accelerators, current_device, first_device
+from jiffy._engine.core.source import here
+
+SMALL_ELEMENTS = 4096  # An eager operation this small, on data that the host has, is over before a launch would start.
+
+
+class PlacedArray(ConcreteArray):
+    """Its contents are on the host, on its device or both, and cross over when they are first needed."""
+
+    __slots__ = ("device", "committed", "_host", "_memory")
+
+    def __init__(self, aval: ShapedArray, device: Any, committed: bool, host: Any = None, memory: Any = None) -> None:
+        self.aval, self.device, self.committed, self._host, self._memory = aval, device, committed, host, memory
+
+    @property
+    def _value(self) -> np.ndarray:  # type: ignore[override]
+        host = self._host
+        if host is None:
+            host = self._host = self.device.download(self.memory(), self.aval)
+        return host
+
+    def memory(self) -> Any:
+        if self._memory is None:
+            host = self._host
+            if host is None and self._memory is None:
+                raise deleted(self.aval)
+            self._memory = self._memory or self.device.upload(host)
+            if self.aval.size > SMALL_ELEMENTS:
+                self._host = None
+        return self._memory
+
+    def block_until_ready(self) -> ConcreteArray:
+        if self.device is CPU or (self._host is not None and self.aval.size <= SMALL_ELEMENTS):
+            return self
+        self.memory()
+        self.device.synchronize()
+        return self
+
+    def is_ready(self) -> bool:
+        return self._host is not None or self.device.is_idle()
+
+    def delete(self) -> None:
+        self._host = self._memory = None
+
+    def is_deleted(self) -> bool:
+        return self._host is None and self._memory is None
+
+    def unsafe_buffer_pointer(self) -> int:
+        return super().unsafe_buffer_pointer() if self.device is CPU else self.memory().ptr
+
+    def _exported(self) -> Any:
+        return self._numbers() if self.device is CPU else self.device.export(self.memory(), self.aval)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._exported().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._exported().__dlpack_device__()
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return self._exported().__cuda_array_interface__
+
+    def __copy__(self) -> ConcreteArray:
+        return moved(self, self.device, self.committed)
+
+    def __repr__(self) -> str:
+        return array.DeletedArray.__repr__(self) if self.is_deleted() else super().__repr__()  # type: ignore[arg-type]
+
+
+def device_of(x: ConcreteArray) -> Device:
+    return x.device if type(x) is PlacedArray else first_device()
+
+
+def moved(x: Any, device: Device, committed: bool) -> ConcreteArray:
+    """A new array with the same contents, which are copied only if and when the other device needs them."""
+    if type(x) is PlacedArray and x.device is device and not x.is_deleted():
+        return PlacedArray(x.aval, device, committed, x._host, x._memory)
+    # Programs treat a plain scalar as a literal, so scalars stay plain when that says enough.
+    if not committed and device is first_device() and (device is CPU or not x.aval.shape):
+        return ConcreteArray(x.aval, x._value)
+    return PlacedArray(x.aval, device, committed, x._value)
+
+
+def memory_on(device: Any, x: Any) -> Any:
+    return x.memory() if type(x) is PlacedArray and x.device is device else device.upload(x._value)
+
+
+def choose_device(args: Sequence[Any]) -> tuple[Any, bool]:
+    """Where an operation runs, and whether its results are committed."""
+    chosen = None
+    for x in args:
+        if type(x) is PlacedArray and x.committed:
+            if chosen not in (None, x.device):
+                raise ValueError(
+                    f"{here()}: incompatible devices: one argument is committed to {chosen} and another to {x.device}. "
+                    "Move one with jax.device_put."
+                )
+            chosen = x.device
+    return chosen or current_device(), chosen is not None
+
+
+def evaluate(primitive: Any, args: Sequence[Any], params: Any, on_host: Callable[..., Any]) -> Any:
+    """Apply a primitive eagerly, on the device that the rules choose."""
+    if primitive.evaluate is None or not all([isinstance(x, ConcreteArray) for x in args]):
+        return on_host(primitive, args, params)  # It binds other primitives, or reports the tracer.
+    device, committed = choose_device(args)
+    if device is not CPU and device.implements(primitive):
+        typed = primitive.type_rule(*[x.aval for x in args], **params)
+        avals = [x.aval for x in args] + (list(typed) if primitive.multiple_results else [typed])
+        on_device = any([type(x) is PlacedArray and x._host is None for x in args])
+        if on_device or any([aval.size > SMALL_ELEMENTS for aval in avals]):
+            results = device.evaluate(primitive, args, params, committed)
+            return results if primitive.multiple_results else results[0]
+    results = on_host(primitive, args, params)
+    if primitive.multiple_results:
+        return [moved(x, device, committed) for x in results]
+    return moved(results, device, committed)
+
+
+def _on_default_device(x: ConcreteArray) -> ConcreteArray:
+    return moved(x, current_device(), False)
+
+
+accelerators.place_new_array = _on_default_device
