@@ -14,6 +14,7 @@ from jiffy._engine.core.config import (
     debug_nans,
     default_matmul_precision,
     enable_checks,
+    enable_custom_prng,
     enable_x64,
     explain_cache_misses,
     log_compiles,

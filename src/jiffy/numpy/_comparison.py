@@ -213,8 +213,9 @@ def nan_to_num(
         return x
     largest = float(dtypes.finfo(x.dtype).max)
     result = select(isnan(x), asarray(nan, x.dtype), x)
-    result = select(isposinf(x), asarray(largest if posinf is None else posinf, x.dtype), result)
-    return select(isneginf(x), asarray(-largest if neginf is None else neginf, x.dtype), result)
+    # As in JAX, and unlike NumPy, an infinity that replaced a NaN is replaced in its turn. blackjax counts on that.
+    result = select(isposinf(result), asarray(largest if posinf is None else posinf, x.dtype), result)
+    return select(isneginf(result), asarray(-largest if neginf is None else neginf, x.dtype), result)
 
 
 def isclose(

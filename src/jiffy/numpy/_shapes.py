@@ -55,7 +55,7 @@ def _resolve_shape(x: Array, wanted: Any) -> Shape:
         if known > 0:
             sizes = tuple([x.aval.size // known if each == -1 else each for each in sizes])
     if math.prod(sizes) != x.aval.size or min(sizes, default=0) < 0:
-        raise TypeError(f"{here()}: cannot reshape an array of shape {x.shape} (size {x.size}) to {as_shape(wanted)}.")
+        raise TypeError(f"{here()}: cannot reshape array of shape {x.shape} (size {x.size}) to {as_shape(wanted)}.")
     return sizes
 
 

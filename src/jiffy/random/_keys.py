@@ -86,9 +86,10 @@ def key(seed: ArrayLike, *, impl: Any = None, dtype: Any = None) -> Array:
 
 
 def PRNGKey(seed: ArrayLike, *, impl: Any = None) -> Array:
-    """A raw key from an integer: the two uint32 words of `key(seed)`."""
+    """A raw key from an integer: the two uint32 words of `key(seed)`. It is typed under `enable_custom_prng`."""
     _check_implementation("PRNGKey", impl)
-    return views.bitcast(_seeded("PRNGKey", seed), uint32)
+    typed = _seeded("PRNGKey", seed)
+    return typed if settings.enable_custom_prng else views.bitcast(typed, uint32)
 
 
 def split(key: ArrayLike, num: Any = 2) -> Array:

@@ -329,3 +329,7 @@ def test_ufunc_methods_accumulate_narrow_floats_in_float32():
     totals = jnp.add.reduceat(ones, jnp.array([0]))[0], jnp.subtract.reduce(ones), jnp.subtract.accumulate(ones)[-1]
     assert [(total.dtype, float(total)) for total in totals] == [(ones.dtype, n) for n in (1024, -1024, -1024)]
     assert float(jnp.logaddexp.reduce(ones)) == pytest.approx(1 + math.log(1024), rel=0.01)
+
+
+def test_nan_to_num_replaces_an_infinity_that_replaced_a_nan():
+    assert float(jnp.nan_to_num(np.nan, nan=-np.inf)) == np.finfo(np.float32).min

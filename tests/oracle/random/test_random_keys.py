@@ -130,3 +130,8 @@ def test_counters_past_32_bits_use_both_words():
 def test_bad_input_is_refused_with_its_cause(call, error, text):
     with pytest.raises(error, match=text):
         call()
+
+
+def test_enable_custom_prng_makes_every_key_typed():
+    with jiffy.enable_custom_prng():
+        assert jiffy.random.PRNGKey(7) == jiffy.random.key(7)

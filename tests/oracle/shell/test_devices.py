@@ -120,3 +120,7 @@ def test_ravel_pytree_restores_shapes_and_dtypes():
     assert jiffy.flatten_util.ravel_pytree([])[0].shape == (0,)
     with pytest.raises(ValueError, match="7 elements"):
         unravel(flat[1:])
+
+
+def test_device_get_leaves_a_traced_value_alone():
+    assert jiffy.jit(lambda x: jiffy.device_get(x) + 1)(1) == 2

@@ -180,6 +180,7 @@ debug_infs = Option("jax_debug_infs", False, shapes_programs=True)
 log_compiles = Option("jax_log_compiles", False)
 explain_cache_misses = Option("jax_explain_cache_misses", False)
 threefry_partitionable = Option("jax_threefry_partitionable", True, shapes_programs=True)
+enable_custom_prng = Option("jax_enable_custom_prng", False, shapes_programs=True)  # PRNGKey gives typed keys.
 high_dynamic_range_gumbel = Option("jax_high_dynamic_range_gumbel", False, shapes_programs=True)
 default_device = Option("jax_default_device", None, anything)
 numpy_dtype_promotion = Option("jax_numpy_dtype_promotion", "standard", one_of("standard", "strict"), True)

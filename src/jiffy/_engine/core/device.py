@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from functools import cache
 from importlib.machinery import PathFinder
-from typing import Any
+from typing import Any, NamedTuple
 
 from jiffy._engine.core import config
 from jiffy._engine.core.config import Option, anything, positive_integer, settings
@@ -17,6 +17,12 @@ platforms = Option("jax_platforms", None, anything)
 platform_name = Option("jax_platform_name", "", anything)
 num_cpu_devices = Option("jax_num_cpu_devices", 1, positive_integer)
 cuda_simulator = Option("jiffy_cuda_simulator", False)
+
+
+class Memory(NamedTuple):
+    """Somewhere that a device can keep arrays."""
+
+    kind: str
 
 
 class Device:
@@ -32,6 +38,12 @@ class Device:
     def __call__(self) -> Device:
         """`x.device` was once a method, and tutorials still write `x.device()`."""
         return self
+
+    def default_memory(self) -> Memory:
+        return Memory("device")
+
+    def addressable_memories(self) -> list[Memory]:
+        return [self.default_memory()]
 
     def memory_stats(self) -> dict[str, int] | None:
         """The CPU has no allocator of its own to report on."""

@@ -38,6 +38,8 @@ class Sharding:
     def addressable_devices(self) -> set[Device]:
         return self.device_set
 
+    _addressable_device_assignment = addressable_devices  # orbax's name for them.
+
     @property
     def num_devices(self) -> int:
         return len(self.device_set)
@@ -202,12 +204,12 @@ def reshard(xs: Any, out_shardings: Any) -> Any:
 
 
 def _to_host(leaf: Any) -> Any:
-    is_key = isinstance(leaf, Array) and dtypes.kind(leaf.dtype) == "k"
-    return leaf.__array__() if hasattr(leaf, "__array__") and not is_key else leaf
+    stays = isinstance(leaf, Array) and (not isinstance(leaf, ConcreteArray) or dtypes.kind(leaf.dtype) == "k")
+    return leaf.__array__() if hasattr(leaf, "__array__") and not stays else leaf
 
 
 def device_get(x: Any) -> Any:
-    """Each array in `x` as a read-only NumPy array. Other leaves, and typed keys, stay as they are."""
+    """Each array in `x` as a read-only NumPy array. Other leaves, typed keys and traced values stay as they are."""
     return tree_map(_to_host, x)
 
 

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 from jiffy._engine.backends.cpu.executable import llvm_text, schedule_text
 from jiffy._engine.core.avals import ShapeDtypeStruct
 from jiffy._engine.core.device import current_device
+from jiffy._engine.core.jaxpr import prune
 from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.tracing import eval_trace, state
 from jiffy._engine.transforms import execution
+from jiffy._engine.transforms.flops import count_flops
 from jiffy._engine.transforms.functions import differences, flatten_arrays
 
 
@@ -28,6 +30,11 @@ class _Stage:
     def args_info(self) -> Any:
         avals = self._traced.program.in_avals[len(self._traced.captured) :]
         return self.in_tree.unflatten([ShapeDtypeStruct(a.shape, a.dtype) for a in avals])
+
+    def cost_analysis(self) -> dict[str, float]:
+        """Under "flops", the floating-point operations that the results depend on. See `count_flops`."""
+        program = self._traced.program
+        return {"flops": float(count_flops(prune(program, [True] * len(program.outvars))[0].jaxpr))}
 
     @property
     def out_info(self) -> Any:

@@ -1,0 +1,33 @@
+"""Counting the floating-point operations of a program as it is written, before any simplification."""
+
+from __future__ import annotations
+
+import math
+
+from jiffy._engine.core import dtypes
+from jiffy._engine.core.jaxpr import Jaxpr, JaxprEqn, subprograms
+from jiffy._engine.primitives.control import cond_p
+from jiffy._engine.primitives.kernel.forms import Contraction, Pointwise, Reduction
+
+
+def count_flops(jaxpr: Jaxpr) -> int:
+    """One for each element of an elementwise result or term of a reduction, and two for each term of a product.
+
+    A `cond` counts as its dearest branch and a `while_loop` as one step. Factorisations, Fourier transforms, sorts,
+    scatters and cumulative operations are left out.
+    """
+    return sum(map(_of_equation, jaxpr.eqns))
+
+
+def _of_equation(eqn: JaxprEqn) -> int:
+    if inner := list(map(count_flops, subprograms(eqn.params))):
+        return max(inner) if eqn.primitive is cond_p else sum(inner) * eqn.params.get("length", 1)
+    form, avals = eqn.primitive.kernel, [atom.aval for atom in eqn.invars]
+    if not getattr(form, "computes", False) or not any(dtypes.is_inexact(aval.dtype) for aval in avals):
+        return 0
+    size = eqn.outvars[0].aval.size
+    if isinstance(form, Contraction):
+        return 2 * size * math.prod(form.describe(*avals, **eqn.params).summed)
+    if isinstance(form, Reduction):
+        return size * form.terms(*avals, **eqn.params)
+    return size if isinstance(form, Pointwise) else 0
