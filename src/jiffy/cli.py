@@ -50,7 +50,7 @@ def main() -> None:
         if options.command == "info":
             print_environment_info()
         elif options.command == "cache":
-            disk_cache.trim(0)
+            disk_cache.clear()
             print(f"Cleared {disk_cache.folder()}.")
         elif options.action == "install":
             print(f"Installed jax and jaxlib {shim.VERSION} in {shim.install()}. `import jax` now gives jiffy.")

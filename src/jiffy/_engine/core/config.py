@@ -28,6 +28,9 @@ _trace_keys: dict[tuple[Any, ...], int] = {}
 _overriding_threads: dict[int, dict[str, Any]] = {}
 _lock = threading.RLock()
 
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
 
 def _trace_key(overrides: dict[str, Any]) -> int:
     values = tuple(

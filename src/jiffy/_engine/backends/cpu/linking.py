@@ -9,17 +9,35 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import itertools
+import os
+import weakref
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from llvmlite import binding as llvm
 
-from jiffy._engine.backends.cpu import disk_cache
+from jiffy._engine.backends.cpu import disk_cache, memory
 from jiffy._engine.backends.cpu.host import processor
 from jiffy._engine.core import timeline
 
+# LLVM ends the process when it runs out of memory, so it starts only if this much can be had.
+_FIXED_HEADROOM, _HEADROOM_PER_CHARACTER = 16 << 20, 100
+# A linker keeps about 20 KB for each library that it has ever loaded, so a new one takes over now and then.
+_LIBRARIES_PER_LINKER = 64
+
 _library_numbers = itertools.count()
+
+if hasattr(os, "register_at_fork"):  # A child that was forked while another thread was inside LLVM could never use it.
+    _lock = llvm.ffi.lib._lock
+    os.register_at_fork(before=_lock.__enter__, after_in_parent=_lock.__exit__, after_in_child=_lock.__exit__)
+
+
+def _require_headroom(nbytes: int) -> None:
+    try:
+        memory.untouched_block(nbytes)
+    except MemoryError:
+        raise MemoryError(f"Compiling this program may take {nbytes >> 20} MiB, and less is left.") from None
 
 
 @cache
@@ -35,10 +53,29 @@ def immortal(value: Any) -> Any:
     return value
 
 
-@cache
-def _jit() -> Any:
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
     processor()
-    return immortal(llvm.create_lljit_compiler())
+    return llvm.create_lljit_compiler()
+
+
+@cache
+def _passes() -> Any:
+    passes = llvm.create_new_module_pass_manager()  # Made once, because llvmlite never frees one.
+    passes.add_sroa_pass()
+    return passes
+
+
+class Library:
+    """Code in memory. It maps exported names to addresses, and the code is unloaded when it is dropped."""
+
+    def __init__(self, tracker: Any, linker: Any) -> None:
+        self._tracker = tracker
+        # The finaliser owns both, since the garbage collector might otherwise free the linker before its code.
+        weakref.finalize(self, lambda linker: tracker.close(), linker).atexit = False
+
+    def __getitem__(self, name: str) -> int:
+        return self._tracker[name]
 
 
 def generate_code(text: str, effort: int) -> bytes:
@@ -47,16 +84,15 @@ def generate_code(text: str, effort: int) -> bytes:
         with llvm.parse_assembly(text, context) as module:
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
             if effort:
-                passes = llvm.create_new_module_pass_manager()
-                passes.add_sroa_pass()
-                passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+                _passes().run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
             return machine.emit_object(module)
 
 
-def load(text: str, effort: int, exports: Sequence[str], imports: Mapping[str, int]) -> Any:
-    """Compile and link. The result maps exported names to addresses, and unloads the code when it is dropped."""
+def load(text: str, effort: int, exports: Sequence[str], imports: Mapping[str, int]) -> Library:
+    """Compile and link."""
     key = hashlib.sha256(f"{llvm.llvm_version_info} {processor()} {effort}\n{text}".encode()).hexdigest()
     code = disk_cache.load(key)
+    _require_headroom(_FIXED_HEADROOM + (_HEADROOM_PER_CHARACTER * len(text) if code is None else 2 * len(code)))
     if code is None:
         code = generate_code(text, effort)
         disk_cache.save(key, code)
@@ -65,4 +101,6 @@ def load(text: str, effort: int, exports: Sequence[str], imports: Mapping[str, i
         builder.import_symbol(name, address)
     for name in exports:
         builder.export_symbol(name)
-    return builder.link(_jit(), f"jiffy{next(_library_numbers)}")
+    number = next(_library_numbers)
+    linker = _linker(number // _LIBRARIES_PER_LINKER)
+    return Library(builder.link(linker, f"jiffy{number}"), linker)

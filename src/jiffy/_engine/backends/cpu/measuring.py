@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jiffy._engine.backends.cpu.executable import Executable
-from jiffy._engine.backends.cpu.host import processor
 from jiffy._engine.backends.cpu.programs import ProgramWriter
 from jiffy._engine.backends.cpu.threads import num_threads
 from jiffy._engine.compiler.schedule import Call, Copy, Kernel, Nest, Schedule, Target, nests_in, reads_and_writes
@@ -60,7 +59,7 @@ class _TimedWriter(ProgramWriter):
         super().__init__(schedule, target)
 
     def _now(self) -> str:
-        return self.intrinsic(self.scope, "readcyclecounter" if processor().is_x86 else "readsteadycounter", "i64", [])
+        return self.intrinsic(self.scope, "readcyclecounter", "i64", [])
 
     def _leaf_step(self, step: Kernel | Copy | Call) -> float:
         start = self._now()

@@ -8,6 +8,7 @@ import os
 import re
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -130,12 +131,15 @@ def start_pool() -> None:
         acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
             ("PyThread_acquire_lock", ctypes.pythonapi)
         )
-        for number in range(num_threads() - 1):
-            lock, scratch = new_lock(), linking.immortal(np.empty(SCRATCH_BYTES + 64, np.uint8))
-            acquire(lock, 1)
-            thread = _thread.start_new_thread(work, (number, lock, -(-scratch.ctypes.data // 64) * 64))
-            worker_names[thread] = f"jiffy worker {number + 1}"
-        ctypes.CFUNCTYPE(None, ctypes.c_int64)(library["set_workers"])(num_threads() - 1)
+        set_workers = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(library["set_workers"])
+        # Under a limit on threads or memory there are fewer workers, which changes no result.
+        with suppress(RuntimeError, MemoryError):
+            for number in range(num_threads() - 1):
+                lock, scratch = new_lock(), linking.immortal(np.empty(SCRATCH_BYTES + 64, np.uint8))
+                acquire(lock, 1)
+                thread = _thread.start_new_thread(work, (number, lock, -(-scratch.ctypes.data // 64) * 64))
+                worker_names[thread] = f"jiffy worker {number + 1}"
+                set_workers(number + 1)
 
 
 def _restart_pool() -> None:
