@@ -39,6 +39,12 @@ def test_arguments_are_rebuilt_inside_the_transformation(transform):
     assert inside == [True]
 
 
+@pytest.mark.parametrize("transform", [jax.grad, jax.jacfwd, jax.jacrev])
+def test_an_auxiliary_result_is_rebuilt_outside_the_transformation(transform):
+    _, aux = transform(lambda x: (x, Stamped(x)), has_aux=True)(1.0)
+    assert aux.built_in == get_opaque_trace_state()
+
+
 def test_what_every_branch_passes_on_stays_unbatched():
     def f(flag, shared, x):
         return lax.cond(flag, lambda shared, x: (shared, x + 1), lambda shared, x: (shared, x), shared, x)
@@ -68,3 +74,25 @@ def test_row_major_is_the_only_layout():
     assert jax.device_put(np.zeros((2, 3)), x.format).format.layout == Layout((0, 1))
     with pytest.raises(NotImplementedError, match="row-major"):
         Layout((1, 0))
+
+
+def test_checkpoint_hands_over_arrays_even_when_nothing_is_traced():
+    seen = []
+    jax.checkpoint(lambda flag, setting: seen.extend([flag, setting]), static_argnums=1)(True, True)
+    assert isinstance(seen[0], jax.Array) and seen[1] is True
+
+
+def test_a_library_s_own_extended_dtype_is_refused():
+    from flax.linen.fp8_ops import fp32_max_grad
+
+    with pytest.raises(NotImplementedError, match="only extended dtype"):
+        lax.convert_element_type(jnp.ones(2), fp32_max_grad)
+
+
+def test_a_backward_rule_runs_even_if_its_cotangent_is_zero():
+    """flax's float8 layers send their statistics back in place of a gradient."""
+    report = jax.custom_vjp(lambda x: x)
+    report.defvjp(lambda x: (x, x), lambda saved, _: (10 * saved,))
+    block = jax.custom_vjp(lambda x: x)
+    block.defvjp(lambda x: (x, None), lambda *_: (None,))
+    assert jax.grad(lambda x: block(report(x)))(3.0) == 30

@@ -52,7 +52,7 @@ def _check_shapes(query: Array, key: Array, value: Array) -> None:
             f"needs a query of shape (B, T, N, H) and a key and value of shape (B, S, K, H), but got {shapes}"
         )
     if not key.shape[2] or query.shape[2] % key.shape[2]:
-        raise _refusal(f"needs the query's heads to be a multiple of the key's, but got {shapes}")
+        raise _refusal(f"got {shapes}, but the query's heads must be a multiple of the key's")
     if not query.dtype == key.dtype == value.dtype:
         raise _refusal(f"needs a query, key and value of one dtype, but got {query.dtype}, {key.dtype}, {value.dtype}")
 

@@ -132,6 +132,8 @@ def requested(spec: Any, function: str) -> DType:
     asked = to_dtype(spec)
     if kind(asked) == "?":
         raise TypeError(f"{function} cannot make an array of dtype {asked}: only numbers and booleans are supported.")
+    if kind(asked) == "k" and asked is not key_dtype:
+        raise NotImplementedError(f"{function} was asked for {asked}, but jiffy's only extended dtype is that of keys.")
     given = canonicalize_dtype(asked, allow_extended_dtype=True)
     if given.itemsize != asked.itemsize and not (isinstance(spec, type) and spec in PYTHON_SCALARS):
         warn(

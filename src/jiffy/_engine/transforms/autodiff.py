@@ -13,7 +13,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, typeof
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, call, live_equations
-from jiffy._engine.core.pytree import Partial, PyTreeDef, leaf_paths, tree_flatten, tree_map
+from jiffy._engine.core.pytree import Partial, PyTreeDef, leaf_paths, tree_flatten
 from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.tracing import UndefinedPrimal, Zero, state, use_trace
 from jiffy._engine.primitives import elementwise as el
@@ -42,16 +42,23 @@ Paths = Callable[[], list[str]]  # The leaves' names, which only an error needs.
 class _Differentiated(Flat):
     """With `has_aux`, only the first of the function's two results is differentiated, and a call sets `aux`."""
 
+    _aux = tree_flatten(None)
+
     def __init__(self, function: Callable[..., Any], in_tree: PyTreeDef, has_aux: bool) -> None:
         super().__init__(partial(self._first, function) if has_aux else function, in_tree, name_of(function))
-        self.aux: Any = None
+
+    @property
+    def aux(self) -> Any:
+        """Built only when it is read, outside the transformation, since a node may note which trace it was built in."""
+        return self._aux[1].unflatten(self._aux[0])
 
     def _first(self, function: Callable[..., Any], *args: Any) -> Any:
         trace: Any = state.trace
         result = function(*args)
         if not isinstance(result, (tuple, list)) or len(result) != 2:
             raise TypeError(f"{here()}: with has_aux=True, {self.name} must return a pair, but it returned {result!r}.")
-        self.aux = tree_map(lambda x: x.primal if type(x) is JVPTracer and x._trace is trace else x, result[1])
+        leaves, tree = tree_flatten(result[1])
+        self._aux = [x.primal if type(x) is JVPTracer and x._trace is trace else x for x in leaves], tree
         return result[0]
 
 

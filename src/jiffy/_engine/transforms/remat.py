@@ -52,8 +52,6 @@ def checkpoint(
     named_positions = [n for n, name in enumerate(positional_names(fun) if names else ()) if name in names]
 
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
-        if state.trace is eval_trace:
-            return fun(*args, **kwargs)
         positions = as_positions(static_argnums)
         if not all(-len(args) <= n < len(args) for n in positions):
             raise ValueError(f"{here()}: static_argnums is {static_argnums}, for {len(args)} positional arguments.")
@@ -66,6 +64,8 @@ def checkpoint(
         def dynamic(values: Sequence[Any], keywords: dict[str, Any]) -> Any:
             return fun(*merge(static, where(static, args), values), **keywords, **fixed)
 
+        if state.trace is eval_trace:  # Nothing can ask for this call's derivative.
+            return dynamic(*in_tree.unflatten(inputs))
         flat = Flat(dynamic, in_tree, name_of(fun))
         program, consts = hoist_constants(trace_flat(flat, [x.aval for x in inputs], flat.name, paths))
         params = {"jaxpr": program, "prevent_cse": bool(prevent_cse), "differentiated": False, "policy": policy}

@@ -12,6 +12,7 @@ from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import Primitive, UndefinedPrimal, Zero, state
 from jiffy._engine.primitives.elementwise import add_any
 from jiffy._engine.primitives.families import instantiate, is_linear
+from jiffy._engine.transforms.custom_call import custom_lin_p
 from jiffy._engine.transforms.jvp import nonzero, with_zeros
 from jiffy._engine.transforms.programs import either, merge, where, where_not
 
@@ -48,7 +49,8 @@ def backward_pass(program: ClosedJaxpr, inputs: Sequence[Any], cotangents: Seque
         for atom, cotangent in zip(jaxpr.outvars, cotangents):
             accumulate(atom, cotangent)
         for eqn in reversed(linear_eqns):
-            if totals.keys().isdisjoint(eqn.outvars):
+            # A custom_vjp rule runs even on zero cotangents, since what it sends back need not be linear in them.
+            if totals.keys().isdisjoint(eqn.outvars) and eqn.primitive is not custom_lin_p:
                 continue
             primitive, state.source = eqn.primitive, eqn.source_info
             if primitive.transpose is None:

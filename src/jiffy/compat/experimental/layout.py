@@ -7,6 +7,7 @@ from typing import Any
 
 from jiffy._engine.core.array import ConcreteArray
 from jiffy._engine.core.avals import Shape, ShapeDtypeStruct
+from jiffy._engine.core.device import Device
 from jiffy._engine.core.sharding import Sharding
 from jiffy.compat import unsupported
 
@@ -29,6 +30,10 @@ class Format(Sharding):
 
     layout: Layout | None = None
     sharding: Sharding | None = None
+
+    @property
+    def device_set(self) -> set[Device]:
+        return (self.sharding or Sharding()).device_set
 
     def shard_shape(self, global_shape: Shape) -> Shape:
         return (self.sharding or Sharding()).shard_shape(global_shape)
