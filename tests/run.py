@@ -1,6 +1,7 @@
 """Run every test. Any arguments go to pytest.
 
-The two groups need a process each: in tests/oracle `jax` is JAX itself, and in tests/dropin it is jiffy.
+The groups need a process each: in tests/oracle `jax` is JAX itself, in tests/dropin it is jiffy, and in tests/cuda
+the default device is a simulated GPU.
 """
 
 import subprocess
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 TESTS = Path(__file__).parent
-GROUPS = {"oracle": [sys.executable], "dropin": [sys.executable, "-m", "jiffy", "run"]}
+GROUPS = {"oracle": [sys.executable], "dropin": [sys.executable, "-m", "jiffy", "run"], "cuda": [sys.executable]}
 
 if __name__ == "__main__":
     statuses = {

@@ -7,7 +7,9 @@ import sys
 
 import pytest
 
-os.environ["JAX_PLATFORMS"] = "cpu"
+# The tests of the CUDA back end run some of this group again with jiffy on the GPU. The oracle stays on the CPU.
+os.environ["JAX_PLATFORMS"] = os.environ.get("JIFFY_TEST_PLATFORM", "cpu")
+importlib.import_module("jax").config.update("jax_platforms", "cpu")
 
 
 def assert_jax_is_the_oracle():

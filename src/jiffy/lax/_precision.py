@@ -1,4 +1,4 @@
-"""Requests for precision. Products are always taken at full precision, which meets all but those that ask to round."""
+"""Requests for precision. Without one, products are taken at full precision."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array
+from jiffy._engine.core.config import settings
+from jiffy._engine.core.device import accelerators
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
 
@@ -70,6 +72,16 @@ class DotAlgorithmPreset(enum.Enum):
 
 
 _PRESET_DTYPES = {"F16": "float16", "BF16": "bfloat16", "TF32": "float32", "F32": "float32", "F64": "float64"}
+
+
+def allows_tf32(precision: Any) -> bool:
+    """Whether this `precision`, or else the default that has been set, is met by a GPU's 10-bit mantissas."""
+    precision = settings.default_matmul_precision if precision is None else precision
+    if precision is None or not accelerators.possible:
+        return False
+    levels = precision if type(precision) in (tuple, list) else (precision,)
+    names = [str(getattr(level, "name", level)).lower() for level in levels]
+    return all(_PRECISION_NAMES.get(name, 2) < 2 or name == "tf32_tf32_f32" for name in names)
 
 
 def with_precision(lhs: Array, rhs: Array, precision: Any) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from jiffy._engine.core.array import Array, ArrayLike, as_array
 from jiffy._engine.primitives import dot as products
 from jiffy._engine.primitives.elementwise import convert
 from jiffy._engine.primitives.families import type_error
-from jiffy.lax._precision import with_precision
+from jiffy.lax._precision import allows_tf32, with_precision
 
 DotDimensionNumbers = tuple[tuple[Sequence[int], Sequence[int]], tuple[Sequence[int], Sequence[int]]]
 
@@ -35,7 +35,7 @@ def dot_general(
         if lhs is not x or rhs is not y:
             dtype = dtype or dtypes.promote_types(x.dtype, y.dtype)
             return convert(products.dot_general(lhs, rhs, dimension_numbers, dtype), dtype)
-    return products.dot_general(lhs, rhs, dimension_numbers, dtype)
+    return products.dot_general(lhs, rhs, dimension_numbers, dtype, allows_tf32(precision))
 
 
 def dot(

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from jiffy import lax
+from jiffy import dlpack, lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray, as_array, constant
 from jiffy._engine.core.avals import MAX_RANK
+from jiffy._engine.core.device import accelerators
 from jiffy._engine.core.dtypes import PYTHON_SCALARS, DType
 from jiffy._engine.core.source import here, warn
 from jiffy._engine.core.tracing import Tracer
@@ -19,6 +20,8 @@ from jiffy.numpy._promotion import ensure_array, kind_of, with_rank
 
 def place(x: Array, device: Any) -> Array:
     """`x` on a device or sharding, if one is given."""
+    if device is None and accelerators.possible and type(x) is ConcreteArray:
+        return accelerators.place_new_array(x)
     return x if device is None else x.to_device(device)
 
 
@@ -120,7 +123,13 @@ def _from_anything(data: Any, dtype: DType | None) -> Array:
 
 def _own_copy(x: Array) -> Array:
     """An array that outlives the deletion or donation of `x`."""
-    return x if isinstance(x, Tracer) else constant(x._value, x.dtype, x.weak_type)
+    return (
+        x
+        if isinstance(x, Tracer)
+        else x.__copy__()
+        if type(x) is not ConcreteArray
+        else constant(x._value, x.dtype, x.weak_type)
+    )
 
 
 def _check_order(function: str, order: str | None) -> None:
@@ -205,4 +214,4 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
         return asarray(x, device=device, copy=copy)
     if copy is False:
         raise ValueError(f"{here()}: from_dlpack must copy, since the source could change the array. Drop copy=False.")
-    return asarray(np.from_dlpack(x), device=device)
+    return dlpack.from_dlpack(x, device)

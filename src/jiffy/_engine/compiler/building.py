@@ -139,7 +139,9 @@ class GraphBuilder(Trace):
         region.is_open, self.region = False, outer
         return region
 
-    def _loop(self, init: Sequence[Array], step: Callable[..., Any], trips: int | None) -> list[Array]:
+    def _loop(
+        self, init: Sequence[Array], step: Callable[..., Any], trips: int | None, running: int | None = None
+    ) -> list[Array]:
         starts = tuple(map(self.in_memory, init))
         region = Region(self.region, UNKNOWN_TRIPS if trips is None else trips)
         carries = [self._add(CARRY, (), {"position": n}, start.aval, region) for n, start in enumerate(starts)]
@@ -149,7 +151,8 @@ class GraphBuilder(Trace):
             self._add(EXIT, (self.in_memory(keep_going),), {}, None, region)
             return advance()
 
-        params = {"regions": [self._inside(region, build)], "carries": carries, "trips": trips}
+        params: Params = {"regions": [self._inside(region, build)], "carries": carries, "trips": trips}
+        params["running"] = None if running is None else carries[running]
         loop = self._add(loop_p, starts, params, None, self.region)
         for carry in carries:
             carry.params["loop"] = loop

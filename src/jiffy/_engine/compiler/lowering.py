@@ -71,7 +71,8 @@ class _Lowering:
         for buffer, start in zip(buffers, node.args):
             steps.add_step(Copy(buffer, self.elements.buffer(start), node.region.runs))
         body, (test, predicate) = self.region(regions[0], buffers)
-        steps.add_step(Loop(test, predicate, body, node.params["trips"]), fence=True)
+        running = self.elements.buffers.get(node.params["running"])
+        steps.add_step(Loop(test, predicate, body, node.params["trips"], running), fence=True)
 
     def stored(self, node: Node, steps: Grouper) -> None:
         elements = self.elements

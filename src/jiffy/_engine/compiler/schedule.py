@@ -157,12 +157,16 @@ class Call(NamedTuple):
 
 
 class Loop(NamedTuple):
-    """Repeat: run `test`; stop if `predicate` is zero; run `body`. `trips` is how often, if that is known."""
+    """Repeat: run `test`; stop if `predicate` is zero; run `body`. `trips` is how often, if that is known.
+
+    With `running`, the test is whether any of its flags is set, and the body leaves alone each lane whose flag is not.
+    """
 
     test: list[Any]
     predicate: Buffer
     body: list[Any]
     trips: int | None
+    running: Buffer | None
 
 
 class Branch(NamedTuple):

@@ -188,8 +188,7 @@ high_dynamic_range_gumbel = Option("jax_high_dynamic_range_gumbel", False, shape
 default_device = Option("jax_default_device", None, anything)
 numpy_dtype_promotion = Option("jax_numpy_dtype_promotion", "standard", one_of("standard", "strict"), True)
 numpy_rank_promotion = Option("jax_numpy_rank_promotion", "allow", one_of("allow", "warn", "raise"), True)
-# The CPU always multiplies at full precision, which satisfies every value of this setting.
-default_matmul_precision = Option("jax_default_matmul_precision", None, anything)
+default_matmul_precision = Option("jax_default_matmul_precision", None, anything, shapes_programs=True)
 traceback_filtering = Option(
     "jax_traceback_filtering", "auto", one_of("auto", "off", "tracebackhide", "remove_frames", "quiet_remove_frames")
 )

@@ -51,6 +51,7 @@ class Convolution(NamedTuple):
     feature_group_count: int = 1
     batch_group_count: int = 1
     preferred_element_type: Any = None
+    reduced: bool = False  # Whether a GPU may round float32 operands to TF32.
 
     def __call__(self, x: Any, kernel: Any, **changes: Any) -> Array:
         return conv_general_dilated_p.bind(x, kernel, **self._asdict() | changes)
@@ -175,7 +176,7 @@ def _input_cotangent(cotangent: Array, x: ShapedArray, kernel: Array, conv: Conv
     padding = windows.transposed_padding(space, counts, *conv.geometry(kernel.shape))
     numbers = ConvDimensionNumbers(out_spec, _swap_roles(rhs_spec), lhs_spec)
     backward = Convolution(conv.lhs_dilation, padding, conv.window_strides, conv.rhs_dilation, numbers, conv.groups)
-    result = backward(cotangent, views.rev(kernel, rhs_spec[2:]))
+    result = backward(cotangent, views.rev(kernel, rhs_spec[2:]), reduced=conv.reduced)
     if conv.batch_group_count == 1:
         return result
     return _merge_into(_split_axis(result, lhs_spec[1], conv.groups), lhs_spec[1], lhs_spec[0])
@@ -190,7 +191,7 @@ def _kernel_cotangent(cotangent: Array, x: Array, kernel: ShapedArray, conv: Con
     numbers = ConvDimensionNumbers(*map(_swap_roles, (lhs_spec, out_spec, rhs_spec)))
     groups = conv.batch_group_count, conv.feature_group_count
     return Convolution(conv.rhs_dilation, tuple(padding), conv.lhs_dilation, conv.window_strides, numbers, *groups)(
-        x, cotangent
+        x, cotangent, reduced=conv.reduced
     )
 
 

@@ -35,7 +35,7 @@ def _sizes(shape: Shape, axes: Shape) -> Shape:
 
 @lru_cache(maxsize=4096)
 def _dot_type(
-    x: ShapedArray, y: ShapedArray, dimension_numbers: Numbers, preferred_element_type: DType | None
+    x: ShapedArray, y: ShapedArray, dimension_numbers: Numbers, preferred_element_type: DType | None, **_: bool
 ) -> ShapedArray:
     (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
     for aval, axes in ((x, x_summed + x_batch), (y, y_summed + y_batch)):
@@ -58,7 +58,9 @@ def _working_dtype(x: DType, y: DType, result: DType | None) -> DType:
     return np.result_type(*[dtypes.float32 if dtypes.is_narrow_float(dtype) else dtype for dtype in given])
 
 
-def _numpy_dot(x: np.ndarray, y: np.ndarray, dimension_numbers: Numbers, preferred_element_type: DType | None) -> Any:
+def _numpy_dot(
+    x: np.ndarray, y: np.ndarray, dimension_numbers: Numbers, preferred_element_type: DType | None, **_: bool
+) -> Any:
     (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
     if x.dtype != y.dtype or x.itemsize < 4 or (preferred_element_type or x.dtype) != x.dtype:
         working = _working_dtype(x.dtype, y.dtype, preferred_element_type)
@@ -73,7 +75,9 @@ def _numpy_dot(x: np.ndarray, y: np.ndarray, dimension_numbers: Numbers, preferr
     return np.matmul(left, right).reshape(batch + rows + columns)
 
 
-def _dot_transpose(cotangent: Array, x: Any, y: Any, dimension_numbers: Numbers, preferred_element_type: Any) -> Any:
+def _dot_transpose(
+    cotangent: Array, x: Any, y: Any, dimension_numbers: Numbers, preferred_element_type: Any, reduced: bool = False
+) -> Any:
     (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
     x_free, y_free = _free(x.aval.ndim, x_summed, x_batch), _free(y.aval.ndim, y_summed, y_batch)
     batch = tuple(range(len(x_batch)))
@@ -84,11 +88,11 @@ def _dot_transpose(cotangent: Array, x: Any, y: Any, dimension_numbers: Numbers,
     # Each product is ordered so that, for plain matrices, its axes come out as the operand has them.
     if is_linear(x):
         partners = tuple(x_summed[y_summed.index(axis)] for axis in sorted(y_summed))
-        result = dot_general(cotangent, y, ((columns, y_free), (batch, y_batch)))
+        result = dot_general(cotangent, y, ((columns, y_free), (batch, y_batch)), None, reduced)
         result = views.transpose(result, views.inverse_permutation(x_batch + x_free + partners))
         return [el.convert(result, x.aval.dtype, x.aval.weak_type), None]
     partners = tuple(y_summed[x_summed.index(axis)] for axis in sorted(x_summed))
-    result = dot_general(x, cotangent, ((x_free, rows), (x_batch, batch)))
+    result = dot_general(x, cotangent, ((x_free, rows), (x_batch, batch)), None, reduced)
     result = views.transpose(result, views.inverse_permutation(y_batch + partners + y_free))
     return [None, el.convert(result, y.aval.dtype, y.aval.weak_type)]
 
@@ -109,7 +113,7 @@ def _dot_batch(operands: Sequence[Array], dims: Sequence[Any], dimension_numbers
     return dot_general_p.bind(x, y, dimension_numbers=((x_summed, y_summed), (x_batch, y_batch)), **params), dim
 
 
-def _expand_dot(x: Array, y: Array, dimension_numbers: Numbers, preferred_element_type: DType | None) -> Any:
+def _expand_dot(x: Array, y: Array, dimension_numbers: Numbers, preferred_element_type: DType | None, **_: bool) -> Any:
     result = _dot_type(x.aval, y.aval, dimension_numbers, preferred_element_type)
     if not x.size or not y.size:
         return zeros(result)
@@ -150,7 +154,7 @@ def _expand_dot(x: Array, y: Array, dimension_numbers: Numbers, preferred_elemen
     return views.transpose(sums, [kept.index(name) for name in wanted])
 
 
-def _describe(x: Operand, y: Operand, dimension_numbers: Numbers, preferred_element_type: Any) -> Product:
+def _describe(x: Operand, y: Operand, dimension_numbers: Numbers, preferred_element_type: Any, **_: bool) -> Product:
     (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
     x_free, y_free = _free(len(x.shape), x_summed, x_batch), _free(len(y.shape), y_summed, y_batch)
 
@@ -186,9 +190,15 @@ dot_general_p = Primitive(
 dot_general_p.jvp = bilinear_jvp(dot_general_p)
 
 
-def dot_general(x: Any, y: Any, dimension_numbers: Any, preferred_element_type: DType | None = None) -> Array:
-    """Products are always taken at full precision, and narrow floats are summed in float32."""
+def dot_general(
+    x: Any, y: Any, dimension_numbers: Any, preferred_element_type: DType | None = None, reduced: bool = False
+) -> Array:
+    """Narrow floats are summed in float32. `reduced` lets a GPU round float32 operands to TF32."""
     numbers = tuple([tuple([tuple(map(operator.index, axes)) for axes in pair]) for pair in dimension_numbers])
     return dot_general_p.bind(
-        as_array(x), as_array(y), dimension_numbers=numbers, preferred_element_type=preferred_element_type
+        as_array(x),
+        as_array(y),
+        dimension_numbers=numbers,
+        preferred_element_type=preferred_element_type,
+        **({"reduced": True} if reduced else {}),
     )

@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any
 
 import cupy
+import cupyx
 import numpy as np
 from cupy.cuda import runtime
 
@@ -128,8 +129,10 @@ class CupyRuntime:
 
     @contextmanager
     def namespace(self) -> Iterator[Any]:
-        with self._stream:
-            yield cupy
+        """CuPy's counterparts of NumPy and `scipy.linalg`, working on this stream."""
+        linalg = importlib.import_module("cupyx.scipy.linalg")
+        with self._stream, cupyx.errstate(linalg="raise"):
+            yield cupy, linalg
 
     def view(self, address: int, shape: Sequence[int], dtype: np.dtype, owner: Any = None) -> Any:
         nbytes = int(np.prod(shape)) * dtype.itemsize

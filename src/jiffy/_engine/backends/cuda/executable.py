@@ -67,7 +67,7 @@ class _Replayed:
         replay()
 
 
-def _program_and_schedule(program: ClosedJaxpr, name: str) -> tuple[Program, Any]:
+def program_and_schedule(program: ClosedJaxpr, name: str) -> tuple[Program, Any]:
     dump = dumper(name)
     with compiling():
         schedule = make_schedule(program, TARGET, (), dump)
@@ -77,13 +77,13 @@ def _program_and_schedule(program: ClosedJaxpr, name: str) -> tuple[Program, Any
 
 
 def llvm_text(program: ClosedJaxpr) -> str:
-    return _program_and_schedule(program, "text")[0].text()
+    return program_and_schedule(program, "text")[0].text()
 
 
 class Executable:
     def __init__(self, device: Any, program: ClosedJaxpr, name: str) -> None:
         self._device, self._runtime = device, device.runtime
-        built, schedule = _program_and_schedule(program, name)
+        built, schedule = program_and_schedule(program, name)
         self.text, self.temporary_bytes = built.text(), built.arena_bytes
         self._functions = self._runtime.load(self.text) if self.text else None
         self._constants = list(map(device.upload, schedule.constants))

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, constant
+from jiffy._engine.core.jaxpr import ClosedJaxpr, Var, call
 from jiffy._engine.core.tracing import Params, Primitive
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import indexing, sorting, views
-from jiffy._engine.primitives.control import loop_p, row
+from jiffy._engine.primitives.control import loop_p, row, split, while_p
 from jiffy._engine.primitives.cumulative import LONGEST_PLAIN_SUM, Cumulative
 from jiffy._engine.primitives.families import scalar_like
 from jiffy._engine.primitives.index_layout import CLIP, GatherDimensionNumbers
 from jiffy._engine.primitives.kernel.expr import is_opaque
-from jiffy._engine.primitives.reductions import Reduce
+from jiffy._engine.primitives.reductions import Reduce, reduce_or
 
 SCAN_BLOCK, COLUMN_BLOCK = 32, 32
 ENOUGH_THREADS = 1 << 16
@@ -93,7 +95,44 @@ def _can_sort(keys: Sequence[Array], axis: int) -> bool:
     )
 
 
+def _running_flags(cond: ClosedJaxpr, body: ClosedJaxpr, count: int) -> int | None:
+    """Which carry says which examples are still running, if this is a `while_loop` as `vmap` writes it."""
+    tested, carries = (program.jaxpr.invars[len(program.jaxpr.invars) - count :] for program in (cond, body))
+    if [eqn.primitive for eqn in cond.eqns] != [reduce_or] or cond.jaxpr.outvars != cond.eqns[0].outvars:
+        return None
+    position = next((n for n, var in enumerate(tested) if var is cond.eqns[0].invars[0] and var.aval.ndim == 1), None)
+    makers = {var: eqn for eqn in body.eqns for var in eqn.outvars}
+
+    def is_flags(var: Any) -> bool:
+        eqn = makers.get(var)
+        if eqn and eqn.primitive is views.broadcast_in_dim_p and eqn.params["broadcast_dimensions"] == (0,):
+            var = eqn.invars[0]
+        return position is not None and var is carries[position]
+
+    def rests_when_finished(before: Any, after: Any) -> bool:
+        eqn = makers.get(after) if type(after) is Var else None
+        if eqn is None or type(eqn.invars[0] if eqn.invars else None) is not Var or not is_flags(eqn.invars[0]):
+            return False
+        return (
+            eqn.primitive is el.and_ if is_flags(before) else eqn.primitive is el.select_n and eqn.invars[1] is before
+        )
+
+    return position if all(map(rests_when_finished, carries, body.jaxpr.outvars)) else None
+
+
+def _mapped_while(args: Sequence[Array], cond_jaxpr: Any, body_jaxpr: Any, cond_nconsts: int, body_nconsts: int) -> Any:
+    cond_consts, body_consts, init = split(args, cond_nconsts, body_nconsts)
+    running = _running_flags(cond_jaxpr, body_jaxpr, len(init))
+
+    def step(*carry: Array) -> Any:
+        return call(cond_jaxpr, *cond_consts, *carry)[0], partial(call, body_jaxpr, *body_consts, *carry)
+
+    return NotImplemented if running is None else loop_p.bind(*init, step=step, trips=None, running=running)
+
+
 def expand(primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
+    if primitive is while_p:
+        return _mapped_while(args, **params)
     if isinstance(primitive, Cumulative):
         (x,), axis = args, params["axis"]
         has_own_blocks = primitive.kernel is None or x.itemsize < 4 and dtypes.is_inexact(x.dtype) or is_opaque(x.dtype)

@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core import device
-from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.core import device, dtypes
+from jiffy._engine.core.avals import ShapedArray, shaped
 from jiffy._engine.core.config import settings
 from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core.placement import PlacedArray
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import Params, Primitive
+from jiffy._engine.primitives.fourier import fft_p
 
 EAGER_PROGRAMS_KEPT = 4096
 
@@ -58,6 +60,16 @@ class CudaDevice(device.Device):
         self.synchronize()
         return self.runtime.view(memory.ptr, aval.shape, aval.storage, memory)
 
+    def from_dlpack(self, external: Any) -> PlacedArray:
+        """A copy of another library's array on this device. It is complete on return, so the owner may write again."""
+        with self.runtime.lock, self.runtime.namespace() as (xp, _):
+            theirs = xp.from_dlpack(external)
+            aval = shaped(theirs.shape, dtypes.canonicalize_dtype(theirs.dtype))
+            memory = self.runtime.allocate(aval.size * aval.storage.itemsize)
+            self.runtime.view(memory.ptr, aval.shape, aval.storage)[...] = theirs
+            self.runtime.synchronize()
+        return PlacedArray(aval, self, False, None, memory)
+
     def synchronize(self) -> None:
         with self.runtime.lock:
             self.runtime.synchronize()
@@ -71,7 +83,7 @@ class CudaDevice(device.Device):
 
     def implements(self, primitive: Primitive) -> bool:
         """Whether an eager operation can run here. Any other is evaluated on the host."""
-        is_compiled = primitive.kernel or primitive.expand or primitive in _module("libraries").ON_DEVICE
+        is_compiled = primitive.kernel or primitive.expand or primitive is fft_p
         return bool(is_compiled) and primitive.effects is None
 
     def _compile_operation(self, primitive: Primitive, avals: Any, params: Any) -> Any:

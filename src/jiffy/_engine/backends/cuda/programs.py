@@ -8,6 +8,7 @@ from typing import Any
 
 from jiffy._engine.backends.cpu.expressions import Module
 from jiffy._engine.backends.cuda.expansions import expand
+from jiffy._engine.backends.cuda.lanes import Lanes, LaneWriter, as_lanes
 from jiffy._engine.backends.cuda.launches import launches
 from jiffy._engine.backends.cuda.products import lower_product
 from jiffy._engine.backends.cuda.resident import MOST_BUFFERS, ResidentWriter, can_reside, homes_of
@@ -28,7 +29,9 @@ class _Run(list[Any]):
 def _grouped(steps: Sequence[Any]) -> list[Any]:
     grouped: list[Any] = []
     for step in steps:
-        if can_reside(step, in_loop=False):
+        if type(step) is Loop and (lanes := as_lanes(step)):
+            grouped.append(lanes)
+        elif can_reside(step, in_loop=False):
             size = sum(len(nest.exprs) for nest in nests_in(step.body)) if isinstance(step, Kernel) else 1
             buffers, last = len(homes_of([step])), grouped[-1] if grouped else None
             if type(last) is not _Run or last.expressions + size > LONGEST_RUN or last.buffers + buffers > MOST_BUFFERS:
@@ -67,13 +70,14 @@ class Program:
         movable = {buffer.home for step in swaps for buffer in (step.target, step.source)}
         users: Counter[Buffer] = Counter()
         for step, in_loop in leaves:
-            bare = step._replace(test=[], body=[]) if type(step) is Loop else step
+            bare = step.loop if type(step) is Lanes else step
+            bare = step._replace(test=[], body=[]) if type(step) is Loop else bare
             bare = step._replace(branches=[]) if type(step) is Branch else bare
             users.update(dict.fromkeys(homes_of(step if type(step) is _Run else [bare]), 1 + in_loop))
         shared = {home for home, count in users.items() if count > 1}
         self._writers = {id(s): ResidentWriter(self.module, s, shared, movable) for s, _ in leaves if type(s) is _Run}
-        # A resident kernel writes its temporaries back when it ends, which may be after their place has been reused.
-        for home in dict.fromkeys(home for writer in self._writers.values() for home in writer.spilled):
+        self._writers |= {id(s): LaneWriter(self.module, s, shared, movable) for s, _ in leaves if type(s) is Lanes}
+        for home in (home for writer in self._writers.values() for home in writer.apart):
             home.offset = None
         kept = {home for writer in self._writers.values() for home in writer.kept if home not in shared}
         for home in homes_of(list(all_steps(schedule.steps))):
@@ -95,8 +99,9 @@ class Program:
     def _actions(self, steps: Sequence[Any]) -> list[Any]:
         actions: list[Any] = []
         for step in steps:
-            if type(step) is _Run:
-                actions.append(self._writers[id(step)].launch())
+            if writer := self._writers.get(id(step)):
+                copies = [Copy(home, self._place(held), 1) for home, held in writer.held_back.items()]
+                actions += [writer.launch(), *copies]
             elif isinstance(step, Kernel):
                 actions += launches(self.module, step, self._workspace)
             elif type(step) is Loop:

@@ -63,15 +63,22 @@ class ResidentWriter(TeamWriter):
     def __init__(self, module: Module, steps: Sequence[Any], needed_outside: Container[Buffer], movable: Any) -> None:
         super().__init__(module, self._address)
         self.steps, self.movable, self.scope = steps, movable, self.scopes[0]
-        largest = max(map(_size, all_steps(steps)))
-        self.threads = (
-            1 if largest <= MOST_STEPS_FOR_ONE_THREAD else min(BLOCK, max(WARP, 1 << (largest - 1).bit_length()))
-        )
+        self.threads = self._thread_count()
         self.parameters: dict[Any, str] = {}
         self.kept: dict[Buffer, str] = {}
         self._keep_temporaries()
         self.spilled = [home for home in self.kept if home in needed_outside]
+        # These need memory of their own: they are written back at the end, when their place may have been reused.
+        self.apart = self.spilled
+        self.held_back: dict[Buffer, Buffer] = {}
         self.team_scratch = ""
+
+    def _thread_count(self) -> int:
+        largest = max(map(_size, all_steps(self.steps)))
+        return 1 if largest <= MOST_STEPS_FOR_ONE_THREAD else min(BLOCK, max(WARP, 1 << (largest - 1).bit_length()))
+
+    def _written(self) -> set[Buffer]:
+        return {buffer.home for step in all_steps(self.steps) for buffer in reads_and_writes(step)[1]}
 
     def _keep_temporaries(self) -> None:
         uses: dict[Buffer, int] = {}
@@ -96,16 +103,18 @@ class ResidentWriter(TeamWriter):
 
     def launch(self) -> Launch:
         """Call it once every temporary has its offset."""
-        written = {buffer.home for step in all_steps(self.steps) for buffer in reads_and_writes(step)[1]}
         for home in self.spilled:
             self._copy(self.kept[home], self._in_memory(home), home)
         self.barrier(self.threads if self.spilled else 1)
         self._steps(self.steps)
-        for home in filter(written.__contains__, self.spilled):
+        for home in filter(self._written().__contains__, self.spilled):
             self._copy(self._in_memory(home), self.kept[home], home)
+        return self._finished(1, self.threads)
+
+    def _finished(self, blocks: int, threads: int) -> Launch:
         constant = {home for home in self.parameters if home is not ARENA and home.kind in ("input", "constant")}
-        parameters = [f"ptr {'noalias readonly ' * (x in constant - written)}{p}" for x, p in self.parameters.items()]
-        return Launch(self.finish(parameters), 1, self.threads, list(self.parameters))
+        parameters = [f"ptr {'noalias readonly ' * (x in constant)}{p}" for x, p in self.parameters.items()]
+        return Launch(self.finish(parameters), blocks, threads, list(self.parameters))
 
     def _steps(self, steps: Sequence[Any]) -> None:
         for step in steps:
@@ -116,11 +125,14 @@ class ResidentWriter(TeamWriter):
                 self._branch(step)
             else:
                 if type(step) is Copy:
-                    self._copy(self._address(step.target), self._address(step.source), step.target)
+                    self._copy_step(step)
                 else:
                     self._kernel(step)
                 self.barrier(self.threads)
         self.scope.values.clear()
+
+    def _copy_step(self, copy: Copy) -> None:
+        self._copy(self._address(copy.target), self._address(copy.source), copy.target)
 
     def _copy(self, target: str, source: str, buffer: Buffer) -> None:
         kind = type_of(buffer.dtype)
@@ -130,7 +142,7 @@ class ResidentWriter(TeamWriter):
             self.scopes[-1].lines.append(f"store {kind} {self.here(f'load {kind}, ptr {given}')}, ptr {wanted}")
             return ()
 
-        if self.threads == 1 and buffer.nbytes <= REGISTER_BYTES:
+        if self.threads == 1 and buffer.nbytes <= 2 * REGISTER_BYTES:
             for position in range(buffer.count):
                 move(f"i32 {position}")
         elif buffer.count:

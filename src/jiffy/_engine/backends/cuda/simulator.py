@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import importlib
 import os
 import re
 import threading
@@ -181,7 +182,7 @@ class Simulator:
     def namespace(self) -> Iterator[Any]:
         self.synchronize()
         with np.errstate(all="ignore"):
-            yield np
+            yield np, importlib.import_module("scipy.linalg")
 
     def view(self, address: int, shape: Sequence[int], dtype: np.dtype, owner: Any = None) -> np.ndarray:
         memory: Any = (ctypes.c_char * (int(np.prod(shape)) * dtype.itemsize)).from_address(address)
