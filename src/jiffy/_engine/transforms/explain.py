@@ -32,8 +32,10 @@ _COLUMNS = (
 )
 _CONTEXT_LINES = 2
 _STYLE = (
-    ".jiffy table{border-collapse:collapse;font:13px sans-serif}.jiffy td,.jiffy th{padding:2px 8px;text-align:left}"
-    ".jiffy th{border-bottom:1px solid #888}.jiffy .code td{font-family:monospace;white-space:pre;padding:0 8px}"
+    ".jiffy,.jiffy table{border-collapse:collapse;font:13px sans-serif}.jiffy th{border-bottom:1px solid #888}"
+    ".jiffy td,.jiffy th{padding:2px 8px;text-align:left;vertical-align:top}"
+    ".jiffy td:nth-child(n+5):not(:last-child){white-space:nowrap}"
+    ".jiffy .code td{font-family:monospace;white-space:pre;padding:0 8px}"
 )
 
 
