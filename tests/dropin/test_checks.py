@@ -90,3 +90,39 @@ def test_a_nan_in_the_backward_pass_is_traced_to_its_forward_line(context):
 def test_a_nan_in_the_arguments_is_said_to_be_there():
     with jax.debug_nans(True), pytest.raises(FloatingPointError, match="among the inputs"):
         jax.jit(lambda x: x[::-1])(np.array([1, np.nan]))
+
+
+@pytest.mark.parametrize("run", [lambda f: f, jax.jit], ids=["eager", "compiled"])
+@pytest.mark.parametrize(
+    "operation, culprit",
+    [
+        (jnp.cumsum, "cumsum"),
+        (jnp.fft.fft, "fft"),
+        (lambda x: jnp.zeros(3).at[np.array([0, 0])].add(x), "scatter"),
+        (lambda x: jnp.take(x, jnp.array([7, 0])), "gather"),
+        (lambda _: jnp.linalg.cholesky(-jnp.eye(20)), "cholesky"),
+    ],
+)
+def test_operations_other_than_arithmetic_are_blamed_too(run, operation, culprit):
+    with jax.debug_nans(True), pytest.raises(FloatingPointError, match=f"from {culprit}"):
+        run(operation)(jnp.array([np.inf, -np.inf]))
+
+
+def guarded_read(table, i):
+    return lax.cond(i < 5, lambda: table[i] ** 2, lambda: -1.0)
+
+
+def sum_from(table, i):
+    return lax.while_loop(lambda s: s[0] < 5, lambda s: (s[0] + 1, s[1] + table[s[0]]), (i, 0.0))[1]
+
+
+@pytest.mark.parametrize("function", [guarded_read, sum_from])
+@pytest.mark.parametrize("transform", [lambda f: f, jax.grad], ids=["value", "grad"])
+def test_under_vmap_examples_that_do_not_run_are_not_checked(function, transform):
+    batched = jax.jit(jax.vmap(jax.vmap(transform(function), (None, 0)), (None, 0)))
+    table, starts = jnp.arange(1.0, 6), jnp.array([[9, 0, 3], [7, 8, 5]])
+    with jiffy.check_bounds():
+        checked = batched(table, starts)
+        with pytest.raises(IndexError, match="index -6 "):
+            batched(table, starts.at[1, 1].set(-6))
+    np.testing.assert_array_equal(checked, batched(table, starts))

@@ -16,6 +16,8 @@ from jiffy._engine.core.tracing import Effect, Primitive, Tracer
 class BoundsCheckEffect(Effect):
     """The equation may raise an IndexError."""
 
+    raises = True
+
 
 _EFFECTS = frozenset([BoundsCheckEffect()])
 
@@ -52,6 +54,5 @@ def check_in_bounds(index: Any, axis: int, size: int, allow_negative: bool) -> N
     def report() -> None:
         report_bounds.bind(index, **params)
 
-    # The test is compiled, so only a failure leaves native code. The report tests again, because under vmap a
-    # `cond` runs both of its branches.
+    # The test is compiled, so only a failure leaves native code. The report tests again, to find the index.
     lax.cond(((index < lowest) | (index >= size)).any(), report, lambda: None)

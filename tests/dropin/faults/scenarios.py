@@ -98,7 +98,7 @@ def in_a_forked_child(number):
     if not child:
         signal.alarm(60)
         with jax.numpy_rank_promotion("raise"):
-            os._exit(compute(number) != number)
+            os._exit(compute(number) != number or not gc.isenabled())
     assert os.waitpid(child, 0)[1] == 0
 
 

@@ -28,12 +28,23 @@ _EXTRA_FRAMES = 2000  # Expressions are built and emitted by recursion, whose de
 
 _lock = threading.RLock()
 _depth = 0
+_outside = 0, False  # The recursion limit, and whether garbage was collected, before the outermost compilation.
 _dump_numbers = itertools.count()
 
 
 def _after_fork() -> None:
+    """A thread that was compiling does not exist in the child, so it will never put things back."""
     global _lock, _depth
+    if _depth:
+        _restore(*_outside)
+        interned.clear()
     _lock, _depth = threading.RLock(), 0
+
+
+def _restore(limit: int, was_collecting: bool) -> None:
+    sys.setrecursionlimit(limit)
+    if was_collecting:
+        gc.enable()
 
 
 if hasattr(os, "register_at_fork"):
@@ -43,9 +54,11 @@ if hasattr(os, "register_at_fork"):
 @contextmanager
 def compiling() -> Iterator[None]:
     """Expressions are interned in one table, which lives as long as the outermost compilation."""
-    global _depth
+    global _depth, _outside
     with _lock:
         limit, was_collecting = sys.getrecursionlimit(), gc.isenabled()
+        if not _depth:
+            _outside = limit, was_collecting
         gc.disable()  # Everything made here lives to the end, so looking for garbage would only cost time.
         sys.setrecursionlimit(limit + _EXTRA_FRAMES)
         _depth += 1
@@ -53,9 +66,7 @@ def compiling() -> Iterator[None]:
             yield
         finally:
             _depth -= 1
-            sys.setrecursionlimit(limit)
-            if was_collecting:
-                gc.enable()
+            _restore(limit, was_collecting)
             if not _depth:
                 interned.clear()
 

@@ -119,6 +119,8 @@ builtin_primitives: dict[str, Primitive] = {}
 class Effect:
     """Something an equation does besides computing its results. Such equations are kept, and kept in order."""
 
+    raises = False  # Whether it is a check, which raises an exception for some values.
+
 
 class NamedAxisEffect(NamedTuple):
     """Marks an equation that talks across a named axis, so that the map over that axis can find it."""
@@ -289,10 +291,14 @@ def evaluate_eagerly(primitive: Primitive, args: Sequence[Any], params: Params) 
     return list(map(_wrap, result, aval)) if primitive.multiple_results else _wrap(result, aval)
 
 
-def check_floats(name: str, value: np.ndarray, source: Source | None) -> None:
-    """Raise what `debug_nans` and `debug_infs` ask for."""
+def check_floats(name: str, value: np.ndarray, source: Source | None, given: Sequence[Any] = ()) -> None:
+    """Raise what `debug_nans` and `debug_infs` ask for, unless one of the `given` arrays held it already."""
+
+    def holds(test: Rule, x: np.ndarray) -> bool:
+        return x.dtype.kind not in "biu" and x.itemsize > 0 and test(x).any()
+
     for enabled, test, what in ((settings.debug_nans, np.isnan, "nan"), (settings.debug_infs, np.isinf, "inf")):
-        if enabled and value.dtype.kind not in "biu" and value.itemsize and test(value).any():
+        if enabled and holds(test, value) and not any(holds(test, x._value) for x in given):
             raise FloatingPointError(f"{describe(source) if source else here()}: invalid value ({what}) from {name}.")
 
 
@@ -306,9 +312,11 @@ class EvalTrace(Trace):
             result = placement.evaluate(primitive, args, params, evaluate_eagerly)
         else:
             result = evaluate_eagerly(primitive, args, params)
-        if (settings.debug_nans or settings.debug_infs) and getattr(primitive.kernel, "computes", False):
+        if (settings.debug_nans or settings.debug_infs) and primitive.evaluate is not None:
+            # An operation that may only be moving a bad value is not to blame for it.
+            given = () if getattr(primitive.kernel, "computes", False) else args
             for array in result if primitive.multiple_results else (result,):
-                check_floats(primitive.name, array._value, state.source)
+                check_floats(primitive.name, array._value, state.source, given)
         return result
 
 

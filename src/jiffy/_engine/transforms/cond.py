@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.jaxpr import ClosedJaxpr, JaxprEqn, Var, call, prune
 from jiffy._engine.core.staging import trace_flat
-from jiffy._engine.core.tracing import MappedAxis
+from jiffy._engine.core.tracing import MappedAxis, state
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives.control import cond_p, split
 from jiffy._engine.primitives.families import is_linear, zeros
-from jiffy._engine.transforms.batching import Dim, batch_flat, batch_program, first_if, holder_batch
+from jiffy._engine.primitives.reductions import reduce_or
+from jiffy._engine.transforms.batching import BatchTrace, Dim, batch_flat, batch_program, first_if, holder_batch
 from jiffy._engine.transforms.jvp import jvp_program, nonzero, with_zeros
 from jiffy._engine.transforms.partial_eval import PartialEvalTrace, split_program
 from jiffy._engine.transforms.programs import either, merge, rebound, where, where_not
+from jiffy._engine.transforms.stand_ins import needs_stand_ins, with_stand_ins
 from jiffy._engine.transforms.transpose import transpose_program
 
 _GUARDED_SHARED_SIZE = 1024
@@ -97,9 +99,20 @@ def _batch(axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], bra
         programs = tuple(batch_program(branch, axis, dims[1:], flags)[0] for branch in branches)
         return cond_p.bind(*operands, branches=programs), first_if(flags)
 
+    def run_checked(n: int) -> list[Array]:
+        taken, (program, _) = el.eq(operands[0], n), batch_program(branches[n], axis, dims[1:], True)
+        skipped = trace_flat(lambda *_: list(map(zeros, program.out_avals)), program.in_avals)
+        is_needed = el.convert(reduce_or(taken, (0,)), dtypes.int32)
+        return cond_p.bind(is_needed, *with_stand_ins(taken, operands[1:], dims[1:]), branches=(skipped, program))
+
+    checked = {n: run_checked(n) for n, branch in enumerate(branches) if needs_stand_ins(branch, axis)}
+
     def run_all_and_select(index: Array, *args: Array) -> list[Array]:
         results = []
         for n, branch in enumerate(branches):
+            if n in checked:
+                results.append([cast(BatchTrace, state.trace).join(x, 0) for x in checked[n]])
+                continue
             # Where a branch is not taken no derivative flows into it, so its NaNs stay out of the gradient.
             taken = el.eq(index, n)
             inputs = [

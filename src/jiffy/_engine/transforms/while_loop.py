@@ -19,6 +19,7 @@ from jiffy._engine.transforms.execution import run_by_structure
 from jiffy._engine.transforms.jvp import jvp_program, nonzero, with_zeros
 from jiffy._engine.transforms.partial_eval import PartialEvalTrace, split_program
 from jiffy._engine.transforms.programs import fixed_point, merge, rebound, where, where_not, without_effects
+from jiffy._engine.transforms.stand_ins import needs_stand_ins, with_stand_ins
 from jiffy._engine.transforms.while_reverse import transpose_while
 
 
@@ -100,7 +101,10 @@ def _batch(
             # A finished example's step is thrown away, and must not send its NaNs back into a gradient.
             return if_running(x, el.stop_gradient(x), dim) if dim is not None and is_inexact(x.dtype) else x
 
-        stepped = call(body, *map(guarded, body_consts + carry, body_dims + first_if(flags)))
+        inputs, input_dims = body_consts + carry, body_dims + first_if(flags)
+        if needs_stand_ins(body_jaxpr, axis):
+            inputs = with_stand_ins(running, inputs, input_dims)
+        stepped = call(body, *map(guarded, inputs, input_dims))
         carry = list(map(if_running, stepped, carry))
         return [el.and_(running, call(cond, *cond_consts, *carry)[0]), *carry]
 

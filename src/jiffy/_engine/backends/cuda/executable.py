@@ -85,7 +85,7 @@ class Executable:
         self._device, self._runtime = device, device.runtime
         built, schedule = program_and_schedule(program, name)
         self.text, self.temporary_bytes = built.text(), built.arena_bytes
-        self._functions = self._runtime.load(self.text) if self.text else None
+        self._functions: Any = self._runtime.load(self.text) if self.text else None
         self._constants = list(map(device.upload, schedule.constants))
         self._sizes = [buffer.nbytes for buffer in schedule.outputs if buffer.kind == "output"]
         inputs, outputs = len(schedule.inputs), len(self._sizes)
@@ -125,7 +125,7 @@ class Executable:
             launch, slots = (
                 self._functions(step.function, step.blocks, step.threads),
                 list(map(self._slot, step.operands)),
-            )  # type: ignore[misc]
+            )
             return Action(lambda addresses: launch([addresses[slot] for slot in slots]), 1)
         return {Copy: self._copy, Call: self._call, Loop: self._loop, Branch: self._branch}[type(step)](step)  # type: ignore[operator]
 

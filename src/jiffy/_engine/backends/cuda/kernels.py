@@ -155,8 +155,9 @@ class TeamWriter(ThreadWriter):
         first = self.counters[depth] = self.here(f"mul nuw nsw i64 {self.counters[depth]}, {run}")
         wide = {}
         for load in loads:
-            if load.loops >> depth == 1 and _is_aligned(*load.detail, depth, run, self.counters):
-                kind, pointer = type_of(load.dtype, run), self.locate(*load.detail, 1, scope)[0]
+            buffer, at = load.detail
+            if load.loops >> depth == 1 and _is_aligned(buffer, at, depth, run, self.counters):
+                kind, pointer = type_of(load.dtype, run), self.locate(buffer, at, 1, scope)[0]
                 wide[load] = kind, self.here(f"load {kind}, ptr {pointer}, align {run * load.dtype.itemsize}")
         results, shared = [], scope.values
         invariant = {key: name for key, name in shared.items() if type(key) is Expr and not key.loops >> depth & 1}
@@ -220,7 +221,7 @@ class TeamWriter(ThreadWriter):
 
         return self.loop([depth], (0, lengths[0], 1), step, [(type_of(f.dtype), t) for f, t in zip(folds, totals)])
 
-    def _shared_fold(self, nest: Nest, folds: list[Expr], op: str, depth: int, given: Any, team: int) -> list[str]:
+    def _shared_fold(self, nest: Nest, folds: list[Expr], op: str, depth: int, given: Any, team: int) -> Sequence[str]:
         depths, lengths = list(range(depth, depth + len(given))), merged_lengths([nest], depth, given)
         run = _run_length([nest], depths[-1], lengths[-1]) if math.prod(lengths) >= 2 * team else 1
         lengths[-1] //= run
