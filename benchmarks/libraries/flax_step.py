@@ -17,7 +17,8 @@ class Transformer(nn.Module):
     def __call__(self, tokens):
         x = nn.Embed(VOCABULARY, WIDTH)(tokens)
         for _ in range(2):
-            x += nn.MultiHeadAttention(4)(nn.LayerNorm()(x), mask=nn.make_causal_mask(tokens))
+            # A bias on the keys would have no gradient but rounding error, on which the two sides cannot agree.
+            x += nn.MultiHeadAttention(4, use_bias=False)(nn.LayerNorm()(x), mask=nn.make_causal_mask(tokens))
             x += nn.Dense(WIDTH)(nn.gelu(nn.Dense(4 * WIDTH)(nn.LayerNorm()(x))))
         return nn.Dense(VOCABULARY)(nn.LayerNorm()(x))
 
@@ -26,7 +27,7 @@ def build():
     tokens = jnp.asarray(np.random.default_rng(0).integers(0, VOCABULARY, (16, 33)))
     model = Transformer()
     params = model.init(jax.random.key(0), tokens[:, :-1])
-    # The keys' biases have no gradient but rounding error, which Adam's usual epsilon would scale up into a step.
+    # Adam's usual epsilon would scale the rounding error of a tiny gradient up into a whole step.
     state = TrainState.create(apply_fn=model.apply, params=params, tx=optax.adamw(1e-3, eps=1e-4))
 
     def step(state, tokens):

@@ -22,7 +22,9 @@ def build():
     y = rng.random(200) < 1 / (1 + np.exp(-x @ np.linspace(-1, 1, 8)))
 
     def run(key, x, y):
-        sampler = MCMC(NUTS(model), num_warmup=500, num_samples=1000, progress_bar=False)
+        # Adapting the step size amplifies rounding until the two sides' chains part. Only the mass matrix adapts.
+        kernel = NUTS(model, step_size=0.2, adapt_step_size=False)
+        sampler = MCMC(kernel, num_warmup=500, num_samples=1000, progress_bar=False)
         sampler.run(key, x, y)
         draws = sampler.get_samples()["weights"]
         return draws.mean(0), draws.std(0)
