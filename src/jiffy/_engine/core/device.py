@@ -78,8 +78,8 @@ class _Accelerators:
 
     def __init__(self) -> None:
         wanted = _allowed()
-        installed = cuda_simulator.value or PathFinder.find_spec("cupy") is not None
-        self.possible = wanted != ["cpu"] and (installed or "cpu" not in wanted)
+        self._installed = cuda_simulator.value or PathFinder.find_spec("cupy") is not None
+        self.possible = wanted != ["cpu"] and (self._installed or wanted != ["gpu", "cpu"])
         self._found: Any = None  # The GPU, or why there is none.
         self._lock = threading.Lock()
 
@@ -87,13 +87,13 @@ class _Accelerators:
         if self._found is None:
             with self._lock:
                 self._found = self._found or self._open()
-                self.possible = isinstance(self._found, Device) or "cpu" not in _allowed()
+                self.possible = isinstance(self._found, Device) or _allowed() not in (["cpu"], ["gpu", "cpu"])
         return self._found
 
     def _open(self) -> Device | str:
         if _allowed() == ["cpu"]:
             return "JAX_PLATFORMS leaves it out"
-        if not self.possible:
+        if not self._installed:
             return 'CuPy is not installed. Install jiffy with the extra "cuda12" or "cuda13"'
         return importlib.import_module("jiffy._engine.backends.cuda.opening").open_device()
 
@@ -101,9 +101,16 @@ class _Accelerators:
 accelerators = _Accelerators()
 
 
+@cache
+def _through_xla(name: str) -> Device | str:
+    if name not in _allowed() or not accelerators.possible:
+        return f"to use it, start with JAX_PLATFORMS={name}"
+    return importlib.import_module("jiffy._engine.backends.xla.opening").open_device(name)
+
+
 def first_device(backend: str | None = None) -> Device:
     """The device of the first platform that works, among those asked for."""
-    problem = "the platforms are 'cpu' and 'gpu' (or 'cuda')"
+    problem = "the platforms are 'cpu', 'gpu' (or 'cuda'), 'xla' and 'tpu'"
     for name in _names(backend) if backend else _allowed():
         if name == "cpu":
             return CPU
@@ -111,6 +118,10 @@ def first_device(backend: str | None = None) -> Device:
             if isinstance(found := accelerators.gpu(), Device):
                 return found
             problem = f"there is no GPU, because {found}"
+        elif name in ("xla", "tpu"):
+            if isinstance(found := _through_xla(name), Device):
+                return found
+            problem = found
     raise RuntimeError(f"Unknown backend {backend or ','.join(_allowed())!r}: {problem}.")
 
 
