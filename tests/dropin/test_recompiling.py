@@ -41,6 +41,7 @@ ONE, TWO = np.ones(1, "f"), np.ones(2, "f")
         (({"a": ONE},), ({"b": ONE},), "data changed from a dict with keys ['a'] to a dict with keys ['b']"),
         ((None,), (ONE,), "data changed from None to an array"),
         ((Layer(ONE, "train"),), (Layer(ONE, "test"),), "static part of data changed from ('train',) to ('test',)"),
+        ((Layer(ONE, np.ones(2)),), (Layer(TWO, np.ones(2)),), "static values that cannot be compared"),
         ((ONE, 1), (ONE, 1, ONE), "the arguments changed from (data) to (data, extra)"),
     ],
 )

@@ -84,14 +84,17 @@ def _code_of(function: Any) -> CodeType | None:
 
 def _inside_a_program() -> bool:
     """Whether a call is being recorded into another function's program, and so compiles nothing of its own."""
-    trace = state.trace
+    trace: Any = state.trace
     while trace is not None and type(trace) is not StagingTrace:
         trace = getattr(trace, "parent", None)
     return trace is not None
 
 
 def _nearest_change(function: Any, earlier: list[Signature], new: Signature) -> str:
-    changes = min((list(_changes(function, old, new)) for old in reversed(earlier)), key=len)
+    try:
+        changes = min((list(_changes(function, old, new)) for old in reversed(earlier)), key=len)
+    except ValueError:  # The call itself may be fine, and an explanation must not be what stops it.
+        return "its arguments changed, and hold static values that cannot be compared"
     more = [f"and {len(changes) - _CHANGES_SHOWN} more"] * (len(changes) > _CHANGES_SHOWN)
     return "; ".join(changes[:_CHANGES_SHOWN] + more) or "another thread was tracing it too"
 
