@@ -1,7 +1,7 @@
 """Run every test. Any arguments go to pytest.
 
-The groups need a process each: in tests/oracle `jax` is JAX itself, in tests/dropin it is jiffy, and in tests/cuda
-the default device is a simulated GPU.
+The groups need a process each: in tests/oracle `jax` is JAX itself, in tests/dropin it is jiffy, in tests/cuda
+the default device is a simulated GPU, and in tests/devices there are four CPU devices.
 """
 
 import subprocess
@@ -11,7 +11,12 @@ from pathlib import Path
 import pytest
 
 TESTS = Path(__file__).parent
-GROUPS = {"oracle": [sys.executable], "dropin": [sys.executable, "-m", "jiffy", "run"], "cuda": [sys.executable]}
+GROUPS = {
+    "oracle": [sys.executable],
+    "dropin": [sys.executable, "-m", "jiffy", "run"],
+    "cuda": [sys.executable],
+    "devices": [sys.executable, "-m", "jiffy", "run"],
+}
 
 if __name__ == "__main__":
     statuses = {

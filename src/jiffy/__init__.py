@@ -43,6 +43,8 @@ from jiffy._engine.core.sharding import (
     copy_to_host_async,
     device_get,
     device_put,
+    device_put_replicated,
+    device_put_sharded,
     live_arrays,
     make_array_from_callback,
     make_array_from_process_local_data,
@@ -67,9 +69,9 @@ __version_info__ = tuple(map(int, __version__.split(".")))
 
 __getattr__, __dir__ = _lazy_attributes(
     globals(),
-    "_src ad_checkpoint api_util core custom_batching custom_derivatives debug dlpack dtypes errors example_libraries "
-    "experimental extend flatten_util image interpreters monitoring nn ops profiler random scipy sharding "
-    "stages test_util tree tree_util typing",
+    "_src ad_checkpoint api_util core custom_batching custom_derivatives debug distributed dlpack dtypes errors "
+    "example_libraries experimental extend flatten_util image interpreters monitoring nn ops profiler random "
+    "scipy sharding stages test_util tree tree_util typing",
     {
         "_engine.core.mesh": "P=PartitionSpec make_mesh set_mesh",
         "_engine.core.naming": "named_call named_scope",

@@ -17,7 +17,7 @@ from jiffy._engine.core.avals import as_axis, as_shape
 from jiffy._engine.core.pytree import tree_map
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Primitive, named_axis_size
-from jiffy._engine.primitives import collectives, views
+from jiffy._engine.primitives import collectives, replication, views
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives.collectives import row, rows
 from jiffy._engine.primitives.families import move_axis
@@ -150,7 +150,8 @@ def all_gather(
     """Every member's value, stacked along a new `axis`, or joined along an existing one if `tiled`."""
     if to not in ("varying", "invarying"):
         raise NotImplementedError(f"{here()}: all_gather supports to='varying' and 'invarying', but got {to!r}.")
-    return tree_map(lambda leaf: _put_members(_stacked(leaf, axis_name, axis_index_groups), axis, tiled), x)
+    gathered = tree_map(lambda leaf: _put_members(_stacked(leaf, axis_name, axis_index_groups), axis, tiled), x)
+    return pcast(gathered, axis_name, to=to) if to == "varying" else gathered
 
 
 def psum_scatter(
@@ -215,8 +216,8 @@ def pbroadcast(x: Any, axis_name: Any, source: int) -> Any:
 
 
 def pcast(x: Any, axis_name: Any, *, to: str) -> Any:
-    """Declare that a value varies along a named axis. Values are not tracked that way, so nothing changes."""
+    """Declare that a value varies along a named axis. Inside `shard_map`, its gradient is then not summed."""
     axis_size(axis_name)
     if to != "varying":
         raise NotImplementedError(f"{here()}: pcast supports to='varying', but got {to!r}.")
-    return x
+    return tree_map(lambda leaf: replication.varying(as_array(leaf), _names(axis_name)), x)

@@ -14,7 +14,7 @@ from jiffy._engine.primitives.elementwise import convert_element_type
 
 
 def with_sharding_constraint(x: Any, shardings: Any) -> Any:
-    """The same pytree, once `shardings` is checked to fit it."""
+    """The same pytree, laid out as `shardings` says."""
     return device_put(x, shardings)
 
 

@@ -1,8 +1,10 @@
-"""Devices: the CPU, and one CUDA GPU if there is one."""
+"""Devices: those of the CPU, in this process and in the others of a job, and one accelerator if there is one."""
 
 from __future__ import annotations
 
 import importlib
+import os
+import re
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -11,11 +13,10 @@ from typing import Any, NamedTuple
 
 from jiffy._engine.core import config
 from jiffy._engine.core.config import Option, anything, positive_integer, settings
-from jiffy._engine.core.source import warn
 
 platforms = Option("jax_platforms", None, anything)
 platform_name = Option("jax_platform_name", "", anything)
-num_cpu_devices = Option("jax_num_cpu_devices", 1, positive_integer)
+num_cpu_devices = Option("jax_num_cpu_devices", -1, positive_integer)
 cuda_simulator = Option("jiffy_cuda_simulator", False)
 
 
@@ -28,12 +29,22 @@ class Memory(NamedTuple):
 class Device:
     """A place where arrays live and programs run."""
 
-    __slots__ = ("id",)
+    __slots__ = ("id", "process_index")
     platform = device_kind = "cpu"
-    process_index = host_id = task_id = 0
 
-    def __init__(self, id: int) -> None:
-        self.id = id
+    def __init__(self, id: int, process_index: int = 0) -> None:
+        self.id, self.process_index = id, process_index
+
+    @property
+    def on_host(self) -> bool:
+        """Whether its arrays are NumPy's."""
+        return type(self) is Device
+
+    @property
+    def host_id(self) -> int:
+        return self.process_index
+
+    task_id = host_id
 
     def __call__(self) -> Device:
         """`x.device` was once a method, and tutorials still write `x.device()`."""
@@ -56,10 +67,42 @@ class Device:
         return f"CpuDevice(id={self.id})"
 
     def __reduce__(self) -> Any:
-        return "CPU"
+        return "CPU" if self is CPU else (_cpu_device, (self.id,))
 
 
-CPU = Device(0)
+CPU = Device(0)  # This process's first.
+
+
+class _Cpus:
+    """The CPU's devices. Within a process they share its memory and its threads."""
+
+    job: Any = None
+
+    def __init__(self) -> None:
+        self.made = [CPU]
+
+    def devices(self) -> list[Device]:
+        """The count can be raised at any time, since a device owns nothing."""
+        if self.job is not None:
+            return list(self.made)
+        flag = re.findall(r"--xla_force_host_platform_device_count=(\d+)", os.environ.get("XLA_FLAGS", ""))
+        count = settings.num_cpu_devices if settings.num_cpu_devices > 0 else max(int(flag[-1]) if flag else 1, 1)
+        self.made += map(Device, range(len(self.made), count))
+        return self.made[:count]
+
+
+cpus = _Cpus()
+
+
+def _cpu_device(id: int) -> Device:
+    return next((device for device in cpus.devices() if device.id == id), CPU)
+
+
+def join(job: Any) -> None:
+    """From now on there is one device for each process of the job."""
+    CPU.id = CPU.process_index = job.rank
+    cpus.job, cpus.made = job, [CPU if rank == job.rank else Device(rank, rank) for rank in range(job.size)]
+    accelerators.keep_track()
 
 
 @cache
@@ -72,8 +115,9 @@ def _allowed() -> list[str]:
 
 
 class _Accelerators:
-    """`possible` is false once it is known that there is only the CPU. Every fast path then leaves placement out."""
+    """`possible` is false while every array is sure to be on the first CPU device. Fast paths then skip placement."""
 
+    _has_placed = False
     place_new_array: Callable[[Any], Any]
 
     def __init__(self) -> None:
@@ -83,11 +127,17 @@ class _Accelerators:
         self._found: Any = None  # The GPU, or why there is none.
         self._lock = threading.Lock()
 
+    def keep_track(self) -> None:
+        """An array is about to be placed on one of several CPU devices."""
+        self.possible = self._has_placed = True
+
     def gpu(self) -> Device | str:
         if self._found is None:
             with self._lock:
                 self._found = self._found or self._open()
-                self.possible = isinstance(self._found, Device) or _allowed() not in (["cpu"], ["gpu", "cpu"])
+                self.possible = (
+                    self._has_placed or isinstance(self._found, Device) or _allowed() not in (["cpu"], ["gpu", "cpu"])
+                )
         return self._found
 
     def _open(self) -> Device | str:
@@ -134,9 +184,7 @@ def current_device() -> Device:
 def devices(backend: str | None = None) -> list[Device]:
     """All the devices of a platform."""
     device = first_device(backend)
-    if settings.num_cpu_devices > 1 and device is CPU:
-        warn(f"jax_num_cpu_devices is {settings.num_cpu_devices}, but there is one CPU device, which uses every core.")
-    return [device]
+    return cpus.devices() if device is CPU else [device]
 
 
 def local_devices(
@@ -144,9 +192,10 @@ def local_devices(
 ) -> list[Device]:
     """The devices of one process, by default this one. `host_id` is the old name of `process_index`."""
     process_index = host_id if process_index is None else process_index
-    if process_index not in (None, 0):
-        raise ValueError(f"Unknown process_index {process_index}: there is one process, number 0.")
-    return devices(backend)
+    wanted = CPU.process_index if process_index is None else process_index
+    if found := [device for device in devices(backend) if device.process_index == wanted]:
+        return found
+    raise ValueError(f"Unknown process_index {process_index}: the processes are {process_indices(backend)}.")
 
 
 def device_count(backend: str | None = None) -> int:

@@ -140,21 +140,28 @@ class AbstractMesh(_Axes):
 class Mesh(_Axes, ContextDecorator):
     """An array of devices whose axes have names."""
 
-    is_multi_process = False
-
     def __init__(self, devices: Any, axis_names: Any, axis_types: Any = None) -> None:
         self.devices = np.array(devices, dtype=object)
         self.devices.flags.writeable = False
         super().__init__(self.devices.shape, axis_names, axis_types)
-        self.local_devices = list(self.devices.flat) if self.axis_names else []
-        if not all(isinstance(member, Device) for member in self.local_devices):
+        self._members = members = tuple(self.devices.flat) if self.axis_names else ()
+        if not all(isinstance(member, Device) for member in members):
             raise TypeError(f"A mesh is made of devices from jax.devices(), but got {devices!r}.")
-        if len(set(self.local_devices)) != self.size:
-            raise ValueError(f"A device can have one place in a mesh, but got {self.local_devices}.")
+        if len(set(members)) != self.size:
+            raise ValueError(f"A device can have one place in a mesh, but got {list(members)}.")
+        self.local_devices = [member for member in members if member.process_index == device.CPU.process_index]
+        self.is_multi_process = len(self.local_devices) < self.size
+        if self.is_multi_process and self.size < device.process_count():
+            raise NotImplementedError(f"A mesh must be within this process or span all, but got {list(members)}.")
+
+    def __eq__(self, other: Any) -> bool:
+        return super().__eq__(other) and self._members == other._members
+
+    __hash__ = _Axes.__hash__
 
     @property
     def device_ids(self) -> np.ndarray:
-        return np.reshape([member.id for member in self.local_devices], self.axis_sizes)
+        return np.reshape([member.id for member in self._members], self.axis_sizes)
 
     def __enter__(self) -> Mesh:
         _current.entered += (self,)
@@ -227,6 +234,12 @@ def get_mesh() -> Mesh:
 def get_abstract_mesh() -> AbstractMesh:
     """The axes of the current mesh."""
     return _current.abstract
+
+
+def concrete_mesh(axes: Mesh | AbstractMesh) -> Mesh | AbstractMesh:
+    """The current mesh in place of an abstract one with the same axes, unless a `shard_map` has taken them."""
+    current = _current.mesh if not _current.mesh.empty or not _current.entered else _current.entered[-1]
+    return current if isinstance(axes, AbstractMesh) and current.abstract_mesh == axes else axes
 
 
 def mesh_in_scope() -> Mesh | AbstractMesh:

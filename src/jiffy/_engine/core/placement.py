@@ -7,6 +7,7 @@ A plain `ConcreteArray` counts as uncommitted and on the first device, which is 
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 from jiffy._engine.core import array
 from jiffy._engine.core.array import ConcreteArray, deleted
 from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.core.config import settings
 from jiffy._engine.core.device import CPU, Device, accelerators, current_device, first_device
 from jiffy._engine.core.source import here
 
@@ -22,7 +24,10 @@ SMALL_ELEMENTS = 4096  # An eager operation this small, on data that the host ha
 
 
 class PlacedArray(ConcreteArray):
-    """Its contents are on the host, on its device or both, and cross over when they are first needed."""
+    """Its contents are on the host, on its device or both, and cross over when they are first needed.
+
+    `device` is a sharding if there are several. If those cut it among processes, its memory is this one's piece.
+    """
 
     __slots__ = ("device", "committed", "_host", "_memory")
 
@@ -47,14 +52,14 @@ class PlacedArray(ConcreteArray):
         return self._memory
 
     def block_until_ready(self) -> ConcreteArray:
-        if self.device is CPU or (self._host is not None and self.aval.size <= SMALL_ELEMENTS):
+        if self.device.on_host or (self._host is not None and self.aval.size <= SMALL_ELEMENTS):
             return self
         self.memory()
         self.device.synchronize()
         return self
 
     def is_ready(self) -> bool:
-        return self._host is not None or self.device.is_idle()
+        return self._host is not None or self.device.on_host or self.device.is_idle()
 
     def delete(self) -> None:
         self._host = self._memory = None
@@ -63,10 +68,10 @@ class PlacedArray(ConcreteArray):
         return self._host is None and self._memory is None
 
     def unsafe_buffer_pointer(self) -> int:
-        return super().unsafe_buffer_pointer() if self.device is CPU else self.memory().ptr
+        return super().unsafe_buffer_pointer() if self.device.on_host else self.memory().ptr
 
     def _exported(self) -> Any:
-        return self._numbers() if self.device is CPU else self.device.export(self.memory(), self.aval)
+        return self._numbers() if self.device.on_host else self.device.export(self.memory(), self.aval)
 
     def __dlpack__(self, **options: Any) -> Any:
         return self._exported().__dlpack__(**options)
@@ -82,14 +87,12 @@ class PlacedArray(ConcreteArray):
         return moved(self, self.device, self.committed)
 
     def __repr__(self) -> str:
+        if self._host is None and self._memory is not None and self.device.on_host:
+            return f"Array(shape={self.shape}, dtype={self.dtype.name}, sharding={self.device})"
         return array.DeletedArray.__repr__(self) if self.is_deleted() else super().__repr__()  # type: ignore[arg-type]
 
 
-def device_of(x: ConcreteArray) -> Device:
-    return x.device if type(x) is PlacedArray else first_device()
-
-
-def moved(x: Any, device: Device, committed: bool) -> ConcreteArray:
+def moved(x: Any, device: Any, committed: bool) -> ConcreteArray:
     """A new array with the same contents, which are copied only if and when the other device needs them."""
     if type(x) is PlacedArray and x.device is device and not x.is_deleted():
         return PlacedArray(x.aval, device, committed, x._host, x._memory)
@@ -97,6 +100,16 @@ def moved(x: Any, device: Device, committed: bool) -> ConcreteArray:
     if not committed and device is first_device() and (device is CPU or not x.aval.shape):
         return ConcreteArray(x.aval, x._value)
     return PlacedArray(x.aval, device, committed, x._value)
+
+
+def unplaced(x: Any) -> Any:
+    """An array that this process has in its own memory, as a plain one. Anything else as it is."""
+    is_here = type(x) is PlacedArray and x.device.on_host and x._host is not None and first_device() is CPU
+    return ConcreteArray(x.aval, x._host) if is_here else x
+
+
+def _members(device: Any) -> Any:
+    return {device} if isinstance(device, Device) else device.device_set
 
 
 def memory_on(device: Any, x: Any) -> Any:
@@ -108,12 +121,12 @@ def choose_device(args: Sequence[Any]) -> tuple[Any, bool]:
     chosen = None
     for x in args:
         if type(x) is PlacedArray and x.committed:
-            if chosen not in (None, x.device):
+            if chosen not in (None, x.device) and _members(chosen) != _members(x.device):
                 raise ValueError(
                     f"{here()}: incompatible devices: one argument is committed to {chosen} and another to {x.device}. "
                     "Move one with jax.device_put."
                 )
-            chosen = x.device
+            chosen = chosen or x.device
     return chosen or current_device(), chosen is not None
 
 
@@ -121,13 +134,19 @@ def evaluate(primitive: Any, args: Sequence[Any], params: Any, on_host: Callable
     """Apply a primitive eagerly, on the device that the rules choose."""
     if primitive.evaluate is None or not all([isinstance(x, ConcreteArray) for x in args]):
         return on_host(primitive, args, params)  # It binds other primitives, or reports the tracer.
+    if PlacedArray not in map(type, args) and settings.default_device is None and first_device() is CPU:
+        return on_host(primitive, args, params)
     device, committed = choose_device(args)
-    if device is not CPU and device.implements(primitive):
+    if not isinstance(device, Device):
+        sharded = importlib.import_module("jiffy._engine.transforms.sharded")
+        return sharded.evaluate(primitive, args, params, device.mesh, on_host)
+    accelerator: Any = device
+    if not device.on_host and accelerator.implements(primitive):
         typed = primitive.type_rule(*[x.aval for x in args], **params)
         avals = [x.aval for x in args] + (list(typed) if primitive.multiple_results else [typed])
         on_device = any([type(x) is PlacedArray and x._host is None for x in args])
         if on_device or any([aval.size > SMALL_ELEMENTS for aval in avals]):
-            results = device.evaluate(primitive, args, params, committed)
+            results = accelerator.evaluate(primitive, args, params, committed)
             return results if primitive.multiple_results else results[0]
     results = on_host(primitive, args, params)
     if primitive.multiple_results:

@@ -365,5 +365,5 @@ def named_axis_size(name: Hashable) -> int:
     for bound, size in reversed(state.axes):
         if bound == name:
             return size
-    known = ", ".join(repr(bound) for bound, _ in state.axes) or "none"
+    known = ", ".join(repr(bound) for bound, _ in state.axes if isinstance(bound, str | int)) or "none"
     raise NameError(f"{here()}: unbound axis name: {name}. Give it to vmap, pmap or shard_map. In scope: {known}.")

@@ -17,7 +17,7 @@ from jiffy._engine.core.pytree import Partial, PyTreeDef, leaf_paths, tree_flatt
 from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.tracing import UndefinedPrimal, Zero, state, use_trace
 from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives import views
+from jiffy._engine.primitives import replication, views
 from jiffy._engine.primitives.families import instantiate, scalar_like, zeros
 from jiffy._engine.transforms.functions import (
     Flat,
@@ -119,8 +119,10 @@ def linearize_flat(
     tangents = [recorder.new_input(x.aval.to_tangent_aval()) for x in primals]
     with use_trace(recorder):
         trace = JVPTrace()
+        tangents = replication.marked(tangents, primals, "enter") if state.axes else tangents
         with use_trace(trace):
             results, tangents = trace.split(function(*map(trace.join, primals, tangents)))
+        tangents = replication.marked(tangents, results, "leave") if state.axes else tangents
     if any(recorder.unknown(results)):
         raise TypeError(f"{here()}: a derivative rule made a primal result depend on the tangents.")
     flags = nonzero(tangents)

@@ -68,7 +68,10 @@ class BatchTrace(Trace):
         before = state.trace
         parent = state.trace = self.parent
         try:
-            if primitive.batch_with_axis is not None:
+            own_way = getattr(self.axis.spmd_name, "batch", None)
+            if own_way is not None and (found := own_way(self.axis, primitive, operands, dims, params)):
+                result, dim = found
+            elif primitive.batch_with_axis is not None:
                 result, dim = primitive.batch_with_axis(self.axis, operands, dims, **params)
             elif dims.count(None) == len(dims):
                 return parent.process(primitive, operands, params)

@@ -9,9 +9,10 @@ from typing import Any
 from jiffy._engine.core import timeline
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.config import settings
-from jiffy._engine.core.device import CPU, accelerators, default_device
-from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core.device import CPU, Device, accelerators, default_device
+from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, subprograms
 from jiffy._engine.core.placement import choose_device, moved
+from jiffy._engine.core.sharding import sharding_constraint_p
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import Primitive, Tracer, leaked
 from jiffy._engine.transforms import bad_floats, loop_cache, retracing
@@ -28,7 +29,7 @@ def compiled(program: ClosedJaxpr, name: str, donated: tuple[int, ...] = (), dev
         if settings.log_compiles:
             types = ", ".join(aval.str_short() for aval in program.in_avals)
             retracing.log("Compiling %s for (%s).", name, types)
-        if device is not CPU:
+        if not device.on_host:
             with timeline.span(f"compile {name}", "compile"):
                 return device.compile(program, name)
         if profiling:
@@ -42,16 +43,35 @@ def compiled(program: ClosedJaxpr, name: str, donated: tuple[int, ...] = (), dev
     return program.derived(("executable", donated, profiling, device), make)
 
 
+def _first_constraint(jaxpr: Jaxpr) -> Any:
+    for eqn in jaxpr.eqns:
+        if eqn.primitive is sharding_constraint_p:
+            return eqn.params["sharding"]
+        if found := next(filter(None, map(_first_constraint, subprograms(eqn.params))), None):
+            return found
+    return None
+
+
+def mesh_of(program: ClosedJaxpr, device: Any) -> Any:
+    """The mesh that the program runs on, if its arguments or its own constraints bring one."""
+    if isinstance(device, Device):
+        device = program.derived("constraint", lambda: (_first_constraint(program.jaxpr),))[0]
+    return device and device.mesh
+
+
 def run(program: ClosedJaxpr, args: Sequence[Any], name: str, find: Callable[..., Any] = compiled) -> list[Array]:
     """`find` gives the executable, as `compiled` does."""
     device, committed = choose_device(args) if accelerators.possible else (CPU, False)
-    executable = find(program, name, device=device)
+    if accelerators.possible and (mesh := mesh_of(program, device)) is not None:
+        with timeline.span(name, "run"):
+            return importlib.import_module("jiffy._engine.transforms.sharded").run(program, args, name, mesh, find)
+    executable = find(program, name, device=CPU if device.on_host else device)
     with timeline.span(name, "run"):
-        if device is not CPU:
+        if not device.on_host:
             results = executable.call(args, committed)
         else:
             results = executable.call([arg._value for arg in args])
-            results = [moved(x, CPU, committed) for x in results] if accelerators.possible else results
+            results = [moved(x, device, committed) for x in results] if accelerators.possible else results
     if settings.debug_nans or settings.debug_infs:
         bad_floats.check_results(program, args, results, name)
     return results

@@ -11,8 +11,10 @@ from collections.abc import Callable
 from typing import Any
 
 from jiffy._engine.backends.cpu.measuring import Measurement, StepReport, measure
+from jiffy._engine.core.placement import choose_device
 from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.tracing import eval_trace, has_side_effects, state
+from jiffy._engine.transforms import execution, sharded
 from jiffy._engine.transforms.functions import check_callable, flatten_arrays
 from jiffy._engine.transforms.jit import PjitFunction
 
@@ -145,7 +147,12 @@ def explain(fun: Callable[..., Any]) -> Callable[..., Report]:
         program = jitted.trace(*args, **kwargs).jaxpr
         trace_seconds = time.perf_counter() - start
         inputs, _ = flatten_arrays(jitted._take_statics(args, kwargs)[:2], "(args, kwargs)")
-        measurement = measure(program, jitted._name, [x._value for x in inputs], not has_side_effects(program.effects))
+        mesh = execution.mesh_of(program, choose_device(inputs)[0])
+        if mesh is not None and mesh.is_multi_process:
+            program, values, _ = sharded.own_part(program, mesh, inputs)
+        else:
+            values = [x._value for x in inputs]
+        measurement = measure(program, jitted._name, values, not has_side_effects(program.effects))
         boundary = sum(aval.size * aval.storage.itemsize for aval in program.in_avals + program.out_avals)
         return Report(jitted._name, trace_seconds, measurement, boundary)
 

@@ -15,11 +15,11 @@ from jiffy._engine.core import config, timeline
 from jiffy._engine.core.array import Array, ConcreteArray, typeof
 from jiffy._engine.core.avals import ShapedArray, ShapeDtypeStruct
 from jiffy._engine.core.config import settings
-from jiffy._engine.core.device import accelerators, first_device
+from jiffy._engine.core.device import accelerators, cpus, first_device
 from jiffy._engine.core.jaxpr import ClosedJaxpr
 from jiffy._engine.core.pytree import PyTreeDef, tree_flatten, tree_map
 from jiffy._engine.core.pytree_codegen import specialised_flatten, specialised_unflatten
-from jiffy._engine.core.sharding import only_device
+from jiffy._engine.core.sharding import PartitionSpec, device_put, is_spread, only_device
 from jiffy._engine.core.source import api_boundary, here, hide_own_frames
 from jiffy._engine.core.staging import hoist_constants, trace_flat
 from jiffy._engine.core.tracing import Primitive, Tracer, eval_trace, leaked, named_axis, state
@@ -93,6 +93,7 @@ class PjitFunction:
             raise ValueError(f"{here()}: an argument of {self._name} cannot be both static and donated.")
         self._has_statics = bool(self._static_positions or self._static_names)
         self._device: Any = None  # Where it was told to run.
+        self._shardings: tuple[Any, Any] = None, None  # Of the arguments and the results, over several devices.
         self._last: Any = None  # What is needed to repeat the latest call without looking anything up.
         self._traces = trace_cache.traces_of(fun)
         _wrappers.add(self)
@@ -104,8 +105,11 @@ class PjitFunction:
                 args, kwargs, statics = self._take_statics(args, kwargs)
             last = self._last
             if last is not None and state.trace is eval_trace:
-                trace_key, last_statics, flatten, avals, contents, executable, unflatten = last
-                if trace_key == settings.trace_key and last_statics == statics and not (kwargs or timeline.active):
+                trace_key, placing, last_statics, flatten, avals, contents, executable, unflatten = last
+                is_same = (
+                    trace_key == settings.trace_key and placing is accelerators.possible and last_statics == statics
+                )
+                if is_same and not (kwargs or timeline.active):
                     leaves = flatten(args)
                     try:
                         values = list(map(contents, leaves)) if [x.aval for x in leaves] == avals else None
@@ -161,13 +165,17 @@ class PjitFunction:
         return traced if traced.captured else self._traces.add(signature, traced)
 
     def _apply(self, statics: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        of_args, of_results = self._shardings
+        if of_args is not None:
+            args = device_put(tuple(args), tuple(of_args) if type(of_args) is list else of_args)
         args, kwargs = list(args), dict(kwargs)
         for place, _, value in statics:
             if type(place) is int:
                 args.insert(place, value)
             else:
                 kwargs[place] = value
-        return self._fun(*args, **kwargs)
+        result = self._fun(*args, **kwargs)
+        return result if of_results is None else device_put(result, of_results)
 
     def _donated(self, in_tree: PyTreeDef, statics: Any) -> tuple[int, ...]:
         """The positions of the donated leaves."""
@@ -214,7 +222,15 @@ class PjitFunction:
                 runner = attrgetter("_concrete"), partial(execution.run, program, name=self._name)
             else:
                 runner = attrgetter("_value"), execution.compiled(program, self._name).call
-            self._last = settings.trace_key, statics, flatten, program.in_avals, *runner, unflatten
+            self._last = (
+                settings.trace_key,
+                accelerators.possible,
+                statics,
+                flatten,
+                program.in_avals,
+                *runner,
+                unflatten,
+            )
         return traced.out_tree.unflatten(results)
 
     def _trace_abstractly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Traced, Any]:
@@ -321,7 +337,11 @@ def jit(
     def wrap(function: Callable[..., Any]) -> PjitFunction:
         check_callable(function, "jit")
         jitted = PjitFunction(function, (static_argnums, static_argnames), (donate_argnums, donate_argnames))
-        jitted._device = only_device(named) if accelerators.possible else None
+        if any(isinstance(each, PartitionSpec) or is_spread(each) for each in named):
+            jitted._shardings, jitted._traces = (in_shardings, out_shardings), trace_cache.traces_of(jitted)
+        elif any(named) and (accelerators.possible or len(cpus.devices()) > 1):
+            accelerators.keep_track()
+            jitted._device = only_device(named)
         return jitted
 
     return wrap if fun is None else wrap(fun)

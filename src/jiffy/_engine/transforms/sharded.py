@@ -1,0 +1,123 @@
+"""Running a program whose arrays are spread over the devices of a mesh.
+
+Within one process the devices share memory, so an array is whole and its sharding is only kept track of.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.device import CPU, cpus
+from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core.mesh import Mesh, PartitionSpec, mesh_axes
+from jiffy._engine.core.placement import PlacedArray
+from jiffy._engine.core.sharding import NamedSharding, sharding_constraint_p
+from jiffy._engine.core.source import here
+from jiffy._engine.core.staging import trace_flat
+from jiffy._engine.core.tracing import Params, Primitive
+from jiffy._engine.transforms import execution
+from jiffy._engine.transforms.partitioning import Cut, partition
+
+
+def _sharding_of(x: Any) -> NamedSharding | None:
+    return x.device if type(x) is PlacedArray and isinstance(x.device, NamedSharding) else None
+
+
+def _asked_for(program: ClosedJaxpr) -> list[Any]:
+    asked = {eqn.outvars[0]: eqn.params["sharding"] for eqn in program.eqns if eqn.primitive is sharding_constraint_p}
+    return [asked.get(atom) for atom in program.outvars]
+
+
+def _cut_along(name: Any, sharding: NamedSharding | None) -> Cut:
+    return next(
+        (axis for axis, entry in enumerate(sharding.spec if sharding else ()) if name in mesh_axes(entry)), None
+    )
+
+
+def _sharding(mesh: Mesh, shape: Sequence[int], cuts: dict[Any, Cut]) -> NamedSharding:
+    entries: list[tuple[Any, ...]] = [()] * len(shape)
+    lengths = list(shape)
+    for name, cut in cuts.items():
+        if cut is not None and lengths[cut] % mesh.shape[name] == 0:
+            entries[cut], lengths[cut] = (*entries[cut], name), lengths[cut] // mesh.shape[name]
+    while entries and not entries[-1]:
+        entries.pop()
+    return NamedSharding(mesh, PartitionSpec(*entries))
+
+
+def _result_shardings(program: ClosedJaxpr, mesh: Mesh, given: Sequence[Any]) -> list[NamedSharding]:
+    """Each mesh axis is followed through the program by itself."""
+    if all(asked := _asked_for(program)):
+        return asked
+    cuts = {}
+    for name, size in mesh.shape.items():
+
+        def cut_of(sharding: Any, name: Any = name) -> Cut:
+            return (
+                _cut_along(name, sharding) if sharding and sharding.mesh.shape.get(name) == mesh.shape[name] else None
+            )
+
+        cuts[name] = partition(program, list(map(cut_of, given)), size, 0, cut_of)[1]
+    found = [
+        _sharding(mesh, aval.shape, {name: cuts[name][n] for name in cuts}) for n, aval in enumerate(program.out_avals)
+    ]
+    return [own or other for own, other in zip(asked, found)]
+
+
+def _placed(results: Sequence[Any], program: ClosedJaxpr, mesh: Mesh, args: Sequence[Any]) -> list[Array]:
+    given = tuple(map(_sharding_of, args))
+    shardings = program.derived(("shardings", mesh, given), partial(_result_shardings, program, mesh, given))
+    return [PlacedArray(y.aval, sharding, True, y._value) for y, sharding in zip(results, shardings)]
+
+
+def own_part(program: ClosedJaxpr, mesh: Mesh, args: Sequence[Any]) -> tuple[ClosedJaxpr, list[Any], list[Any]]:
+    """This process's part of a program, the NumPy arrays to run it on, and the shardings of the results."""
+    cuts = tuple([sharding.cut if (sharding := _sharding_of(x)) else None for x in args])
+
+    def make() -> Any:
+        local, found = partition(program, cuts, cpus.job.size, cpus.job.rank, lambda sharding: sharding.cut)
+        line = Mesh(cpus.devices(), ("processes",))
+        shardings = []
+        for asked, aval, cut in zip(_asked_for(program), program.out_avals, found):
+            own = _sharding(mesh, aval.shape, dict.fromkeys(mesh.axis_names, cut))
+            shardings.append(asked or (own if own.cut == cut else _sharding(line, aval.shape, {"processes": cut})))
+        return local, shardings
+
+    local, shardings = program.derived(("own part", mesh, cuts), make)
+    return local, [x._value if cut is None else x.memory() for x, cut in zip(args, cuts)], shardings
+
+
+def run(program: ClosedJaxpr, args: Sequence[Any], name: str, mesh: Mesh, find: Callable[..., Any]) -> list[Array]:
+    if not mesh.is_multi_process:
+        return _placed(find(program, name, device=CPU).call([x._value for x in args]), program, mesh, args)
+    if any(sharding and sharding.cut is not None for sharding in map(_sharding_of, program.consts)):
+        raise RuntimeError(f"{here()}: {name} closes over an array that spans processes. Pass it as an argument.")
+    local, values, shardings = own_part(program, mesh, args)
+    results = find(local, name, device=CPU).call(values)
+    return [s.from_own_part(aval, y._value) for s, aval, y in zip(shardings, program.out_avals, results)]
+
+
+def _operation(primitive: Primitive, avals: Any, params: Any) -> ClosedJaxpr:
+    def apply(*args: Any) -> Any:
+        results = primitive.bind(*args, **{name: value for name, value, _ in params})
+        return results if primitive.multiple_results else [results]
+
+    return trace_flat(apply, avals)
+
+
+_known_operation = lru_cache(4096)(_operation)
+
+
+def evaluate(primitive: Primitive, args: Sequence[Any], params: Params, mesh: Mesh, on_host: Any) -> Any:
+    """Apply a primitive eagerly."""
+    key = tuple([(name, value, repr(value) if type(value) is float else None) for name, value in params.items()])
+    program = (_known_operation if primitive.kernel else _operation)(primitive, tuple([x.aval for x in args]), key)
+    if mesh.is_multi_process:
+        results = run(program, args, primitive.name, mesh, execution.compiled)
+    else:
+        results = on_host(primitive, args, params)
+        results = _placed(results if primitive.multiple_results else [results], program, mesh, args)
+    return results if primitive.multiple_results else results[0]

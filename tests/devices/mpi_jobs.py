@@ -1,0 +1,140 @@
+"""What each rank of a test's job runs: `mpiexec -n N jiffy run mpi_jobs.py NAME`."""
+
+import os
+import random
+import signal
+import sys
+import warnings
+from functools import partial
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jiffy
+from jiffy._engine.core.device import cpus
+
+jax.distributed.initialize()
+RANK, COUNT = jax.process_index(), jax.process_count()
+MESH = Mesh(np.array(jax.devices()), ("data",))
+BY_ROWS, WHOLE = NamedSharding(MESH, P("data")), NamedSharding(MESH, P())
+
+
+def whole(x):
+    return multihost_utils.process_allgather(x, tiled=True)
+
+
+def loss(weights, images, words, labels):
+    layout = "NHWC", "HWIO", "NHWC"
+    seen = jax.nn.relu(lax.conv_general_dilated(images, weights["conv"], (1, 1), "SAME", dimension_numbers=layout))
+    seen = lax.reduce_window(seen, 0.0, lax.add, (1, 2, 2, 1), (1, 2, 2, 1), "VALID").reshape(len(images), -1)
+    step = lambda h, word: (jnp.tanh(h @ weights["recur"] + word), None)  # noqa: E731
+    read, _ = lax.scan(step, jnp.zeros((len(words), 6)), weights["embed"][words].swapaxes(0, 1))
+    logits = jnp.concatenate([seen, read], 1) @ weights["out"]
+    return -jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], 1).mean()
+
+
+def descend(weights, *batch, average=lambda slopes: slopes):
+    return jax.tree.map(lambda w, slope: w - 0.1 * slope, weights, average(jax.grad(loss)(weights, *batch)))
+
+
+def train():
+    rng = np.random.default_rng(0)
+    shapes = {"conv": (3, 3, 1, 2), "embed": (11, 6), "recur": (6, 6), "out": (14, 3)}
+    start = {name: rng.normal(0, 0.3, shape).astype(np.float32) for name, shape in shapes.items()}
+    batch = rng.normal(size=(64, 4, 4, 1)).astype(np.float32), rng.integers(11, size=(64, 5)), rng.integers(3, size=64)
+    own = [np.split(x, COUNT)[RANK] for x in batch]
+
+    def after_steps(step, weights, batch):
+        for _ in range(5):
+            before, weights = cpus.job.bytes_sent, step(weights, *batch)
+        assert cpus.job.bytes_sent - before in (0, sum(w.nbytes for w in start.values())), "More than gradients moved."
+        return weights
+
+    alone, averaged = (
+        after_steps(jax.jit(descend), start, batch),
+        partial(descend, average=partial(lax.pmean, axis_name="data")),
+    )
+    spread = jax.make_array_from_process_local_data(BY_ROWS, own)
+    first = partial(jax.tree.map, lambda x: x[None])
+    by_map = jax.shard_map(averaged, mesh=MESH, in_specs=(P(), *[P("data")] * 3), out_specs=P(), check_vma=False)
+    for together in (
+        after_steps(jax.jit(descend), jax.device_put(start, WHOLE), spread),
+        after_steps(jax.jit(by_map), start, spread),
+        jax.tree.map(lambda x: x[0], after_steps(jax.pmap(averaged, "data"), first(start), first(own))),
+    ):
+        jax.tree.map(partial(assert_allclose, atol=1e-5), together, alone)
+    assert np.abs(alone["out"] - start["out"]).max() > 0.01
+
+
+def exchange():
+    assert (jax.device_count(), jax.local_devices()[0].process_index) == (COUNT, RANK)
+    ranks = np.arange(COUNT)
+    assert_array_equal(multihost_utils.process_allgather(RANK), ranks)
+    assert multihost_utils.broadcast_one_to_all(RANK + 5) == 5
+    multihost_utils.sync_global_devices("here")
+    with pytest.raises(AssertionError):
+        multihost_utils.assert_equal(RANK)
+
+    ring = [(n, (n + 1) % COUNT) for n in ranks]
+    talk = lambda x: (lax.pmax(x, "i"), lax.ppermute(x, "i", ring), lax.all_to_all(x, "i", 0, 0), lax.axis_index("i"))  # noqa: E731
+    most, passed, swapped, index = jax.pmap(talk, "i")((10 * RANK + ranks)[None])
+    assert_array_equal(most[0], 10 * (COUNT - 1) + ranks)
+    assert_array_equal(passed[0], 10 * ((RANK - 1) % COUNT) + ranks)
+    assert_array_equal(swapped[0], 10 * ranks + RANK)
+    assert index.tolist() == [RANK]
+
+    values = np.arange(32.0).reshape(8, 4)
+    x = multihost_utils.host_local_array_to_global_array(np.split(values, COUNT)[RANK], MESH, P("data"))
+    assert not x.is_fully_addressable and (x * 2).sharding == BY_ROWS and x.sum() == values.sum()
+    with pytest.raises(RuntimeError, match="cannot address"):
+        np.asarray(x)
+    backwards = NamedSharding(Mesh(np.array(jax.devices()[::-1]), ("data",)), P(None, "data"))
+    assert_array_equal(jax.device_put(x, backwards).addressable_data(0), np.split(values, COUNT, 1)[-1 - RANK])
+    assert_array_equal(whole(jnp.cumsum(x, 0)), values.cumsum(0))
+    steps = jiffy.explain(lambda x: jnp.sort(x, 0).T @ x)(x).steps
+    assert [(step.kind, len(step.places)) for step in steps if step.kind.startswith("all_")] == [
+        ("all_gather", 1),
+        ("all_reduce", 1),
+    ]
+
+
+def programs(count="25", first="0"):
+    """Generated programs give the same results with their arguments cut at random."""
+    sys.path.append(str(Path(__file__).parents[1] / "oracle" / "compiler"))
+    warnings.filterwarnings("ignore", ".* has been compiled")
+    import random_programs
+
+    def spread(rng, x):
+        axes = [axis for axis, length in enumerate(x.shape) if length and length % COUNT == 0]
+        return jax.device_put(x, NamedSharding(MESH, P(*[None] * rng.choice(axes), "data")) if axes else WHOLE)
+
+    for seed in range(int(first), int(first) + int(count)):
+        with jax.enable_x64(True):
+            function, args = random_programs.program(jiffy, 2 * seed + 1)
+            results = jax.jit(function)(*jax.tree.map(partial(spread, random.Random(seed)), args))
+            for got, wanted in zip(results, jax.jit(function)(*args), strict=True):
+                scale = max(1, np.abs(wanted).max(initial=0))
+                assert_allclose(whole(got), wanted, rtol=0, atol=1e-9 * scale, err_msg=f"seed {seed}")
+
+
+def fail(how):
+    x = jax.device_put(np.ones(COUNT), BY_ROWS)
+    for step in range(10**6):
+        if RANK == 1 and step == 3:
+            print("Failing at step 3.", file=sys.stderr, flush=True)
+            if how == "raise":
+                raise ValueError("a bad batch")
+            sys.exit(0) if how == "exit" else os.kill(os.getpid(), signal.SIGKILL)
+        x.sum()
+
+
+globals()[sys.argv[1]](*sys.argv[2:])
+print(f"rank {RANK} is done")
