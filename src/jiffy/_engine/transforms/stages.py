@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any, NamedTuple
 
 from jiffy._engine.backends.cpu.executable import llvm_text, schedule_text
@@ -56,10 +57,16 @@ class Lowered(_Stage):
     """A function that is ready to compile."""
 
     def as_text(self, dialect: str | None = None, *, debug_info: bool = False) -> str:
-        """The schedule of kernels. It is for reading, and its form may change."""
-        if dialect is not None:
-            raise NotImplementedError(f"jiffy cannot print a program as {dialect!r}.")
-        return schedule_text(self._traced.program, self._donated)
+        """A StableHLO module, in which `debug_info` marks each operation with the user's line.
+
+        The dialect "schedule" gives jiffy's own kernels for the CPU instead. That is for reading, and may change.
+        """
+        if dialect == "schedule":
+            return schedule_text(self._traced.program, self._donated)
+        if dialect not in (None, "stablehlo"):
+            raise NotImplementedError(f"{here()}: jiffy prints 'stablehlo' or 'schedule', but not {dialect!r}.")
+        printing = importlib.import_module("jiffy._engine.backends.xla.printing")
+        return printing.module_text(self._traced.program, self._name, debug_info)
 
     def compile(self, compiler_options: dict[str, Any] | None = None) -> Compiled:
         return Compiled(self._traced, self._name, self._donated)
@@ -73,7 +80,7 @@ class Compiled(_Stage):
         self._executable = execution.compiled(traced.program, name, donated, current_device())
 
     def as_text(self) -> str:
-        """The LLVM IR."""
+        """The LLVM IR for the CPU."""
         return llvm_text(self._traced.program, self._donated)
 
     def memory_analysis(self) -> MemoryAnalysis:

@@ -1,0 +1,130 @@
+"""A PJRT client from jaxlib, and its buffers. Nothing else in jiffy imports jaxlib, and this never loads JAX."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxlib import xla_client
+
+from jiffy._engine.core import dtypes
+from jiffy._engine.core.avals import Shape, ShapedArray
+from jiffy._engine.core.errors import JaxRuntimeError
+
+
+class _KeepJaxOut(threading.local):
+    """An import finder. To read a buffer, jaxlib looks for a class in JAX, and does without if that fails."""
+
+    active = False
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        if self.active and name.partition(".")[0] == "jax":
+            raise ModuleNotFoundError("jiffy uses jaxlib without JAX.", name=name)
+
+    def __enter__(self) -> None:
+        self.active = True
+
+    def __exit__(self, *exception: object) -> None:
+        self.active = False
+
+
+_without_jax = _KeepJaxOut()
+sys.meta_path.insert(0, _without_jax)
+
+
+class _OnOneDevice(xla_client.SingleDeviceSharding):
+    """What jaxlib asks of a sharding, and leaves to JAX to define."""
+
+    memory_kind = None
+
+    def _to_xla_hlo_sharding(self, rank: int) -> Any:
+        return xla_client.HloSharding.replicate()
+
+
+class _BufferType(NamedTuple):
+    shape: Shape
+    dtype: np.dtype
+    weak_type: bool = False
+
+
+class Buffer:
+    """An array in the device's memory."""
+
+    __slots__ = ("array", "__weakref__")
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    @property
+    def ptr(self) -> int:
+        return self.array.unsafe_buffer_pointer()
+
+
+class Client:
+    """The first device of XLA's CPU client, or of the TPU plugin in this shared library."""
+
+    def __init__(self, tpu_library: str | None) -> None:
+        self._options = xla_client.CompileOptions()
+        if tpu_library is None:
+            self._client = xla_client.make_cpu_client()
+            # This pass drops barriers before fusion, which is what the barrier on a slice update is there to stop.
+            self._options.env_option_overrides = [("xla_disable_hlo_passes", "cse_barrier_expander")]
+        else:
+            if not xla_client.pjrt_plugin_loaded("tpu"):
+                xla_client.load_pjrt_plugin_dynamically("tpu", tpu_library)
+            if not xla_client.pjrt_plugin_initialized("tpu"):
+                xla_client.initialize_pjrt_plugin("tpu")
+            self._client = xla_client.make_c_api_client("tpu")
+        self.device = self._client.local_devices()[0]
+        self._sharding = _OnOneDevice(self.device)
+        self._pending: weakref.WeakSet[Buffer] = weakref.WeakSet()
+        self._lock = threading.Lock()
+
+    def _started(self, arrays: Sequence[Any]) -> list[Buffer]:
+        buffers = list(map(Buffer, arrays))
+        with self._lock:
+            self._pending.update(buffers)
+        return buffers
+
+    def upload(self, value: np.ndarray) -> Buffer:
+        value = np.zeros(value.shape, bool) if value.dtype == dtypes.float0 else value
+        typed = _BufferType(value.shape, value.dtype)
+        array = xla_client.batched_device_put(typed, self._sharding, [value], [self.device], enable_x64=True)
+        return self._started([array])[0]
+
+    def download(self, buffer: Buffer, aval: ShapedArray) -> np.ndarray:
+        if aval.dtype == dtypes.float0:
+            return np.zeros(aval.shape, dtypes.float0)
+        with _without_jax:
+            value, _ = buffer.array._single_device_array_to_np_array_did_copy()
+        return np.array(value, order="C")
+
+    def synchronize(self) -> None:
+        with self._lock:
+            pending = list(self._pending)
+        for buffer in pending:
+            buffer.array.block_until_ready()
+        with self._lock:
+            self._pending.difference_update(pending)
+
+    def is_idle(self) -> bool:
+        with self._lock:
+            return all([buffer.array.is_ready() for buffer in self._pending])
+
+    def load(self, text: str, results: Sequence[ShapedArray]) -> tuple[Callable[[Sequence[Buffer]], list[Buffer]], int]:
+        """Compile a module. Gives the function that starts it, and the bytes that a run needs for temporaries."""
+        try:
+            loaded = self._client.compile_and_load(text, [self.device], self._options)
+        except xla_client.XlaRuntimeError as error:
+            raise JaxRuntimeError(f"XLA could not compile this program: {error}") from error
+        types = [_BufferType(a.shape, dtypes.bool_ if a.dtype == dtypes.float0 else a.storage) for a in results]
+        handlers = [xla_client.array_result_handler(typed, self._sharding, True, True) for typed in types]
+
+        def start(args: Sequence[Buffer]) -> list[Buffer]:
+            return self._started(loaded.execute_sharded([x.array for x in args]).consume_with_handlers(handlers))
+
+        return start, loaded.get_compiled_memory_stats().temp_size_in_bytes
