@@ -26,6 +26,7 @@ class Layer:
 ONE, TWO = np.ones(1, "f"), np.ones(2, "f")
 
 
+@pytest.mark.filterwarnings("ignore:.*has been compiled")  # Every case makes the same lambda again.
 @pytest.mark.parametrize("setting", [jax.explain_cache_misses, jax.log_compiles], ids=["misses", "compiles"])
 @pytest.mark.parametrize(
     "first, second, cause",

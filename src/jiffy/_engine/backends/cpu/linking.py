@@ -55,8 +55,8 @@ def immortal(value: Any) -> Any:
 
 @lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
-    processor()
-    return llvm.create_lljit_compiler()
+    # The older linker places each section by itself, which on Arm can put them beyond the reach of a relocation.
+    return llvm.create_lljit_compiler(use_jit_link=not processor().is_x86)
 
 
 @cache
