@@ -18,7 +18,9 @@ from numpy.lib.stride_tricks import as_strided
 from jiffy._engine.backends.cpu import linking
 from jiffy._engine.backends.cpu.host import processor
 from jiffy._engine.backends.cuda import pool_settings
+from jiffy._engine.backends.cuda.ptx import to_ptx
 from jiffy._engine.backends.cuda.teams import BLOCK
+from jiffy._engine.core.config import settings
 
 TOTAL_BYTES, STACK_BYTES, ALIGNMENT = 8 << 30, 256 << 10, 256
 MOST_PARAMETERS, MOST_SHARED_BYTES = 512, 48 << 10
@@ -131,6 +133,8 @@ class Simulator:
         self._queue(lambda: ctypes.memmove(target, source, nbytes))
 
     def load(self, text: str) -> Callable[..., Any]:
+        if settings.enable_checks:  # LLVM must be able to generate what a real GPU would get.
+            to_ptx(text)
         text, kernels = _for_the_cpu(text)
         library = linking.load(text, 0, [f"{name}.entry" for name in kernels], self._imports)
 
