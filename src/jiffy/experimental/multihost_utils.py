@@ -17,6 +17,7 @@ __all__ = [
     "global_array_to_host_local_array",
     "host_local_array_to_global_array",
     "process_allgather",
+    "reached_preemption_sync_point",
     "sync_global_devices",
 ]
 
@@ -35,6 +36,11 @@ def assert_equal(in_tree: Any, fail_message: str = "") -> None:
 def sync_global_devices(name: str) -> None:
     """Wait until every process has got here, with the same name."""
     assert_equal(np.uint32(zlib.crc32(name.encode())), f"Not every process is at {name!r}.")
+
+
+def reached_preemption_sync_point(step_id: int) -> bool:
+    """Whether the processes have agreed to stop at this step. Never, since jiffy listens for no preemption notice."""
+    return False
 
 
 def broadcast_one_to_all(in_tree: Any, is_source: bool | None = None) -> Any:

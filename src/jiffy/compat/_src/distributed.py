@@ -1,5 +1,12 @@
-"""orbax reads this to learn whether several processes share the work. There is one."""
+"""orbax reads this to learn which process it is in. There is no coordination service for it to be a client of."""
 
-from types import SimpleNamespace
+from jiffy._engine.core.device import process_count, process_index
 
-global_state = SimpleNamespace(process_id=0, num_processes=1, client=None)
+
+class _State:
+    client = None
+    process_id = property(lambda _: process_index())
+    num_processes = property(lambda _: process_count())
+
+
+global_state = _State()
