@@ -15,6 +15,10 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.avals import Shape, ShapedArray
 from jiffy._engine.core.errors import JaxRuntimeError
 
+# The first drops barriers before fusion, which is what the barrier on a slice update is there to stop. The second
+# hands small loops to a code generator that refuses barriers.
+_PASSES_AGAINST_BARRIERS = "cse_barrier_expander,small-while-loop-hoisting"
+
 
 class _KeepJaxOut(threading.local):
     """An import finder. To read a buffer, jaxlib looks for a class in JAX, and does without if that fails."""
@@ -68,11 +72,9 @@ class Client:
     """The first device of XLA's CPU client, or of the TPU plugin in this shared library."""
 
     def __init__(self, tpu_library: str | None) -> None:
-        self._options = xla_client.CompileOptions()
+        self._is_cpu = tpu_library is None
         if tpu_library is None:
             self._client = xla_client.make_cpu_client()
-            # This pass drops barriers before fusion, which is what the barrier on a slice update is there to stop.
-            self._options.env_option_overrides = [("xla_disable_hlo_passes", "cse_barrier_expander")]
         else:
             if not xla_client.pjrt_plugin_loaded("tpu"):
                 xla_client.load_pjrt_plugin_dynamically("tpu", tpu_library)
@@ -117,8 +119,11 @@ class Client:
 
     def load(self, text: str, results: Sequence[ShapedArray]) -> tuple[Callable[[Sequence[Buffer]], list[Buffer]], int]:
         """Compile a module. Gives the function that starts it, and the bytes that a run needs for temporaries."""
+        options = xla_client.CompileOptions()
+        if self._is_cpu and "stablehlo.optimization_barrier" in text:
+            options.env_option_overrides = [("xla_disable_hlo_passes", _PASSES_AGAINST_BARRIERS)]
         try:
-            loaded = self._client.compile_and_load(text, [self.device], self._options)
+            loaded = self._client.compile_and_load(text, [self.device], options)
         except xla_client.XlaRuntimeError as error:
             raise JaxRuntimeError(f"XLA could not compile this program: {error}") from error
         types = [_BufferType(a.shape, dtypes.bool_ if a.dtype == dtypes.float0 else a.storage) for a in results]

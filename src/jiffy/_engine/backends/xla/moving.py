@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.backends.xla import syntax
-from jiffy._engine.backends.xla.writing import emit, emit_many, region
+from jiffy._engine.backends.xla.writing import emit, emit_many, origins, region
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, constant
 from jiffy._engine.core.avals import Shape, ShapedArray, shaped
@@ -61,7 +61,8 @@ def _starts(x: Array, starts: Sequence[Array]) -> list[Array]:
 def _update_slice(out: ShapedArray, x: Array, update: Array, *starts: Array) -> Array:
     # XLA for the CPU can fuse a slice of an array into an update of that array's reshape, and then overwrite elements
     # that it has yet to read. The barrier makes it finish the update's values first.
-    update = emit("optimization_barrier", [update], update.aval)
+    if origins(update) & origins(x, lambda earlier: earlier.size == x.size):
+        update = emit("optimization_barrier", [update], update.aval)
     return emit("dynamic_update_slice", [x, update, *_starts(x, starts)], out)
 
 

@@ -1,7 +1,7 @@
 """A traced program as a StableHLO module. This needs no jaxlib.
 
 A primitive is printed by the first of these that applies: a rule in `RULES`, which takes the type of the result and
-then the operands; its own `expand`; its `Pointwise` kernel; a rule in `factorisations`. Rules may bind primitives.
+then the operands; its own `expand`; its `Pointwise` kernel; a rule in `linalg`. Rules may bind primitives.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.backends.xla import combining, elementwise, factorisations, moving, syntax
+from jiffy._engine.backends.xla import combining, elementwise, linalg, moving, syntax
 from jiffy._engine.backends.xla.writing import Value, Writer, declared, emit_many, region, retyped
 from jiffy._engine.compiler.driver import compiling
 from jiffy._engine.core.array import Array, ConcreteArray
@@ -73,7 +73,7 @@ class _Printer(Writer):
 def _without_a_rule(primitive: Primitive, avals: Sequence[ShapedArray], args: Sequence[Array], params: Params) -> Any:
     if type(primitive.kernel) is Pointwise:
         return elementwise.from_kernel(primitive.kernel.element, avals, args, params)
-    rule = factorisations.RULES.get(primitive)
+    rule = linalg.RULES.get(primitive)
     if rule is not None and (results := rule(*args, **params)) is not NotImplemented:
         return results
     line = describe(state.source) if state.source else here()

@@ -19,10 +19,21 @@ Lines = list[str]
 class Value(Tracer):
     """A result or an argument, known by its name in the text."""
 
-    __slots__ = ("name",)
+    __slots__ = ("name", "operands")
 
-    def __init__(self, writer: Trace, aval: ShapedArray, name: str) -> None:
-        self._trace, self.aval, self.name = writer, aval, name
+    def __init__(self, writer: Trace, aval: ShapedArray, name: str, operands: Sequence[Array] = ()) -> None:
+        self._trace, self.aval, self.name, self.operands = writer, aval, name, operands
+
+
+def origins(x: Array, wanted: Callable[[Array], bool] = lambda _: True) -> set[str]:
+    """The names of a value and of those it was computed from, as far back as they are `wanted`."""
+    names, stack = set(), [x]
+    while stack:
+        value = stack.pop()
+        if type(value) is Value and value.name not in names and wanted(value):
+            names.add(value.name)
+            stack += value.operands
+    return names
 
 
 class Writer(Trace):
@@ -73,7 +84,8 @@ class Writer(Trace):
         text[-1] += f" : ({syntax.tensor_types([x.aval for x in operands])}) -> "
         text[-1] += results if len(avals) == 1 else f"({results})"
         name = self._define(text, len(avals))
-        return [Value(self, aval, f"{name}#{n}" if len(avals) > 1 else name) for n, aval in enumerate(avals)]
+        names = [name] if len(avals) == 1 else [f"{name}#{n}" for n in range(len(avals))]
+        return [Value(self, aval, each, operands) for aval, each in zip(avals, names)]
 
     def body(self, build: Callable[..., Any], args: Sequence[Array], ending: str, sees_outside: bool) -> Lines:
         """The indented lines that compute `build(*args)` and return it."""
@@ -118,4 +130,4 @@ def retyped(x: Array, aval: ShapedArray) -> Array:
     if x.aval is aval:
         return x
     assert syntax.tensor_type(x.aval) == syntax.tensor_type(aval), (x.aval, aval)
-    return Value(_writer(), aval, _writer().name(x))
+    return Value(_writer(), aval, _writer().name(x), x.operands if type(x) is Value else ())
