@@ -74,7 +74,7 @@ class Client:
     def __init__(self, tpu_library: str | None) -> None:
         self._is_cpu = tpu_library is None
         if tpu_library is None:
-            self._client = xla_client.make_cpu_client()
+            self._client: Any = xla_client.make_cpu_client()
         else:
             if not xla_client.pjrt_plugin_loaded("tpu"):
                 xla_client.load_pjrt_plugin_dynamically("tpu", tpu_library)
