@@ -15,11 +15,13 @@ import math
 import random
 import sys
 import warnings
+from unittest import mock
 
 import numpy as np
 from guard_pages import guard_pages
 
 import jiffy
+from jiffy._engine.primitives.reductions import reduce_sum
 
 LENGTHS = (0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 33, 64, 100)
 LONG = (257, 1000, 4099, 20_000)
@@ -354,10 +356,30 @@ def check(seed, against="eager", guarded=False):
     expected = run(jiffy, seed, False) if against == "eager" else run(importlib.import_module("jax"), seed, True)
     with guard_pages(flush_with_end=seed % 4 < 2) if guarded else contextlib.nullcontext():
         results = run(jiffy, seed, True)
-    for got, wanted in zip(results, expected, strict=True):
+    try:
+        assert_agree(results, expected, [0] * len(expected))
+    except AssertionError:
+        assert_agree(results, expected, sensitivities(seed))
+
+
+def sensitivities(seed):
+    """How far each result moves if every sum is a few ulps off, as sums in another order are. Sines magnify that."""
+
+    def nudged(x, axes, exact=reduce_sum.evaluate):
+        return exact(x, axes) * (1 + 4 * np.finfo(x.dtype).eps) if x.dtype.kind == "f" else exact(x, axes)
+
+    with mock.patch.object(reduce_sum, "evaluate", nudged):
+        moved = run(jiffy, seed, False)
+    return [np.abs(a - b).max(initial=0) for a, b in zip(moved, run(jiffy, seed, False))]
+
+
+def assert_agree(results, expected, allowances):
+    for got, wanted, allowance in zip(results, expected, allowances, strict=True):
         assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
         tolerance = {"d": 1e-9, "f": 5e-4}.get(got.dtype.char, 0)
-        np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * max(1, np.abs(wanted).max(initial=0)))
+        np.testing.assert_allclose(
+            got, wanted, rtol=0, atol=2 * allowance + tolerance * max(1, np.abs(wanted).max(initial=0))
+        )
 
 
 def main():

@@ -20,7 +20,7 @@ import pytest
 from primitive_rows import ROWS, Fixed
 
 import jiffy
-import jiffy.random
+import jiffy.random._streams
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.jaxpr import subprograms
 from jiffy._engine.core.tracing import builtin_primitives
