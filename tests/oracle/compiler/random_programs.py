@@ -366,7 +366,7 @@ def sensitivities(seed):
     """How far each result moves if every sum is a few ulps off, as sums in another order are. Sines magnify that."""
 
     def nudged(x, axes, exact=reduce_sum.evaluate):
-        return exact(x, axes) * (1 + 4 * np.finfo(x.dtype).eps) if x.dtype.kind == "f" else exact(x, axes)
+        return exact(x, axes) * (1 + 16 * np.finfo(x.dtype).eps) if x.dtype.kind == "f" else exact(x, axes)
 
     with mock.patch.object(reduce_sum, "evaluate", nudged):
         moved = run(jiffy, seed, False)

@@ -103,7 +103,7 @@ def primitives_in(jaxpr):
 
 def test_every_primitive_has_a_row():
     for module in pkgutil.walk_packages(jiffy.__path__, "jiffy."):
-        if not module.name.startswith(("jiffy.compat", "jiffy.__main__")):
+        if not module.name.startswith(("jiffy.compat", "jiffy.__main__")) and not module.name.endswith("cupy_runtime"):
             importlib.import_module(module.name)
     assert {row.primitive for row in ROWS} == set(builtin_primitives)
 

@@ -78,7 +78,7 @@ def test_arrays_are_made_from_pieces():
 @pytest.mark.parametrize(
     "error, message, mistake",
     [
-        (RuntimeError, "only platform", lambda: jiffy.devices("gpu")),
+        (RuntimeError, "no GPU, because", lambda: jiffy.devices("gpu")),
         (ValueError, "jax.devices", lambda: jiffy.device_put(1, "cpu:0")),
         (ValueError, "jax.devices", lambda: jiffy.default_device(3).__enter__()),
         (ValueError, "needs 2 devices", lambda: jiffy.make_mesh((2,), ("x",))),
