@@ -1,5 +1,6 @@
 """flax saves models through orbax, which leans on much of JAX's device machinery."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import orbax.checkpoint as ocp
@@ -21,3 +22,16 @@ def test_flax_and_orbax_restore_their_checkpoints(tmp_path):
 
     checkpoints.save_checkpoint(tmp_path / "flax", {"w": state["w"]}, step=2)
     assert_array_equal(checkpoints.restore_checkpoint(tmp_path / "flax", None)["w"], state["w"])
+
+
+def test_orbax_restores_an_array_over_the_devices_that_chex_asks_for(tmp_path, monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "")  # So that chex's change to it is undone.
+    chex.set_n_cpu_devices(2)
+    rows = jax.NamedSharding(jax.make_mesh((2,), ("x",)), jax.P("x"))
+    state = {"w": jax.device_put(jnp.arange(8.0).reshape(4, 2), rows)}
+    with ocp.StandardCheckpointer() as checkpointer:
+        checkpointer.save(tmp_path / "saved", state)
+        checkpointer.wait_until_finished()
+        restored = checkpointer.restore(tmp_path / "saved", state)["w"]
+    assert restored.sharding == rows
+    assert_array_equal(restored, state["w"])

@@ -1,5 +1,3 @@
-"""chex reads this to learn whether the number of devices is already fixed. It always is."""
+"""chex reads this to learn whether the number of CPU devices is already fixed. It never is."""
 
-from jiffy._engine.core.device import CPU
-
-_backends = {CPU.platform: CPU}
+_backends: dict[str, object] = {}
