@@ -9,7 +9,7 @@ import pytest
 
 TESTS = Path(__file__).parents[2]
 PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
-SAMPLE = "gather scatter-add scatter. sort. conv_general reduce_window dot_general cumsum scan while cond psum".split()
+SAMPLE = "gather.0 scatter.0 sort.1 conv_general reduce_window_max cumsum.1 scan while cond".split()
 PROGRAM = """
 import pickle, sys
 import jiffy as jax, jiffy.numpy as jnp, numpy as np

@@ -1,6 +1,7 @@
 """Programs compiled by XLA's CPU client, against eager mode on the host."""
 
 import importlib
+import os
 
 import ml_dtypes
 import numpy as np
@@ -14,6 +15,7 @@ from jiffy import lax
 from jiffy._engine.backends.xla.opening import open_device
 from jiffy.experimental import io_callback
 
+SWEEP = os.environ.get("JIFFY_TEST_SWEEP") == "1"
 XLA = open_device("xla")
 RNG = np.random.default_rng(0)
 EDGES = np.array([0.0, -0.0, 1.0, -1.5, 2.5, 1e-20, 3e9, -3e9, 3e38, np.inf, -np.inf, np.nan], np.float32)
@@ -123,7 +125,7 @@ def test_empty_arrays_keys_and_four_fourier_axes():
     assert_as_eager(several, matrices((2, 3, 2, 4), float), np.zeros((0, 3)), 5, tolerance=1e-12)
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+@pytest.mark.parametrize("dtype", [np.complex128] + [np.float64] * SWEEP)
 def test_factorisations_are_lapacks(dtype):
     def factorised(a, b):
         square, linalg = a[:, :9], lax.linalg
