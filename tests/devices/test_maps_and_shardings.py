@@ -203,3 +203,22 @@ def test_other_ways_to_set_the_count(setting, source):
     environment = {name: value for name, value in os.environ.items() if name != "JAX_NUM_CPU_DEVICES"} | setting
     command = [sys.executable, "-c", f"import jax\n{source}\nprint(jax.device_count())"]
     assert subprocess.run(command, env=environment, capture_output=True, text=True).stdout == "3\n"
+
+
+def test_numpyros_parallel_chains_equal_its_sequential_ones():
+    import numpyro
+    from numpyro.infer import MCMC, NUTS
+
+    def model():
+        numpyro.sample(
+            "y", numpyro.distributions.Normal(numpyro.sample("mean", numpyro.distributions.Normal())), obs=A[0]
+        )
+
+    def means(method, progress_bar=False):
+        mcmc = MCMC(
+            NUTS(model), num_warmup=50, num_samples=50, num_chains=2, chain_method=method, progress_bar=progress_bar
+        )
+        mcmc.run(jax.random.key(0))
+        return mcmc.get_samples(group_by_chain=True)["mean"]
+
+    assert_allclose(means("parallel", progress_bar=True), means("sequential"), atol=1e-2)
