@@ -42,6 +42,8 @@ def _fill_number(fill_value: Any, dtype: Any) -> Any:
         if kind in "iu":
             return int(dtypes.lowest(dtype) if kind == "i" else dtypes.highest(dtype))
         return {"b": True, "k": 2**64 - 1, "0": 0}.get(kind, np.nan)
+    if kind == "k" and type(fill_value) is int:
+        return fill_value
     value = el.convert(require_concrete(fill_value, "gather's fill_value is fixed when it is traced."), dtype)
     if value.shape:
         raise ValueError(f"{here()}: gather's fill_value must be a scalar, but has shape {value.shape}.")

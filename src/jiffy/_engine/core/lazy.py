@@ -17,6 +17,8 @@ def lazy_attributes(
             sources[name.partition("=")[0]] = f"jiffy.{module}", name.rpartition("=")[2]
 
     def load(name: str) -> Any:
+        if name == "__all__":  # What `import *` asks for.
+            return [each for each in {*namespace, *sources} if not each.startswith("_")]
         if name not in sources:
             raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
         module_name, attribute = sources[name]

@@ -20,6 +20,7 @@ from jiffy._engine.primitives.kernel.maths.floats import (
 
 # Up to here three words of pi leave enough digits beside every zero. Larger angles go to the C library.
 LARGEST_ANGLE = {4: 2.0**17, 8: 2.0**40}
+_FLAT_TOP = {4: 2.0**-12, 8: 2.0**-26.5}  # This close to its peak, a sine rounds to 1.
 
 
 def _reduced(x: Expr, k: Expr, step: float = 1.0) -> Expr:
@@ -34,8 +35,9 @@ def _unless_huge(x: Expr, usual: Expr, function: str) -> Expr:
 
 
 def _small_sin(r: Expr) -> Expr:
-    # Rounding could otherwise pass 1 at the peak, and arcsin(sin(x)) would be NaN.
-    return clamp(r * fma(r * r, polynomial(table.SIN, r * r), 1.0), -1.0, 1.0)
+    # Rounding could otherwise pass 1 at the peak, so that arcsin(sin(x)) is NaN, or fall short, so that cos(pi) > -1.
+    value = clamp(r * fma(r * r, polynomial(table.SIN, r * r), 1.0), -1.0, 1.0)
+    return select(abs(abs(r) - math.pi / 2) < of(_FLAT_TOP, r), ex.copysign(1.0, r), value)
 
 
 @routine
