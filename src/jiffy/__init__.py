@@ -36,9 +36,8 @@ from jiffy._engine.core.device import (
 )
 from jiffy._engine.core.dtypes import float0
 from jiffy._engine.core.lazy import lazy_attributes as _lazy_attributes
-from jiffy._engine.core.sharding import (
-    NamedSharding,
-    Shard,
+from jiffy._engine.core.sharding import NamedSharding, Shard
+from jiffy._engine.core.transfers import (
     block_until_ready,
     copy_to_host_async,
     device_get,

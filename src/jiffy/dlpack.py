@@ -9,7 +9,7 @@ import numpy as np
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.device import first_device
-from jiffy._engine.core.sharding import device_put
+from jiffy._engine.core.transfers import device_put
 
 __all__ = ["from_dlpack", "is_supported_dtype"]
 

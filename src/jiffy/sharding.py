@@ -10,7 +10,8 @@ from jiffy._engine.core.mesh import (
     set_mesh,
     use_abstract_mesh,
 )
-from jiffy._engine.core.sharding import NamedSharding, Sharding, SingleDeviceSharding, reshard
+from jiffy._engine.core.sharding import NamedSharding, Sharding, SingleDeviceSharding
+from jiffy._engine.core.transfers import reshard
 
 __all__ = [
     "AbstractMesh", "AxisType", "Mesh", "NamedSharding", "PartitionSpec", "Sharding", "SingleDeviceSharding",

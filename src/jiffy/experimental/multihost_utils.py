@@ -9,7 +9,8 @@ import numpy as np
 
 from jiffy._engine.core.device import cpus, process_index
 from jiffy._engine.core.pytree import broadcast_prefix, tree_flatten, tree_leaves, tree_map
-from jiffy._engine.core.sharding import NamedSharding, PartitionSpec, device_put, make_array_from_process_local_data
+from jiffy._engine.core.sharding import NamedSharding, PartitionSpec
+from jiffy._engine.core.transfers import device_put, make_array_from_process_local_data
 
 __all__ = [
     "assert_equal",

@@ -8,8 +8,8 @@ from typing import Any
 
 from jiffy._engine.core.array import Array, ArrayLike, as_array
 from jiffy._engine.core.device import default_backend
-from jiffy._engine.core.sharding import device_put
 from jiffy._engine.core.source import here
+from jiffy._engine.core.transfers import device_put
 from jiffy._engine.primitives.elementwise import convert_element_type
 
 

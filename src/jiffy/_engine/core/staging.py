@@ -125,6 +125,22 @@ def trace_flat(
         return trace.finish(function(*tracers))
 
 
+def operation_key(primitive: Primitive, args: Sequence[Any], params: Params) -> tuple[Any, ...]:
+    """The arguments of `trace_operation`, which can be hashed if the parameters can. As text, 0.0 and -0.0 differ."""
+    named = tuple([(name, value, repr(value) if type(value) is float else None) for name, value in params.items()])
+    return primitive, tuple([x.aval for x in args]), named
+
+
+def trace_operation(primitive: Primitive, avals: Sequence[ShapedArray], named: Any) -> ClosedJaxpr:
+    """The program that is one operation."""
+
+    def apply(*args: Any) -> Any:
+        results = primitive.bind(*args, **{name: value for name, value, _ in named})
+        return results if primitive.multiple_results else [results]
+
+    return trace_flat(apply, avals)
+
+
 def hoist_constants(program: ClosedJaxpr, only_tracers: bool = False) -> tuple[ClosedJaxpr, list[Any]]:
     """Turn constants into leading arguments, so that transformations can see them."""
     jaxpr = program.jaxpr

@@ -12,9 +12,9 @@ from jiffy._engine.core.config import settings
 from jiffy._engine.core.device import CPU, Device, accelerators, default_device
 from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, subprograms
 from jiffy._engine.core.placement import choose_device, moved
-from jiffy._engine.core.sharding import sharding_constraint_p
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import Primitive, Tracer, leaked
+from jiffy._engine.core.transfers import sharding_constraint_p
 from jiffy._engine.transforms import bad_floats, loop_cache, retracing
 
 

@@ -19,10 +19,11 @@ from jiffy._engine.core.device import accelerators, cpus, first_device
 from jiffy._engine.core.jaxpr import ClosedJaxpr
 from jiffy._engine.core.pytree import PyTreeDef, tree_flatten, tree_map
 from jiffy._engine.core.pytree_codegen import specialised_flatten, specialised_unflatten
-from jiffy._engine.core.sharding import PartitionSpec, device_put, is_spread, only_device
+from jiffy._engine.core.sharding import PartitionSpec, is_spread, only_device
 from jiffy._engine.core.source import api_boundary, here, hide_own_frames
 from jiffy._engine.core.staging import hoist_constants, trace_flat
 from jiffy._engine.core.tracing import Primitive, Tracer, eval_trace, leaked, named_axis, state
+from jiffy._engine.core.transfers import device_put
 from jiffy._engine.primitives.control import jit_p
 from jiffy._engine.transforms import execution, loop_cache, retracing, trace_cache
 from jiffy._engine.transforms.batching import call_batch

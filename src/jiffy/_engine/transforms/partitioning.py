@@ -16,9 +16,9 @@ from jiffy._engine.core.array import Array, as_array
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.device import cpus
 from jiffy._engine.core.jaxpr import ClosedJaxpr, call, prune
-from jiffy._engine.core.sharding import sharding_constraint_p
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import Effect, Params, Primitive, Trace, Tracer, state, use_trace
+from jiffy._engine.core.transfers import sharding_constraint_p
 from jiffy._engine.primitives import control, indexing, views
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives.families import move_axis, zeros

@@ -14,10 +14,11 @@ from jiffy._engine.core.device import CPU, cpus
 from jiffy._engine.core.jaxpr import ClosedJaxpr
 from jiffy._engine.core.mesh import Mesh, PartitionSpec, mesh_axes
 from jiffy._engine.core.placement import PlacedArray
-from jiffy._engine.core.sharding import NamedSharding, sharding_constraint_p
+from jiffy._engine.core.sharding import NamedSharding
 from jiffy._engine.core.source import here
-from jiffy._engine.core.staging import trace_flat
+from jiffy._engine.core.staging import operation_key, trace_operation
 from jiffy._engine.core.tracing import Params, Primitive
+from jiffy._engine.core.transfers import sharding_constraint_p
 from jiffy._engine.transforms import execution
 from jiffy._engine.transforms.partitioning import Cut, partition
 
@@ -100,21 +101,12 @@ def run(program: ClosedJaxpr, args: Sequence[Any], name: str, mesh: Mesh, find: 
     return [s.from_own_part(aval, y._value) for s, aval, y in zip(shardings, program.out_avals, results)]
 
 
-def _operation(primitive: Primitive, avals: Any, params: Any) -> ClosedJaxpr:
-    def apply(*args: Any) -> Any:
-        results = primitive.bind(*args, **{name: value for name, value, _ in params})
-        return results if primitive.multiple_results else [results]
-
-    return trace_flat(apply, avals)
-
-
-_known_operation = lru_cache(4096)(_operation)
+_known_operation = lru_cache(4096)(trace_operation)
 
 
 def evaluate(primitive: Primitive, args: Sequence[Any], params: Params, mesh: Mesh, on_host: Any) -> Any:
     """Apply a primitive eagerly."""
-    key = tuple([(name, value, repr(value) if type(value) is float else None) for name, value in params.items()])
-    program = (_known_operation if primitive.kernel else _operation)(primitive, tuple([x.aval for x in args]), key)
+    program = (_known_operation if primitive.kernel else trace_operation)(*operation_key(primitive, args, params))
     if mesh.is_multi_process:
         results = run(program, args, primitive.name, mesh, execution.compiled)
     else:

@@ -27,9 +27,10 @@ from jiffy._engine.core.mesh import (
 )
 from jiffy._engine.core.placement import unplaced
 from jiffy._engine.core.pytree import broadcast_prefix, leaf_paths, tree_flatten, tree_map
-from jiffy._engine.core.sharding import NamedSharding, device_put, make_array_from_process_local_data
+from jiffy._engine.core.sharding import NamedSharding
 from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.tracing import MappedAxis, Tracer, named_axis, state, use_trace
+from jiffy._engine.core.transfers import device_put, make_array_from_process_local_data
 from jiffy._engine.primitives import views
 from jiffy._engine.primitives.control import row
 from jiffy._engine.primitives.families import batch_at, move_axis

@@ -16,7 +16,7 @@ from jiffy._engine.core.avals import ShapedArray, shaped
 from jiffy._engine.core.config import settings
 from jiffy._engine.core.jaxpr import ClosedJaxpr
 from jiffy._engine.core.placement import PlacedArray
-from jiffy._engine.core.staging import trace_flat
+from jiffy._engine.core.staging import operation_key, trace_operation
 from jiffy._engine.core.tracing import Params, Primitive
 from jiffy._engine.primitives.fourier import fft_p
 
@@ -86,17 +86,11 @@ class CudaDevice(device.Device):
         is_compiled = primitive.kernel or primitive.expand or primitive is fft_p
         return bool(is_compiled) and primitive.effects is None
 
-    def _compile_operation(self, primitive: Primitive, avals: Any, params: Any) -> Any:
-        def apply(*args: Any) -> Any:
-            results = primitive.bind(*args, **{name: value for name, value, _ in params})
-            return results if primitive.multiple_results else [results]
-
-        return self.compile(trace_flat(apply, avals), primitive.name)
+    def _compile_operation(self, primitive: Primitive, *signature: Any) -> Any:
+        return self.compile(trace_operation(primitive, *signature), primitive.name)
 
     def evaluate(self, primitive: Primitive, args: Sequence[Any], params: Params, committed: bool) -> list[Any]:
-        # As text, 0.0 and -0.0 differ.
-        key = tuple([(name, value, repr(value) if type(value) is float else None) for name, value in params.items()])
-        return self._eager_program(primitive, tuple([x.aval for x in args]), key).call(args, committed)
+        return self._eager_program(*operation_key(primitive, args, params)).call(args, committed)
 
     def __str__(self) -> str:
         return f"cuda:{self.id}"
