@@ -359,6 +359,8 @@ def check(seed, against="eager", guarded=False):
     try:
         assert_agree(results, expected, [0] * len(expected))
     except AssertionError:
+        if against == "jax":  # XLA gets some updates of an array from itself wrong, so JAX's eager mode decides.
+            expected = run(importlib.import_module("jax"), seed, False)
         assert_agree(results, expected, sensitivities(seed))
 
 
