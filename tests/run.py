@@ -17,10 +17,11 @@ GROUPS = {
     "cuda": [sys.executable],
     "devices": [sys.executable, "-m", "jiffy", "run"],
 }
+IN_PARALLEL = ["--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]
 
 if __name__ == "__main__":
     statuses = {
-        group: subprocess.call([*python, "-m", "pytest", "-q", TESTS / group, *sys.argv[1:]])
+        group: subprocess.call([*python, "-m", "pytest", "-q", *IN_PARALLEL, TESTS / group, *sys.argv[1:]])
         for group, python in GROUPS.items()
     }
     # A selection with -k may leave one group empty.

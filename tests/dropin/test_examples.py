@@ -1,5 +1,6 @@
 """The programs in examples/ run as a user would start them, and reach a good answer."""
 
+import os
 import re
 import subprocess
 import sys
@@ -12,7 +13,10 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def run(name, folder):
-    done = subprocess.run([sys.executable, EXAMPLES / f"{name}.py"], cwd=folder, capture_output=True, encoding="utf-8")
+    # numpyro hides its progress bar when it sees either of these.
+    environment = {key: value for key, value in os.environ.items() if key not in ("CI", "PYTEST_XDIST_WORKER")}
+    command = [sys.executable, EXAMPLES / f"{name}.py"]
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr[-2000:]
     return done
 
