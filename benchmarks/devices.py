@@ -62,7 +62,7 @@ def one_rank():
 def ranks(count):
     command = ["mpiexec", "-n", str(count), sys.executable, __file__, "rank"]
     done = subprocess.run(command, env=os.environ | {"JIFFY_NUM_THREADS": "1"}, stdout=subprocess.PIPE, check=True)
-    return map(float, done.stdout.split())
+    return tuple(map(float, done.stdout.split()))
 
 
 if __name__ == "__main__":
@@ -70,6 +70,6 @@ if __name__ == "__main__":
         one_rank()
     else:
         two_chains()
-        (one, _), (two, sent) = ranks(1), ranks(2)
+        (one, _), (two, sent) = map(min, zip(*[(ranks(1), ranks(2)) for _ in range(3)]))
         print(f"a training step: one rank {one * 1e3:.1f} ms, two ranks {two * 1e3:.1f} ms: {one / two:.2f}x")
         print(f"each rank contributes {sent:,.0f} bytes to exchanges in a step")
