@@ -34,7 +34,8 @@ def two_chains():
     keys = jiffy.random.split(jiffy.random.key(0))
     in_turn, side_by_side = jiffy.jit(lambda keys: lax.map(chain, keys)), jiffy.pmap(chain)
     np.testing.assert_allclose(in_turn(keys), side_by_side(keys), atol=1e-4)
-    one, two = best_seconds(lambda: in_turn(keys)), best_seconds(lambda: side_by_side(keys))
+    rounds = [(best_seconds(lambda: in_turn(keys)), best_seconds(lambda: side_by_side(keys))) for _ in range(5)]
+    one, two = map(min, zip(*rounds))
     print(f"two chains: one device {one * 1e3:.1f} ms, two devices {two * 1e3:.1f} ms: {one / two:.2f}x")
 
 
