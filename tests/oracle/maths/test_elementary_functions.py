@@ -139,11 +139,10 @@ def test_composed_functions_are_within_four_ulps(name, dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_the_hardest_angles(dtype):
-    # Huge angles go to the C library, and glibc is 8 ulps out for this double's cosine and 14 for its tangent.
     x, names = np.array([1, -1, 2], dtype) * dtype(HARDEST_ANGLES[dtype]), ("sin", "cos", "tan")
     with precision_for(dtype):
         for name, got in zip(names, jiffy.jit(lambda x: [getattr(lax, each)(x) for each in names])(x)):
-            assert_within_four_ulps(name, got, [x], extra_ulps=12 if dtype is np.float64 else 0)
+            assert_within_four_ulps(name, got, [x])
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.backends.cpu import lapack, linking, memory, runtime  # noqa: F401 (lapack registers its calls)
+from jiffy._engine.backends.cpu import lapack, linking, memory, rare_maths, runtime  # noqa: F401 (lapack registers its calls)
 from jiffy._engine.backends.cpu.host import processor
 from jiffy._engine.backends.cpu.programs import ProgramWriter
 from jiffy._engine.compiler.driver import compiling, dumper, make_schedule
@@ -53,7 +53,8 @@ class Executable:
             text = writer.text()
             dump("llvm.ll", lambda: text)
             effort = 2 if writer.work >= WORTH_OPTIMISING or writer.has_loops else 0
-            self._library = linking.load(text, effort, ["program"], runtime.symbols())
+            imports = runtime.symbols() | (rare_maths.symbols() if "@rare_" in text else {})
+            self._library = linking.load(text, effort, ["program"], imports)
         if writer.uses_threads:
             runtime.start_pool()
         self._held = writer.table

@@ -209,10 +209,11 @@ class ExpressionWriter:
         return ExpressionWriter(self.module)
 
     def _rarely(self, expr: Expr, args: list[str], width: int, scope: Scope) -> str:
-        """Branch aside, if any lane needs it, to call the C library on each lane."""
+        """Branch aside, if any lane needs it, to call a scalar function on each lane."""
         needed, usual, *operands = args
         dtype, vector, scalar = expr.dtype, type_of(expr.dtype, width), type_of(expr.dtype)
-        self.module.declarations[f"declare double @{expr.detail}({', '.join(['double'] * len(operands))})"] = None
+        function = f"rare_{expr.detail}" if dtype.itemsize == 8 and expr.detail != "fmod" else expr.detail
+        self.module.declarations[f"declare double @{function}({', '.join(['double'] * len(operands))})"] = None
         bits = self.emit(scope, f"bitcast <{width} x i1> {needed} to i{width}") if width > 1 else needed
         any_lane = self.emit(scope, f"icmp ne i{width} {bits}, 0")
         before, slow, done, after = scope.block, self.label(), self.label(), self.label()
@@ -225,7 +226,7 @@ class ExpressionWriter:
             operands = [self.emit(scope, f"extractelement {vector} {x}, i32 {lane}") for x in operands]
         if dtype.itemsize == 4:
             operands = [self.emit(scope, f"fpext float {x} to double") for x in operands]
-        exact = self.emit(scope, f"call double @{expr.detail}({', '.join(f'double {x}' for x in operands)})")
+        exact = self.emit(scope, f"call double @{function}({', '.join(f'double {x}' for x in operands)})")
         exact = self.emit(scope, f"fptrunc double {exact} to float") if dtype.itemsize == 4 else exact
         placed = (
             f"insertelement {vector} {so_far}, {scalar} {exact}, i32 {lane}"

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from jiffy._engine.backends.cpu import rare_maths
 from jiffy._engine.backends.cpu.expressions import Module, Scope, literal, type_of
 from jiffy._engine.backends.cpu.kernels import NestWriter
-from jiffy._engine.backends.cuda import rare_maths
 from jiffy._engine.backends.cuda.teams import BLOCK, WARP
 from jiffy._engine.compiler.schedule import Buffer
 from jiffy._engine.core.dtypes import DType, int32, int64

@@ -238,7 +238,7 @@ class Routine:
 
 
 def rarely(condition: Expr, usual: Expr, function: str, *args: Expr) -> Expr:
-    """`usual`, except that where `condition` holds the C library's float64 `function` of `args` is called instead."""
+    """`usual`, except that where `condition` holds the exact float64 `function` of `args` is called instead."""
     return node("rarely", (condition, usual, *args), usual.dtype, function)
 
 

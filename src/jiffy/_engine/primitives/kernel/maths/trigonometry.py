@@ -18,7 +18,7 @@ from jiffy._engine.primitives.kernel.maths.floats import (
     with_sign,
 )
 
-# Up to here three words of pi leave enough digits beside every zero. Larger angles go to the C library.
+# Up to here three words of pi leave enough digits beside every zero. Larger angles are reduced exactly, out of line.
 LARGEST_ANGLE = {4: 2.0**17, 8: 2.0**40}
 _FLAT_TOP = {4: 2.0**-12, 8: 2.0**-26.5}  # This close to its peak, a sine rounds to 1.
 

@@ -1,10 +1,15 @@
-"""LLVM text for the rare cases that the CPU leaves to the C library, which a GPU does not have."""
+"""LLVM text for huge angles and remainders, which kernels branch aside for.
+
+A GPU has no C library to call. On the CPU, glibc's float64 cosine is 8 ulps out at the angle nearest to a zero.
+"""
 
 from __future__ import annotations
 
 import math
+import re
 from functools import cache
 
+from jiffy._engine.backends.cpu import linking
 from jiffy._engine.backends.cpu.expressions import literal
 from jiffy._engine.core.dtypes import float64
 
@@ -42,6 +47,7 @@ done:
 }"""
 
 # sin(|x| + quarters * pi / 2) for |x| >= 1. The whole turns drop out of an integer product (Payne and Hanek, 1983).
+# The CPU passes every lane of a vector, so a smaller x must be safe, though its result is unused.
 _TURNED_SINE = """
 define internal double @turned_sine(double %x, i64 %quarters) noinline #0 {{
   %bits = bitcast double %x to i64
@@ -49,7 +55,7 @@ define internal double @turned_sine(double %x, i64 %quarters) noinline #0 {{
   %exponent = and i64 %high_bits, 2047
   %fraction = and i64 %bits, 4503599627370495
   %mantissa = or i64 %fraction, 4503599627370496
-  %first_bit = sub i64 %exponent, 1011
+  %first_bit = call i64 @llvm.usub.sat.i64(i64 %exponent, i64 1011)
   %first_word = lshr i64 %first_bit, 6
   %shift = and i64 %first_bit, 63
   %at0 = getelementptr i64, ptr addrspace(1) @turns_per_radian, i64 %first_word
@@ -149,3 +155,12 @@ def definitions(function: str) -> list[str]:
             for name in (_CIRCULAR if function == "tan" else [function])
         ),
     ]
+
+
+@cache
+def symbols() -> dict[str, int]:
+    """The circular functions for the CPU, which are compiled once for the programs that need them."""
+    text = "\n".join(definitions("tan")).replace("internal double @rare_", "double @rare_")
+    names = [f"rare_{name}" for name in _CIRCULAR]
+    library = linking.immortal(linking.load(re.sub(r" #0| addrspace\(1\)", "", text), 0, names, {}))
+    return {name: library[name] for name in names}
