@@ -7,6 +7,8 @@ from typing import Any
 import cupy
 import numpy as np
 
+from jiffy._engine.backends.cpu.rare_maths import definitions
+
 from .checks import probe, require, require_equal
 from .ptx import apply, elementwise_ir, evaluate, ir_type, load, to_ptx
 
@@ -158,38 +160,6 @@ def flush_to_zero() -> str:
     return "the attribute flushes float32 results and operands, keeping the sign; float64 keeps its subnormals"
 
 
-# Binary long division. Each subtraction is exact, because its operands are within a factor of two.
-EXACT_FMOD = """
-define internal double @exact_fmod(double %x, double %y) noinline {
-entry:
-  %a = call double @llvm.fabs.f64(double %x)
-  %b = call double @llvm.fabs.f64(double %y)
-  %finite = fcmp olt double %a, 0x7FF0000000000000
-  %positive = fcmp ogt double %b, 0.0
-  %defined = and i1 %finite, %positive
-  br i1 %defined, label %grow, label %undefined
-grow:
-  %scaled = phi double [%b, %entry], [%twice, %grow]
-  %twice = fadd double %scaled, %scaled
-  %fits = fcmp ole double %twice, %a
-  br i1 %fits, label %grow, label %shrink
-shrink:
-  %step = phi double [%scaled, %grow], [%half, %shrink]
-  %rest = phi double [%a, %grow], [%left, %shrink]
-  %less = fsub double %rest, %step
-  %goes = fcmp oge double %rest, %step
-  %left = select i1 %goes, double %less, double %rest
-  %half = fmul double %step, 0.5
-  %more = fcmp ogt double %step, %b
-  br i1 %more, label %shrink, label %finished
-finished:
-  %signed = call double @llvm.copysign.f64(double %left, double %x)
-  ret double %signed
-undefined:
-  ret double 0x7FF8000000000000
-}"""
-
-
 def _any_doubles() -> tuple[np.ndarray, np.ndarray]:
     patterns = np.random.default_rng(0).integers(0, 2**64, (2, RANDOM_SAMPLES), np.uint64).view("f8")
     a, b = np.hstack([samples(FLOATS[1]), patterns, [[1e308, 1.0], [5e-324, 1.5e-323]]])
@@ -200,7 +170,7 @@ def _any_doubles() -> tuple[np.ndarray, np.ndarray]:
 @np.errstate(all="ignore")
 def rarely_in_ir() -> str:
     a, b = _any_doubles()
-    found = evaluate("%r = call double @exact_fmod(double %a, double %b)", "f8", a, b, extra=EXACT_FMOD)
+    found = evaluate("%r = call double @rare_fmod(double %a, double %b)", "f8", a, b, extra=definitions("fmod")[0])
     require_equal(found, np.fmod(a, b), "fmod in IR")
     defined = np.isfinite(found)
     wrong = np.sum((evaluate("%r = frem double %a, %b", "f8", a, b) != found)[defined])

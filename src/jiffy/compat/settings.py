@@ -4,7 +4,7 @@ from typing import Any
 
 from jiffy._engine.core.config import Option, anything, boolean, one_of
 
-# The CPU is the host, so there are no transfers to guard.
+# Transfers between the host and a device are never refused or logged.
 transfer_guard = Option("jax_transfer_guard", None, anything)
 transfer_guard_device_to_device = Option("jax_transfer_guard_device_to_device", None, anything)
 transfer_guard_device_to_host = Option("jax_transfer_guard_device_to_host", None, anything)

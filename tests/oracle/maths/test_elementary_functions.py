@@ -89,7 +89,7 @@ def true_values(name, columns):
     return values, rest
 
 
-def assert_within_four_ulps(name, got, columns, extra_ulps=0):
+def assert_within_four_ulps(name, got, columns):
     want, rest = true_values(name, columns)
     got, limits = np.asarray(got), np.finfo(columns[0].dtype)
     assert got.dtype == limits.dtype
@@ -98,7 +98,7 @@ def assert_within_four_ulps(name, got, columns, extra_ulps=0):
         # Where mpmath has a correction, equalling NumPy is not enough.
         same = (got == want.astype(got.dtype)) & (rest == 0) | np.isnan(got) & np.isnan(want)
     flushed = (abs(want) < limits.tiny * 1.001) & (abs(got) < limits.tiny * 1.001)
-    fine = np.where(want == 0, same & (np.signbit(got) == np.signbit(want)), same | flushed | (ulps <= 4 + extra_ulps))
+    fine = np.where(want == 0, same & (np.signbit(got) == np.signbit(want)), same | flushed | (ulps <= 4))
     assert fine.all(), [([c[n] for c in columns], got[n], want[n], ulps[n]) for n in np.flatnonzero(~fine)[:5]]
 
 

@@ -89,18 +89,18 @@ def _expand_scan(
 scan_p = _holder("scan", type_rule=_scan_types, expand=_expand_scan)
 
 
-def _expand_while(
-    *args: Array, cond_jaxpr: ClosedJaxpr, body_jaxpr: ClosedJaxpr, cond_nconsts: int, body_nconsts: int
+def expand_while(
+    *args: Array, cond_jaxpr: ClosedJaxpr, body_jaxpr: ClosedJaxpr, cond_nconsts: int, body_nconsts: int, **hints: Any
 ) -> list[Array]:
     cond_consts, body_consts, init = split(args, cond_nconsts, body_nconsts)
 
     def step(*carry: Array) -> tuple[Array, Callable[[], list[Array]]]:
         return call(cond_jaxpr, *cond_consts, *carry)[0], partial(call, body_jaxpr, *body_consts, *carry)
 
-    return loop_p.bind(*init, step=step, trips=None)
+    return loop_p.bind(*init, step=step, trips=None, **hints)
 
 
-while_p = _holder("while", type_rule=lambda *_, body_jaxpr, **__: body_jaxpr.out_avals, expand=_expand_while)
+while_p = _holder("while", type_rule=lambda *_, body_jaxpr, **__: body_jaxpr.out_avals, expand=expand_while)
 
 
 def bind_while(cond: ClosedJaxpr, body: ClosedJaxpr, init: Sequence[Any]) -> list[Array]:

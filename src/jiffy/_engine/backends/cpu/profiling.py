@@ -156,15 +156,7 @@ class _LoggingWriter(ProgramWriter):
         for field, value in enumerate((function, "%buffers", self._label_or_null())):
             place = self.emit(self.scope, f"getelementptr ptr, ptr %job, i64 {field}")
             self.scope.lines.append(f"store ptr {value}, ptr {place}")
-        timed = self.imported(_log().library["timed"])
-        if shares < 2:
-            self.scope.lines.append(f"call void {timed}(ptr %job, i64 0, i64 {steps}, ptr %scratch)")
-            return
-        self.uses_threads = True
-        self.module.declarations["declare void @jiffy_parallel(ptr, ptr, i64, i64, ptr)"] = None
-        self.scope.lines.append(
-            f"call void @jiffy_parallel(ptr {timed}, ptr %job, i64 {steps}, i64 {shares}, ptr %scratch)"
-        )
+        self._run_shares(self.imported(_log().library["timed"]), "%job", steps, shares)
 
 
 class LoggingExecutable(Executable):

@@ -156,13 +156,16 @@ class ProgramWriter(NestWriter):
 
     def _launch(self, function: str, operands: Sequence[Buffer], steps: int, shares: int) -> None:
         self._pass_pointers(operands)
+        self._run_shares(function, "%buffers", steps, shares)
+
+    def _run_shares(self, function: str, argument: str, steps: int, shares: int) -> None:
         if shares < 2:
-            self.scope.lines.append(f"call void {function}(ptr %buffers, i64 0, i64 {steps}, ptr %scratch)")
+            self.scope.lines.append(f"call void {function}(ptr {argument}, i64 0, i64 {steps}, ptr %scratch)")
             return
         self.uses_threads = True
         self.module.declarations["declare void @jiffy_parallel(ptr, ptr, i64, i64, ptr)"] = None
         self.scope.lines.append(
-            f"call void @jiffy_parallel(ptr {function}, ptr %buffers, i64 {steps}, i64 {shares}, ptr %scratch)"
+            f"call void @jiffy_parallel(ptr {function}, ptr {argument}, i64 {steps}, i64 {shares}, ptr %scratch)"
         )
 
     def _kernel(self, kernel: Kernel) -> float:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, constant
-from jiffy._engine.core.jaxpr import ClosedJaxpr, Var, call
+from jiffy._engine.core.jaxpr import ClosedJaxpr, Var
 from jiffy._engine.core.tracing import Params, Primitive
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import indexing, sorting, views
-from jiffy._engine.primitives.control import loop_p, row, split, while_p
+from jiffy._engine.primitives.control import expand_while, loop_p, row, while_p
 from jiffy._engine.primitives.cumulative import LONGEST_PLAIN_SUM, Cumulative
 from jiffy._engine.primitives.families import scalar_like
 from jiffy._engine.primitives.index_layout import CLIP, GatherDimensionNumbers
@@ -120,19 +119,11 @@ def _running_flags(cond: ClosedJaxpr, body: ClosedJaxpr, count: int) -> int | No
     return position if all(map(rests_when_finished, carries, body.jaxpr.outvars)) else None
 
 
-def _mapped_while(args: Sequence[Array], cond_jaxpr: Any, body_jaxpr: Any, cond_nconsts: int, body_nconsts: int) -> Any:
-    cond_consts, body_consts, init = split(args, cond_nconsts, body_nconsts)
-    running = _running_flags(cond_jaxpr, body_jaxpr, len(init))
-
-    def step(*carry: Array) -> Any:
-        return call(cond_jaxpr, *cond_consts, *carry)[0], partial(call, body_jaxpr, *body_consts, *carry)
-
-    return NotImplemented if running is None else loop_p.bind(*init, step=step, trips=None, running=running)
-
-
 def expand(primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
     if primitive is while_p:
-        return _mapped_while(args, **params)
+        carries = len(args) - params["cond_nconsts"] - params["body_nconsts"]
+        running = _running_flags(params["cond_jaxpr"], params["body_jaxpr"], carries)
+        return expand_while(*args, **params, running=running)
     if isinstance(primitive, Cumulative):
         (x,), axis = args, params["axis"]
         has_own_blocks = primitive.kernel is None or x.itemsize < 4 and dtypes.is_inexact(x.dtype) or is_opaque(x.dtype)

@@ -13,11 +13,11 @@ from jiffy._engine.backends.cuda.launches import launches
 from jiffy._engine.backends.cuda.products import lower_product
 from jiffy._engine.backends.cuda.resident import MOST_BUFFERS, ResidentWriter, can_reside, homes_of
 from jiffy._engine.backends.cuda.teams import BLOCK_SCRATCH_BYTES
+from jiffy._engine.compiler.buffers import ALIGNMENT
 from jiffy._engine.compiler.schedule import Branch, Buffer, Copy, Kernel, Loop, Schedule, Target, all_steps, nests_in
 
 TARGET = Target(16, 0, BLOCK_SCRATCH_BYTES, expand, lower_product)
 LONGEST_RUN = 2000  # Expressions in one resident kernel, loops aside. The assembler's time grows faster than that.
-ALIGNMENT = 64
 
 
 class _Run(list[Any]):
