@@ -19,7 +19,8 @@ from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Primitive, named_axis_size
 from jiffy._engine.primitives import collectives, replication, views
 from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives.collectives import row, rows
+from jiffy._engine.primitives.collectives import rows
+from jiffy._engine.primitives.control import row
 from jiffy._engine.primitives.families import move_axis
 from jiffy._engine.primitives.reductions import Reduce, reduce_max, reduce_min, reduce_sum
 from jiffy.lax._shapes import collapse
@@ -220,4 +221,5 @@ def pcast(x: Any, axis_name: Any, *, to: str) -> Any:
     axis_size(axis_name)
     if to != "varying":
         raise NotImplementedError(f"{here()}: pcast supports to='varying', but got {to!r}.")
-    return tree_map(lambda leaf: replication.varying(as_array(leaf), _names(axis_name)), x)
+    x, names = tree_map(as_array, x), _names(axis_name)
+    return tree_map(lambda leaf: replication.apply(replication.Action.VARY, leaf, leaf, names), x)

@@ -16,6 +16,7 @@ from jiffy._engine.core.source import here
 from jiffy._engine.primitives import views
 from jiffy._engine.primitives.elementwise import convert
 from jiffy._engine.primitives.families import stretch, type_error
+from jiffy._engine.primitives.replication import varying_like
 from jiffy._engine.primitives.splitting import split_p
 
 
@@ -43,8 +44,8 @@ def full_like(x: Any, fill_value: ArrayLike, dtype: Any = None, shape: Any = Non
     aval = typeof(x)
     shape = aval.shape if shape is None else as_shape(shape)
     if dtype is None:
-        return _filled(shape, fill_value, aval.dtype, aval.weak_type)
-    return _filled(shape, fill_value, dtypes.requested(dtype, "full_like"), False)
+        return varying_like(_filled(shape, fill_value, aval.dtype, aval.weak_type), x)
+    return varying_like(_filled(shape, fill_value, dtypes.requested(dtype, "full_like"), False), x)
 
 
 def empty(shape: Any, dtype: Any, *, out_sharding: Any = None) -> Array:

@@ -14,6 +14,7 @@ from jiffy._engine.core.avals import Shape, ShapeDtypeStruct, as_shape
 from jiffy._engine.core.dtypes import DType
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.replication import varying_like
 from jiffy._engine.primitives.views import broadcast_in_dim_p
 from jiffy._engine.transforms.vmap import vmap
 from jiffy.numpy._conversion import asarray, place
@@ -76,8 +77,8 @@ def _like(function: str, a: Any, fill_value: Any, dtype: Any, shape: Any, device
     aval = typeof(a)
     shape = aval.shape if shape is None else as_shape(shape)
     if dtype is None:
-        return place(_fill_with(shape, fill_value, aval.dtype, aval.weak_type), device)
-    return place(_fill_with(shape, fill_value, dtypes.requested(dtype, function), False), device)
+        return place(varying_like(_fill_with(shape, fill_value, aval.dtype, aval.weak_type), a), device)
+    return place(varying_like(_fill_with(shape, fill_value, dtypes.requested(dtype, function), False), a), device)
 
 
 def zeros_like(a: Any, dtype: Any = None, shape: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:

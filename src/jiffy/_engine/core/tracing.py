@@ -126,6 +126,7 @@ class NamedAxisEffect(NamedTuple):
     """Marks an equation that talks across a named axis, so that the map over that axis can find it."""
 
     name: Hashable
+    in_step: bool = True  # Whether the members must all be there at once.
 
 
 def has_side_effects(effects: frozenset[Any]) -> bool:

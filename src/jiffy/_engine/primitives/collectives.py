@@ -12,8 +12,9 @@ from jiffy._engine.core.array import Array, constant
 from jiffy._engine.core.avals import ShapedArray, shaped
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import MappedAxis, NamedAxisEffect, Primitive, Rule, named_axis_size
-from jiffy._engine.primitives import dynamic_slices, indexing, views
 from jiffy._engine.primitives import elementwise as el
+from jiffy._engine.primitives import indexing, views
+from jiffy._engine.primitives.control import row
 from jiffy._engine.primitives.families import batch_at, linear_jvp, move_axis
 from jiffy._engine.primitives.index_layout import FILL_OR_DROP, GatherDimensionNumbers
 from jiffy._engine.primitives.reductions import Reduce, reduce_max, reduce_min, reduce_sum
@@ -69,12 +70,6 @@ def _extreme_jvp(primitive: Collective) -> Rule:
         return result, el.div(psum_p.bind(el.mul(tangents[0], chosen), **params), psum_p.bind(chosen, **params))
 
     return jvp
-
-
-def row(table: Array, position: Array) -> Array:
-    """table[position]."""
-    one = dynamic_slices.dynamic_slice(table, (position, *(0,) * (table.ndim - 1)), (1, *table.shape[1:]))
-    return views.reshape(one, table.shape[1:])
 
 
 def rows(table: Array, positions: Array) -> Array:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, typeof
+from jiffy._engine.core.array import Array, as_array, typeof
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, call, live_equations
 from jiffy._engine.core.pytree import Partial, PyTreeDef, leaf_paths, tree_flatten
@@ -19,6 +19,7 @@ from jiffy._engine.core.tracing import UndefinedPrimal, Zero, state, use_trace
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import replication, views
 from jiffy._engine.primitives.families import instantiate, scalar_like, zeros
+from jiffy._engine.primitives.replication import Action
 from jiffy._engine.transforms.functions import (
     Flat,
     as_arrays,
@@ -119,10 +120,10 @@ def linearize_flat(
     tangents = [recorder.new_input(x.aval.to_tangent_aval()) for x in primals]
     with use_trace(recorder):
         trace = JVPTrace()
-        tangents = replication.marked(tangents, primals, "enter") if state.axes else tangents
+        tangents = replication.marked(Action.ENTER, tangents, primals) if state.axes else tangents
         with use_trace(trace):
             results, tangents = trace.split(function(*map(trace.join, primals, tangents)))
-        tangents = replication.marked(tangents, results, "leave") if state.axes else tangents
+        tangents = replication.marked(Action.LEAVE, tangents, results) if state.axes else tangents
     if any(recorder.unknown(results)):
         raise TypeError(f"{here()}: a derivative rule made a primal result depend on the tangents.")
     flags = nonzero(tangents)
@@ -194,15 +195,18 @@ def linear_transpose(fun: Callable[..., Any], *primals: Any, reduce_axes: Any = 
         raise TypeError(f"{here()}: linear_transpose needs inputs and results that are all inexact or all integer.")
 
     @api_boundary
-    def transposed(consts: Any, cotangent: Any) -> Any:
+    def transposed(consts: Any, likes: Any, cotangent: Any) -> Any:
         cotangents, tree = flatten_arrays(cotangent, "the cotangent")
         given, wanted = (tree, [x.aval for x in cotangents]), (flat.out_tree, program.out_avals)
         if problem := differences("the cotangent", given, wanted, "{} but should be {}"):
             raise TypeError(f"{here()}: {problem}.")
-        results = backward_pass(ClosedJaxpr(program.jaxpr, consts), list(map(UndefinedPrimal, avals)), cotangents)
+        shares = replication.marked(Action.SHARE, cotangents, cotangents)
+        results = backward_pass(ClosedJaxpr(program.jaxpr, consts), list(map(UndefinedPrimal, avals)), shares)
+        results = replication.marked(Action.SUM, results, likes) if likes else results
         return in_tree.unflatten([instantiate(Zero(a)) if type(x) is Zero else x for x, a in zip(results, avals)])
 
-    return Partial(transposed, program.consts)
+    likes = [x if isinstance(x, Array) else as_array(0) for x in leaves] if replication.device_axes() else []
+    return Partial(transposed, program.consts, likes)
 
 
 def _select_arguments(

@@ -136,7 +136,8 @@ def holder_batch(primitive: Primitive, rule: Callable[..., Any]) -> Callable[...
     """Apply a program holder's batching rule only if it meets the batch, through an operand or the axis's name."""
 
     def batch_with_axis(axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], **params: Any) -> Any:
-        if any(are_batched(dims)) or NamedAxisEffect(axis.name) in primitive.effects(**params):  # type: ignore[misc]
+        named = {NamedAxisEffect(axis.name), NamedAxisEffect(axis.name, in_step=False)}
+        if any(are_batched(dims)) or not named.isdisjoint(primitive.effects(**params)):  # type: ignore[misc]
             return rule(axis, operands, dims, **params)
         results = primitive.bind(*operands, **params)
         return results, [None] * len(results)

@@ -18,10 +18,12 @@ from jiffy._engine.core.tracing import MappedAxis, Params, Primitive, Trace, Zer
 from jiffy._engine.primitives.control import as_function, custom_jvp_call_p, row, split
 from jiffy._engine.primitives.families import add_tangents, batch_at, move_axis, zero_tangent
 from jiffy._engine.primitives.reductions import reduce_sum
+from jiffy._engine.primitives.replication import is_checked
 from jiffy._engine.transforms.batching import BatchTrace, Dim, are_batched, batch_flat, first_if, with_batch_axis
 from jiffy._engine.transforms.jvp import jvp_flat, nonzero
 from jiffy._engine.transforms.partial_eval import PartialEvalTrace
 from jiffy._engine.transforms.programs import bind_on
+from jiffy._engine.transforms.side_by_side import Devices
 
 JVPRule = Callable[[Sequence[Array], Sequence[Any]], tuple[list[Array], list[Any]]]
 
@@ -87,9 +89,9 @@ def _batch(axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], cal
 
     def settle(results: Sequence[Array], result_dims: Sequence[Dim], tangent_dims: Sequence[Dim]) -> list[Array]:
         if not batched:
-            # The rule may yet give a batched tangent for any inexact result.
-            mapped = any(are_batched([*dims, *result_dims]))
-            for x, dim, tangent_dim in zip(results, result_dims, tangent_dims):
+            # The rule may yet give a batched tangent for any inexact result, unless that is known to be replicated.
+            mapped = any(are_batched([*dims, *result_dims])) and not is_checked(axis)
+            for x, dim, tangent_dim in zip(results, result_dims, result_dims if is_checked(axis) else tangent_dims):
                 batched.append(dim is not None or tangent_dim is not None or (mapped and dtypes.is_inexact(x.dtype)))
         return list(map(place, results, result_dims, batched))
 
@@ -136,7 +138,7 @@ def _lin_transpose(cotangents: Sequence[Any], *args: Any, backward: Any, num_res
 def _lin_batch(
     axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], backward: Any, num_res: int, out_avals: Any
 ) -> Any:
-    if not any(are_batched(dims)):
+    if not any(are_batched(dims)) and not isinstance(axis.spmd_name, Devices):  # Their rule may have a collective.
         results = custom_lin_p.bind(*operands, backward=backward, num_res=num_res, out_avals=out_avals)
         return results, [None] * len(results)
 

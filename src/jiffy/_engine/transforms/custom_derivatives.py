@@ -16,8 +16,10 @@ from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.staging import hoist_constants
 from jiffy._engine.core.tracing import Tracer, Zero, eval_trace, state
 from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives.control import custom_jvp_call_p
+from jiffy._engine.primitives import replication
+from jiffy._engine.primitives.control import custom_jvp_call_p, split
 from jiffy._engine.primitives.families import add_tangents, zero_tangent
+from jiffy._engine.primitives.replication import Action
 from jiffy._engine.transforms.autodiff import for_user
 from jiffy._engine.transforms.custom_call import custom_lin_p
 from jiffy._engine.transforms.functions import (
@@ -67,7 +69,7 @@ class _Call:
     """One call of a function with a custom rule: its arguments, and what the function and the rule must agree on."""
 
     def __init__(self, owner: _CustomRule, args: tuple[Any, ...]) -> None:
-        self.owner = owner
+        self.owner, self.device_axes = owner, replication.device_axes() if state.axes else []
         self.is_fixed, self.fixed = [False] * len(args), []
         if owner.nondiff_argnums:
             if not all(-len(args) <= n < len(args) for n in owner.nondiff_argnums):
@@ -92,6 +94,8 @@ class _Call:
             self.result_type = found
         elif problem := differences("the result", self.result_type, found, "{} from the function but {} from its rule"):
             raise self.error(problem)
+        if self.device_axes and isinstance(self.owner, custom_vjp):  # Each device runs the backward rule by itself.
+            return replication.marked(Action.SEPARATE, leaves, leaves)
         return leaves
 
     def pair(self, value: Any, expected: str) -> tuple[Any, Any]:
@@ -107,11 +111,15 @@ class _Call:
         assert self.result_type is not None
         return self.result_type[0]
 
+    def in_scope(self, rule: Callable[..., Any]) -> Callable[..., Any]:
+        return replication.in_scope(self.device_axes)(rule) if self.device_axes else rule
+
     def bind(self, rule: Callable[..., Any]) -> Any:
         def function(*leaves: Array) -> list[Array]:
             return self.results(self.owner.fun(*self.arguments(leaves)))
 
-        results = custom_jvp_call_p.bind(*self.inputs, call_jaxpr=function, rule=partial(rule, self))
+        rule = self.in_scope(partial(rule, self))
+        results = custom_jvp_call_p.bind(*self.inputs, call_jaxpr=function, rule=rule)
         return self.out_tree.unflatten(results)
 
     def shown(self, tangent: Any) -> Any:
@@ -262,14 +270,23 @@ class custom_vjp(_CustomRule):
         inexact = [aval.dtype != dtypes.float0 for aval in out_avals]
         in_avals = [x.aval for x in primals]
 
-        def backward(residuals: Sequence[Array], cotangents: Sequence[Any]) -> list[Any]:
+        # Which values are replicated is known only once they are mapped, so they go along with the residuals.
+        likes = [*where(inexact, results), *where(perturbed, primals)] if site.device_axes else []
+        counts = len(residuals), sum(inexact)
+
+        def backward(saved: Sequence[Array], cotangents: Sequence[Any]) -> list[Any]:
+            residuals, like_results, like_inputs = split(saved, *counts)
+            cotangents = replication.marked(Action.SUM, cotangents, like_results) if like_inputs else cotangents
             given = map(site.shown, with_zeros(inexact, cotangents, list(map(Zero, out_avals))))
             restored = residual_tree.unflatten(merge(plain, scalars, residuals))
             returned = self.bwd(*site.fixed, restored, site.out_tree.unflatten(given))
-            return where(perturbed, _checked_cotangents(site, returned, in_avals, perturbed))
+            found = where(perturbed, _checked_cotangents(site, returned, in_avals, perturbed))
+            return replication.marked(Action.SHARE_IF_WHOLE, found, like_inputs) if like_inputs else found
 
-        operands, avals = (*residuals, *where(perturbed, tangents)), tuple(where(inexact, out_avals))
-        derivatives = custom_lin_p.bind(*operands, backward=backward, num_res=len(residuals), out_avals=avals)
+        known, avals = residuals + likes, tuple(where(inexact, out_avals))
+        derivatives = custom_lin_p.bind(
+            *known, *where(perturbed, tangents), backward=site.in_scope(backward), num_res=len(known), out_avals=avals
+        )
         return results, with_zeros(inexact, derivatives, results)
 
 

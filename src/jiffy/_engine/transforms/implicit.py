@@ -14,8 +14,9 @@ from jiffy._engine.core.tracing import MappedAxis, Primitive, Zero
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives.control import custom_jvp_call_p, split
 from jiffy._engine.primitives.families import add_tangents, batch_at, instantiate, is_linear, zero_tangent
+from jiffy._engine.primitives.replication import Action, is_checked, marked
 from jiffy._engine.transforms.autodiff import linear_transpose, linearize
-from jiffy._engine.transforms.batching import Dim, batch_program, holder_batch
+from jiffy._engine.transforms.batching import Dim, are_batched, batch_program, first_if, holder_batch
 from jiffy._engine.transforms.cond import sharing_inputs
 from jiffy._engine.transforms.jvp import jvp_flat, nonzero
 
@@ -41,12 +42,15 @@ def _solve_jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any)
     results, count = linear_solve_p.bind(*primals, **params), len(params["matvec"].outvars)
     closure, (closure_tangents, db) = primals[:-count], split(tangents, len(primals) - count)
     right = list(map(add_tangents, db, _drift(params["matvec"], closure, closure_tangents, results[:count])))
-    dx = linear_solve_p.bind(*closure, *map(instantiate, right), **params)[:count] if any(nonzero(right)) else []
+    dx: list[Array] = []
+    if any(nonzero(right)):
+        dx = linear_solve_p.bind(*closure, *marked(Action.LEAVE, list(map(instantiate, right)), results), **params)
+        dx = marked(Action.ENTER, dx[:count], results)
     return results, dx + list(map(zero_tangent, results[len(dx) :]))
 
 
-def _transposed(function: Flat, avals: Sequence[ShapedArray]) -> Flat:
-    return lambda *cotangents: linear_transpose(lambda *xs: list(function(*xs)), *avals)(list(cotangents))
+def _transposed(square: Flat) -> Flat:
+    return lambda *cotangents: linear_transpose(lambda *xs: list(square(*xs)), *cotangents)(list(cotangents))
 
 
 def _solve_transpose(
@@ -60,7 +64,7 @@ def _solve_transpose(
         raise TypeError(f"{here()}: custom_linear_solve is linear in b alone, and cannot be transposed in the matrix.")
 
     def vecmat(*values: Array) -> Sequence[Array]:
-        return _transposed(lambda *xs: call(matvec, *values[:-count], *xs), matvec.in_avals[-count:])(*values[-count:])
+        return _transposed(lambda *xs: call(matvec, *values[:-count], *xs))(*values[-count:])
 
     if transpose_solve is not solve:
         matvec = matvec.derived("vecmat", lambda: trace_flat(vecmat, matvec.in_avals))
@@ -71,6 +75,11 @@ def _solve_transpose(
 
 def _solve_batch(axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], **programs: Any) -> Any:
     count = len(programs["matvec"].outvars)
+    if is_checked(axis) and not any(are_batched(dims[-count:])):  # The solution may be known to be replicated.
+        found = {name: batch_program(program, axis, dims) for name, program in programs.items() if program}
+        if not any(any(flags[:count]) for _, flags in found.values()):
+            mapped = programs | {name: program for name, (program, _) in found.items()}
+            return linear_solve_p.bind(*operands, **mapped), first_if(found["solve"][1])
     right = [batch_at(x, dim, axis.size) for x, dim in zip(operands[-count:], dims[-count:])]
     dims = [*dims[:-count], *[0] * count]
     batched = {name: program and batch_program(program, axis, dims, True)[0] for name, program in programs.items()}
@@ -107,7 +116,7 @@ def linear_solve(
 
     functions: list[Flat] = [apply, lambda *xs: solve(apply, xs)]
     if transpose_solve is not None:
-        functions.append(lambda *xs: transpose_solve(apply if symmetric else _transposed(apply, avals), xs))
+        functions.append(lambda *xs: transpose_solve(apply if symmetric else _transposed(apply), xs))
     programs, closure = _with_shared_closure(*[(function, avals) for function in functions])
     backward = programs[-1] if symmetric or transpose_solve is not None else None
     return linear_solve_p.bind(*closure, *b, matvec=programs[0], solve=programs[1], transpose_solve=backward)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -38,7 +39,7 @@ class _SideBySide(Primitive):
     def type_rule(self, *avals: Any, **params: Any) -> Any:
         return [control.stacked(aval, params["size"]) for aval in params["jaxpr"].out_avals]
 
-    def evaluate(self, *values: np.ndarray, jaxpr: ClosedJaxpr, mapped: Sequence[bool], size: int) -> list[np.ndarray]:
+    def evaluate(self, *values: np.ndarray, jaxpr: ClosedJaxpr, mapped: Sequence[bool], size: int, **_: Any) -> Any:
         executable = jaxpr.derived(
             "per device", lambda: loop_cache.find(jaxpr, partial(execution.compiled, jaxpr, "loop"), None)
         )
@@ -54,8 +55,12 @@ class _SideBySide(Primitive):
             pool.shutdown(wait=False)
         return [np.stack([x._value for x in column]) for column in zip(*results)]
 
-    def in_step(self, *args: Array, jaxpr: ClosedJaxpr, mapped: Sequence[bool], size: int) -> list[Array]:
-        return call(batch_program(jaxpr, MappedAxis(None, size), first_if(mapped), True)[0], *args)
+    def in_step(
+        self, *args: Array, jaxpr: ClosedJaxpr, mapped: Sequence[bool], size: int, name: Any, checked: bool
+    ) -> list[Array]:
+        """The axis keeps its name, for any collective in a derivative rule."""
+        axis = MappedAxis(name, size, Devices(checked, side_by_side=False))
+        return call(batch_program(jaxpr, axis, first_if(mapped), True)[0], *args)
 
     def jvp(self, primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
         return jvp_flat(partial(self.in_step, **params), primals, tangents)
@@ -64,7 +69,7 @@ class _SideBySide(Primitive):
         if not any(are_batched(dims)):
             results = self.bind(*operands, **params)
             return results, [None] * len(results)
-        if axis.spmd_name is not DEVICES:
+        if not isinstance(axis.spmd_name, Devices):
             return batch_flat(partial(self.in_step, **params), axis, operands, dims)
         size, merged, flags = params["size"], [], []
         for x, dim, flag in zip(operands, dims, params["mapped"]):
@@ -74,30 +79,41 @@ class _SideBySide(Primitive):
                 x = x if flag else batch_at(x, None, size, 1)
                 x = views.reshape(x, (axis.size * size, *x.shape[2:]))
             merged.append(x)
-        results = self.bind(*merged, jaxpr=params["jaxpr"], mapped=tuple(flags), size=axis.size * size)
+        results = self.bind(
+            *merged, jaxpr=params["jaxpr"], mapped=tuple(flags), size=axis.size * size, name=None, checked=False
+        )
         return [views.reshape(y, (axis.size, size, *y.shape[1:])) for y in results], [0] * len(results)
 
 
 side_by_side_p = _SideBySide("side_by_side")
 
 
-class _Devices:
-    """As an axis's `spmd_name`, says that its members are devices."""
+@dataclass(frozen=True)
+class Devices:
+    """As an axis's `spmd_name`, says that its members are devices, and whether replication along it is checked."""
+
+    checked: bool
+    side_by_side: bool = True
 
     def batch(self, axis: MappedAxis, primitive: Primitive, operands: Any, dims: Sequence[Dim], params: Params) -> Any:
         """The results and their batch axes, or None to leave the operation to `vmap`."""
         is_loop = primitive is control.while_p or (primitive is control.scan_p and params["length"] >= SHORTEST_SCAN)
         if not (is_loop or primitive is control.cond_p) or axis.size < 2 or not any(are_batched(dims)):
             return None
+        if not self.side_by_side:
+            return None
         effects = primitive.effects(**params)  # type: ignore[misc]
+        talks = any(type(effect) is NamedAxisEffect and effect.in_step for effect in effects)
         # Under `vmap` both branches of a `cond` would run, effects and all.
-        if NamedAxisEffect in map(type, effects) or not (is_loop or has_side_effects(effects)):
+        if talks or not (is_loop or has_side_effects(effects)):
             return None
         # Results that do not depend on the device must be known not to, so they come from the first.
         operands = [x if dim is None else move_axis(x, dim, 0) for x, dim in zip(operands, dims)]
         avals = [x.aval if dim is None else x.aval.update(x.shape[1:]) for x, dim in zip(operands, dims)]
         program, mapped = trace_flat(partial(primitive.bind, **params), avals), tuple(are_batched(dims))
-        results = side_by_side_p.bind(*operands, jaxpr=program, mapped=mapped, size=axis.size)
+        results = side_by_side_p.bind(
+            *operands, jaxpr=program, mapped=mapped, size=axis.size, name=axis.name, checked=self.checked
+        )
         varying = _varying(program, mapped)
         return [y if flag else control.row(y, as_array(0)) for y, flag in zip(results, varying)], first_if(varying)
 
@@ -109,8 +125,10 @@ def _varying(program: Any, inputs: Sequence[bool]) -> list[bool]:
     for eqn in jaxpr.eqns:
         flags, params = [atom in marked for atom in eqn.invars], eqn.params
         outputs = [any(flags)] * len(eqn.outvars)
-        if eqn.primitive is control.jit_p:
-            outputs = _varying(params["jaxpr"], flags)
+        if eqn.primitive in (control.jit_p, control.checkpoint_p, control.custom_jvp_call_p):
+            outputs = _varying(params.get("jaxpr") or params["call_jaxpr"], flags)
+        elif eqn.primitive is control.cond_p and not flags[0]:
+            outputs = list(map(any, zip(*[_varying(branch, flags[1:]) for branch in params["branches"]])))
         elif eqn.primitive is control.scan_p:
             consts, carry, xs = control.split(flags, params["num_consts"], params["num_carry"])
             carry = fixed_point(carry, lambda now: _varying(params["jaxpr"], consts + now + xs))  # noqa: B023
@@ -121,6 +139,3 @@ def _varying(program: Any, inputs: Sequence[bool]) -> list[bool]:
             outputs = outputs if _varying(params["cond_jaxpr"], of_cond + carry)[0] else carry
         marked.update(var for var, flag in zip(eqn.outvars, outputs) if flag)
     return [atom in marked for atom in jaxpr.outvars]
-
-
-DEVICES = _Devices()

@@ -34,11 +34,11 @@ from jiffy._engine.core.transfers import device_put, make_array_from_process_loc
 from jiffy._engine.primitives import views
 from jiffy._engine.primitives.control import row
 from jiffy._engine.primitives.families import batch_at, move_axis
-from jiffy._engine.primitives.replication import Tracked
+from jiffy._engine.primitives.replication import DeviceAxis, one_copy_p
 from jiffy._engine.transforms.batching import BatchTrace
 from jiffy._engine.transforms.functions import as_positions, check_callable
 from jiffy._engine.transforms.jit import jit
-from jiffy._engine.transforms.side_by_side import DEVICES
+from jiffy._engine.transforms.side_by_side import Devices
 
 Labels = list[Any]  # For each axis of an array, the mesh axis that it runs over, or a number.
 _IN_PMAP = object()  # Among the named axes in scope, one for each `pmap` around.
@@ -99,12 +99,12 @@ def _map_over(
             (found, out_tree), specs = tree_flatten(result), _specs(mesh, out_specs, result)
             return [(as_array(y), []) for y in found]
         name, size = names[0], mesh.shape[names[0]]
-        trace = BatchTrace(MappedAxis(name, size, DEVICES))
+        trace = BatchTrace(MappedAxis(name, size, Devices(check and size > 1)))
         for n, (_, labels) in enumerate(cut):
             if (name,) in labels:
                 values[n] = trace.join(values[n], labels.index((name,)))
                 labels.remove((name,))
-        with use_trace(trace), named_axis(name, size), named_axis(Tracked(name) if check and size > 1 else None, size):
+        with use_trace(trace), named_axis(name, size), named_axis(DeviceAxis(name, check) if size > 1 else None, size):
             inner = inside(names[1:], values)
         results = []
         for n, (y, dim) in enumerate(zip(*trace.split([y for y, _ in inner]))):
@@ -116,7 +116,7 @@ def _map_over(
                     f"{here()}: result{leaf_paths(out_tree)[n]} may differ along the mesh axis {name!r}, but its "
                     f"out_specs, {specs[n]}, leave that out. Use psum, name the axis, or pass check_vma=False."
                 )
-            results.append((y if dim is None else row(move_axis(y, dim, 0), as_array(0)), inner[n][1]))
+            results.append((y if dim is None else one_copy_p.bind(y, axis=dim), inner[n][1]))
         return results
 
     mapped = inside(list(manual), [x for x, _ in cut])
