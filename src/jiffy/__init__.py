@@ -36,18 +36,20 @@ from jiffy._engine.core.device import (
 )
 from jiffy._engine.core.dtypes import float0
 from jiffy._engine.core.lazy import lazy_attributes as _lazy_attributes
+from jiffy._engine.core.pieces import (
+    device_put_replicated,
+    device_put_sharded,
+    make_array_from_callback,
+    make_array_from_process_local_data,
+    make_array_from_single_device_arrays,
+)
 from jiffy._engine.core.sharding import NamedSharding, Shard
 from jiffy._engine.core.transfers import (
     block_until_ready,
     copy_to_host_async,
     device_get,
     device_put,
-    device_put_replicated,
-    device_put_sharded,
     live_arrays,
-    make_array_from_callback,
-    make_array_from_process_local_data,
-    make_array_from_single_device_arrays,
     reshard,
 )
 from jiffy.compat.hook import install

@@ -25,22 +25,39 @@ def initialize(
     """Make the devices of all the job's processes visible. Call it before anything is computed.
 
     MPI finds the other processes, so the address and timeouts are not needed. A count or number that is given must
-    be MPI's own.
+    be MPI's own. A process takes the GPU in `local_device_ids`, or else the one for its place on its machine.
     """
     if is_initialized():
         raise RuntimeError("distributed.initialize can be called only once.")
-    if device.devices() != [device.CPU] or local_device_ids not in (None, 0, [0], (0,)):
-        raise NotImplementedError(
-            "Each process of a job has one CPU device. Set JAX_PLATFORMS=cpu, and no device count."
-        )
+    cards = [] if local_device_ids is None else np.ravel(local_device_ids).tolist()
+    if len(cards) > 1:
+        raise NotImplementedError(f"A process uses one GPU, but local_device_ids is {cards}. Start one for each.")
     job = Job()
     if num_processes not in (None, job.size) or process_id not in (None, job.rank):
         raise RuntimeError(
             f"initialize was told that this is process {process_id} of {num_processes}, but to MPI it is "
             f"{job.rank} of {job.size}. Start the job with mpiexec or srun."
         )
-    threads.share_machine(max((os.cpu_count() or 1) // job.neighbours, 1))
+    if device.accelerators.possible:
+        _choose_card(cards[0] if cards else job.machine.rank)
+    kinds = job.world.allgather((device.default_backend(), len(device.cpus.devices())))
+    if len(set(kinds)) > 1 or kinds[0][0] not in ("cpu", "gpu"):
+        raise RuntimeError(
+            "The processes of a job must all be on CPUs or have a GPU each, and have as many CPU devices. "
+            f"By rank, their platforms and counts are {kinds}."
+        )
+    threads.share_machine(max((os.cpu_count() or 1) // job.machine.size, 1))
     device.join(job)
+
+
+def _choose_card(number: int) -> None:
+    """The driver reads the variable when it is first used. A launcher may already have left this process one card."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None and "," not in visible:
+        return
+    if number and device.accelerators.has_opened_gpu:
+        raise RuntimeError("Call distributed.initialize before anything uses the GPU, so that it can choose the card.")
+    os.environ["CUDA_VISIBLE_DEVICES"] = str(number) if visible is None else "".join(visible.split(",")[number:][:1])
 
 
 def is_initialized() -> bool:
@@ -51,4 +68,4 @@ def is_initialized() -> bool:
 def shutdown() -> None:
     """Wait for the other processes. MPI itself is closed when the interpreter exits."""
     if device.cpus.job is not None:
-        device.cpus.job.gather(np.zeros(1))
+        device.cpus.job.meet()

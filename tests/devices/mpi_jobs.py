@@ -22,7 +22,7 @@ import jiffy
 from jiffy._engine.core.device import cpus
 
 jax.distributed.initialize()
-RANK, COUNT = jax.process_index(), jax.process_count()
+RANK, COUNT, LOCAL = jax.process_index(), jax.process_count(), jax.local_device_count()
 MESH = Mesh(np.array(jax.devices()), ("data",))
 BY_ROWS, WHOLE = NamedSharding(MESH, P("data")), NamedSharding(MESH, P())
 
@@ -63,19 +63,20 @@ def train():
         partial(descend, average=partial(lax.pmean, axis_name="data")),
     )
     spread = jax.make_array_from_process_local_data(BY_ROWS, own)
-    first = partial(jax.tree.map, lambda x: x[None])
+    copies = jax.tree.map(lambda w: np.stack([w] * LOCAL), start)
+    dealt = [np.stack(np.split(x, LOCAL)) for x in own]
     by_map = jax.shard_map(averaged, mesh=MESH, in_specs=(P(), *[P("data")] * 3), out_specs=P(), check_vma=False)
     for together in (
         after_steps(jax.jit(descend), jax.device_put(start, WHOLE), spread),
         after_steps(jax.jit(by_map), start, spread),
-        jax.tree.map(lambda x: x[0], after_steps(jax.pmap(averaged, "data"), first(start), first(own))),
+        jax.tree.map(lambda x: x[0], after_steps(jax.pmap(averaged, "data"), copies, dealt)),
     ):
         jax.tree.map(partial(assert_allclose, atol=1e-5), together, alone)
     assert np.abs(alone["out"] - start["out"]).max() > 0.01
 
 
 def exchange():
-    assert (jax.device_count(), jax.local_devices()[0].process_index) == (COUNT, RANK)
+    assert (jax.device_count(), jax.local_devices()[0].process_index) == (COUNT * LOCAL, RANK)
     ranks = np.arange(COUNT)
     assert_array_equal(multihost_utils.process_allgather(RANK), ranks)
     assert multihost_utils.broadcast_one_to_all(RANK + 5) == 5
@@ -83,13 +84,13 @@ def exchange():
     with pytest.raises(AssertionError):
         multihost_utils.assert_equal(RANK)
 
-    ring = [(n, (n + 1) % COUNT) for n in ranks]
+    size = COUNT * LOCAL
+    ring, table = [(n, (n + 1) % size) for n in range(size)], np.arange(size * size).reshape(size, size)
     talk = lambda x: (lax.pmax(x, "i"), lax.ppermute(x, "i", ring), lax.all_to_all(x, "i", 0, 0), lax.axis_index("i"))  # noqa: E731
-    most, passed, swapped, index = jax.pmap(talk, "i")((10 * RANK + ranks)[None])
-    assert_array_equal(most[0], 10 * (COUNT - 1) + ranks)
-    assert_array_equal(passed[0], 10 * ((RANK - 1) % COUNT) + ranks)
-    assert_array_equal(swapped[0], 10 * ranks + RANK)
-    assert index.tolist() == [RANK]
+    wanted = np.stack([table[-1]] * size), np.roll(table, 1, 0), table.T, np.arange(size)
+    for found, everyone in zip(jax.pmap(talk, "i")(np.split(table, COUNT)[RANK]), wanted):
+        assert_array_equal(found, np.split(everyone, COUNT)[RANK])
+    assert jax.pmap(lambda x: lax.psum(x, "i"), "i")(np.array([RANK])).tolist() == [ranks.sum()]
 
     values = np.arange(32.0).reshape(8, 4)
     x = multihost_utils.host_local_array_to_global_array(np.split(values, COUNT)[RANK], MESH, P("data"))
@@ -97,7 +98,9 @@ def exchange():
     with pytest.raises(RuntimeError, match="cannot address"):
         np.asarray(x)
     backwards = NamedSharding(Mesh(np.array(jax.devices()[::-1]), ("data",)), P(None, "data"))
-    assert_array_equal(jax.device_put(x, backwards).addressable_data(0), np.split(values, COUNT, 1)[-1 - RANK])
+    for shard in jax.device_put(x, backwards).addressable_shards:
+        assert_array_equal(shard.data, np.split(values, size, 1)[-1 - shard.device.id])
+    assert_array_equal(whole(jax.jit(jnp.add)(x, jax.device_put(x, backwards))), 2 * values)
     assert_array_equal(whole(jnp.cumsum(x, 0)), values.cumsum(0))
     steps = jiffy.explain(lambda x: jnp.sort(x, 0).T @ x)(x).steps
     assert [(step.kind, len(step.places)) for step in steps if step.kind.startswith("all_")] == [
@@ -106,15 +109,68 @@ def exchange():
     ]
 
 
-def programs(count="25", first="0"):
+def traffic():
+    """A collective moves only what it must."""
+    size = COUNT * LOCAL
+    values = np.arange(size * size * 8, dtype=np.float32).reshape(size * size, 8)
+    blocks, chain = values.reshape(size, size, 8), [(n, n + 1) for n in range(size - 1)]
+    cases = [
+        (partial(lax.ppermute, perm=chain), "ppermute", np.concatenate([0 * blocks[:1], blocks[:-1]])),
+        (partial(lax.all_to_all, split_axis=0, concat_axis=0), "all_to_all", blocks.swapaxes(0, 1)),
+        (partial(lax.psum_scatter, tiled=True), "reduce_scatter", blocks.sum(0)),
+    ]
+    x = jax.device_put(values, BY_ROWS)
+    for collective, kind, wanted in cases:
+        mapped = jax.jit(
+            jax.shard_map(partial(collective, axis_name="data"), mesh=MESH, out_specs=P("data"), in_specs=P("data"))
+        )
+        before, found = cpus.job.bytes_sent, mapped(x)
+        assert cpus.job.bytes_sent - before <= values.nbytes // COUNT
+        assert_array_equal(whole(found), wanted.reshape(-1, 8))
+        assert [step.kind for step in jiffy.explain(mapped)(x).steps if step.kind not in ("kernel", "copy")] == [kind]
+
+
+def grid(rows):
+    """Arrays on a mesh with two axes, cut in every way."""
+    mesh = Mesh(np.array(jax.devices()).reshape(int(rows), -1), ("x", "y"))
+    values = np.random.default_rng(0).standard_normal((2 * mesh.size,) * 2).astype(np.float32) / 4
+    specs = P("x", "y"), P("y", "x"), P("x"), P(None, "y"), P(("x", "y")), P(None, ("y", "x")), P()
+    shardings = [NamedSharding(mesh, spec) for spec in specs]
+    slope = jax.jit(jax.grad(lambda a, b: jnp.tanh(a @ b).sum()))
+    for one, other in zip(shardings, shardings[1:] + shardings[:1]):
+        a, b = jax.device_put(values, one), jax.make_array_from_callback(values.shape, other, values.__getitem__)
+        for shard in a.addressable_shards + jax.jit(lambda a: a, out_shardings=other)(a).addressable_shards:
+            assert_array_equal(shard.data, values[shard.index])
+        own = multihost_utils.global_array_to_host_local_array(a, mesh, one.spec)
+        assert_array_equal(whole(multihost_utils.host_local_array_to_global_array(own, mesh, one.spec)), values)
+        assert_allclose(whole(slope(a, b)), slope(values, values), atol=1e-5)
+
+    def product(a, b):
+        return lax.psum_scatter(a @ b, "y", scatter_dimension=1, tiled=True)
+
+    mapped = jax.jit(jax.shard_map(product, mesh=mesh, in_specs=(P("x", "y"), P("y")), out_specs=P("x", "y")))
+    a, b = jax.device_put((values, values), (shardings[0], NamedSharding(mesh, P("y"))))
+    before, found = cpus.job.bytes_sent, mapped(a, b)
+    if mesh.lines:
+        assert cpus.job.bytes_sent - before <= values.nbytes // int(rows), "More than one block of rows moved."
+    assert_allclose(whole(found), values @ values, atol=1e-5)
+
+
+def programs(count="25", first="0", rows="1"):
     """Generated programs give the same results with their arguments cut at random."""
     sys.path.append(str(Path(__file__).parents[1] / "oracle" / "compiler"))
     warnings.filterwarnings("ignore", ".* has been compiled")
     import random_programs
 
     def spread(rng, x):
-        axes = [axis for axis, length in enumerate(x.shape) if length and length % COUNT == 0]
-        return jax.device_put(x, NamedSharding(MESH, P(*[None] * rng.choice(axes), "data")) if axes else WHOLE)
+        entries, lengths = [()] * x.ndim, list(x.shape)
+        for name, size in rng.sample(mesh.shape_tuple, 2):
+            if axes := [axis for axis, length in enumerate(lengths) if length and length % size == 0]:
+                axis = rng.choice(axes)
+                entries[axis], lengths[axis] = (*entries[axis], name), lengths[axis] // size
+        return jax.device_put(x, NamedSharding(mesh, P(*entries)))
+
+    mesh = Mesh(np.array(jax.devices()).reshape(int(rows), -1), ("x", "y"))
 
     for seed in range(int(first), int(first) + int(count)):
         with jax.enable_x64(True):
@@ -126,7 +182,7 @@ def programs(count="25", first="0"):
 
 
 def fail(how):
-    x = jax.device_put(np.ones(COUNT), BY_ROWS)
+    x = jax.device_put(np.ones(COUNT * LOCAL), BY_ROWS)
     for step in range(10**6):
         if RANK == 1 and step == 3:
             print("Failing at step 3.", file=sys.stderr, flush=True)

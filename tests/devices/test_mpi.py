@@ -15,22 +15,53 @@ def mpi_works():
         pytest.skip("needs an MPI library that mpi4py can load, such as MPICH")
 
 
-def job(ranks, *arguments):
+PROCESSES = {
+    "one device": {"JAX_NUM_CPU_DEVICES": "1"},
+    "two devices": {"JAX_NUM_CPU_DEVICES": "2"},
+    "a simulated GPU": {"JAX_PLATFORMS": "cuda", "JIFFY_CUDA_SIMULATOR": "1"},
+}
+
+
+def job(ranks, each_with, arguments):
     script = Path(__file__).with_name("mpi_jobs.py")
-    command = ["mpiexec", "-n", str(ranks), sys.executable, "-m", "jiffy", "run", script, *arguments]
-    environment = {name: value for name, value in os.environ.items() if name != "JAX_NUM_CPU_DEVICES"}
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+    command = ["mpiexec", "-n", str(ranks), sys.executable, "-m", "jiffy", "run", script, *arguments.split()]
+    return subprocess.run(command, env=os.environ | PROCESSES[each_with], capture_output=True, text=True, timeout=300)
 
 
-@pytest.mark.parametrize("ranks, name", [(2, "train"), (4, "train"), (4, "exchange"), (2, "programs")])
-def test_every_rank_finishes(ranks, name):
-    done = job(ranks, name)
+@pytest.mark.parametrize(
+    "ranks, each_with, arguments",
+    [
+        (2, "one device", "train"),
+        (4, "one device", "train"),
+        (4, "one device", "exchange"),
+        (3, "one device", "traffic"),
+        (4, "one device", "grid 2"),
+        (2, "one device", "programs"),
+        (4, "one device", "programs 10 25 2"),
+        (2, "two devices", "train"),
+        (2, "two devices", "exchange"),
+        (2, "two devices", "traffic"),
+        (2, "two devices", "grid 2"),
+        (3, "two devices", "grid 2"),
+        (2, "a simulated GPU", "train"),
+        (2, "a simulated GPU", "exchange"),
+        (2, "a simulated GPU", "traffic"),
+    ],
+)
+def test_every_rank_finishes(ranks, each_with, arguments):
+    done = job(ranks, each_with, arguments)
     assert (done.returncode, done.stdout.count("is done")) == (0, ranks), done.stderr
 
 
 @pytest.mark.parametrize(
-    "how, said", [("raise", "a bad batch"), ("exit", "Process 1 has ended"), ("kill", "at step 3")]
+    "each_with, how, said",
+    [
+        ("one device", "raise", "a bad batch"),
+        ("one device", "exit", "Process 1 has ended"),
+        ("one device", "kill", "at step 3"),
+        ("a simulated GPU", "exit", "Process 1 has ended"),
+    ],
 )
-def test_the_job_ends_when_a_rank_does(how, said):
-    done = job(3, "fail", how)
+def test_the_job_ends_when_a_rank_does(each_with, how, said):
+    done = job(3, each_with, f"fail {how}")
     assert done.returncode != 0 and said in done.stderr and "is done" not in done.stdout

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.core.device import cpus, process_index
-from jiffy._engine.core.pytree import broadcast_prefix, tree_flatten, tree_leaves, tree_map
+from jiffy._engine.core.pieces import make_array_from_process_local_data, process_local_data
+from jiffy._engine.core.pytree import broadcast_prefix, is_none, tree_flatten, tree_leaves, tree_map
 from jiffy._engine.core.sharding import NamedSharding, PartitionSpec
-from jiffy._engine.core.transfers import device_put, make_array_from_process_local_data
+from jiffy._engine.core.transfers import device_put
 
 __all__ = [
     "assert_equal",
@@ -71,9 +72,7 @@ def process_allgather(in_tree: Any, tiled: bool = False) -> Any:
 
 def _with_shardings(tree: Any, mesh: Any, specs: Any, convert: Any) -> Any:
     leaves, structure = tree_flatten(tree)
-    shardings = (
-        NamedSharding(mesh, spec or PartitionSpec()) for spec in broadcast_prefix(specs, tree, lambda s: s is None)
-    )
+    shardings = (NamedSharding(mesh, spec or PartitionSpec()) for spec in broadcast_prefix(specs, tree, is_none))
     return structure.unflatten(map(convert, leaves, shardings))
 
 
@@ -84,9 +83,4 @@ def host_local_array_to_global_array(local_inputs: Any, global_mesh: Any, pspecs
 
 def global_array_to_host_local_array(global_inputs: Any, global_mesh: Any, pspecs: Any) -> Any:
     """This process's own part of each array."""
-
-    def own_part(x: Any, sharding: NamedSharding) -> Any:
-        x = device_put(x, sharding)
-        return x if x.is_fully_addressable else x.addressable_data(0)
-
-    return _with_shardings(global_inputs, global_mesh, pspecs, own_part)
+    return _with_shardings(global_inputs, global_mesh, pspecs, lambda x, s: process_local_data(device_put(x, s)))

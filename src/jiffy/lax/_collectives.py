@@ -159,9 +159,19 @@ def psum_scatter(
     x: Any, axis_name: Any, *, scatter_dimension: int = 0, axis_index_groups: Groups = None, tiled: bool = False
 ) -> Any:
     """This member's share, along `scatter_dimension`, of the sum over a named axis."""
-    size, place = _group_size(axis_name, axis_index_groups), _place_in_group(axis_name, axis_index_groups)
-    totals = psum(x, axis_name, axis_index_groups=axis_index_groups)
-    return tree_map(lambda total: row(_deal(total, scatter_dimension, size, tiled), place), totals)
+    names, size = _names(axis_name), _group_size(axis_name, axis_index_groups)
+
+    def share(leaf: Any) -> Array:
+        shares = _deal(leaf, scatter_dimension, size, tiled)
+        if axis_index_groups is not None or shares.dtype == dtypes.bool_:
+            totals = psum(shares, names, axis_index_groups=axis_index_groups)
+            return row(totals, _place_in_group(names, axis_index_groups))
+        shares = views.reshape(shares, (*map(axis_size, names), *shares.shape[1:]))
+        for name in names:
+            shares = collectives.psum_scatter_p.bind(shares, axis_name=name)
+        return shares
+
+    return tree_map(share, x)
 
 
 def all_to_all(

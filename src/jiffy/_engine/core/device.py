@@ -1,4 +1,4 @@
-"""Devices: those of the CPU, in this process and in the others of a job, and one accelerator if there is one."""
+"""The devices of this process and of the others of a job: the CPU's, and at most one accelerator each."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import importlib
 import os
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.machinery import PathFinder
 from typing import Any, NamedTuple
@@ -99,9 +99,16 @@ def _cpu_device(id: int) -> Device:
 
 
 def join(job: Any) -> None:
-    """From now on there is one device for each process of the job."""
-    CPU.id = CPU.process_index = job.rank
-    cpus.job, cpus.made = job, [CPU if rank == job.rank else Device(rank, rank) for rank in range(job.size)]
+    """From now on the devices are those of all the job's processes, each of which has as many as this one."""
+    own, gpu = cpus.devices(), first_device()
+    for number, device in enumerate(own):
+        device.id, device.process_index = job.rank * len(own) + number, job.rank
+    everyone = [Device(number, number // len(own)) for number in range(job.size * len(own))]
+    cpus.job, cpus.made = job, everyone[: CPU.id] + own + everyone[own[-1].id + 1 :]
+    if gpu is not CPU:
+        accelerators.everyone = [gpu if rank == job.rank else type(gpu)(gpu.runtime) for rank in range(job.size)]  # type: ignore[attr-defined]
+        for rank, device in enumerate(accelerators.everyone):
+            device.id = device.process_index = rank
     accelerators.keep_track()
 
 
@@ -118,6 +125,7 @@ class _Accelerators:
     """`possible` is false while every array is sure to be on the first CPU device. Fast paths then skip placement."""
 
     _has_placed = False
+    everyone: Sequence[Device] = ()  # The GPUs of a job.
     place_new_array: Callable[[Any], Any]
 
     def __init__(self) -> None:
@@ -130,6 +138,10 @@ class _Accelerators:
     def keep_track(self) -> None:
         """An array is about to be placed on one of several CPU devices."""
         self.possible = self._has_placed = True
+
+    @property
+    def has_opened_gpu(self) -> bool:
+        return isinstance(self._found, Device)
 
     def gpu(self) -> Device | str:
         if self._found is None:
@@ -184,7 +196,7 @@ def current_device() -> Device:
 def devices(backend: str | None = None) -> list[Device]:
     """All the devices of a platform."""
     device = first_device(backend)
-    return cpus.devices() if device is CPU else [device]
+    return cpus.devices() if device is CPU else list(accelerators.everyone or [device])
 
 
 def local_devices(

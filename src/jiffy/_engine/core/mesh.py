@@ -5,15 +5,18 @@ from __future__ import annotations
 import enum
 import math
 import threading
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ContextDecorator, contextmanager
+from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from jiffy._engine.core import device
 from jiffy._engine.core.device import Device
+from jiffy._engine.core.processes import Line
 
 
 class AxisType(enum.Enum):
@@ -151,8 +154,34 @@ class Mesh(_Axes, ContextDecorator):
             raise ValueError(f"A device can have one place in a mesh, but got {list(members)}.")
         self.local_devices = [member for member in members if member.process_index == device.CPU.process_index]
         self.is_multi_process = len(self.local_devices) < self.size
-        if self.is_multi_process and self.size < device.process_count():
-            raise NotImplementedError(f"A mesh must be within this process or span all, but got {list(members)}.")
+        if self.is_multi_process:
+            shares = Counter(member.process_index for member in members)
+            if len(shares) < device.process_count() or len(set(shares.values())) > 1:
+                raise NotImplementedError(
+                    f"A mesh must be within this process, or have as many devices of each, but got {list(members)}."
+                )
+
+    @cached_property
+    def home(self) -> Device:
+        """Where this process keeps and computes its part."""
+        return device.CPU if self.local_devices[0].on_host else self.local_devices[0]
+
+    @cached_property
+    def lines(self) -> dict[Hashable, Line]:
+        """The axes that run through several processes. There are none unless each process's devices form one box."""
+        if not self.is_multi_process:
+            return {}
+        ranks = np.vectorize(attrgetter("process_index"))(self.devices)
+        box = [len(set(positions)) for positions in np.nonzero(ranks == 0)]
+        grid = ranks[tuple([slice(None, None, length) for length in box])]
+        if not np.array_equal(np.kron(grid, np.ones(box, int)), ranks):
+            return {}
+        (own,) = np.argwhere(grid == device.CPU.process_index).tolist()
+        return {
+            name: Line(count, own[axis], frozenset(map(tuple, np.moveaxis(grid, axis, -1).reshape(-1, count).tolist())))
+            for axis, (name, count) in enumerate(zip(self.axis_names, grid.shape))
+            if count > 1
+        }
 
     def __eq__(self, other: Any) -> bool:
         return super().__eq__(other) and self._members == other._members

@@ -26,7 +26,8 @@ SMALL_ELEMENTS = 4096  # An eager operation this small, on data that the host ha
 class PlacedArray(ConcreteArray):
     """Its contents are on the host, on its device or both, and cross over when they are first needed.
 
-    `device` is a sharding if there are several. If those cut it among processes, its memory is this one's piece.
+    `device` is a sharding if there are several. If those are GPUs, or cut it among processes, its memory is this
+    process's part, as an array.
     """
 
     __slots__ = ("device", "committed", "_host", "_memory")
@@ -52,6 +53,8 @@ class PlacedArray(ConcreteArray):
         return self._memory
 
     def block_until_ready(self) -> ConcreteArray:
+        if isinstance(self._memory, ConcreteArray):
+            self._memory.block_until_ready()
         if self.device.on_host or (self._host is not None and self.aval.size <= SMALL_ELEMENTS):
             return self
         self.memory()
@@ -59,6 +62,8 @@ class PlacedArray(ConcreteArray):
         return self
 
     def is_ready(self) -> bool:
+        if isinstance(self._memory, ConcreteArray):
+            return self._memory.is_ready()
         return self._host is not None or self.device.on_host or self.device.is_idle()
 
     def delete(self) -> None:
@@ -87,7 +92,7 @@ class PlacedArray(ConcreteArray):
         return moved(self, self.device, self.committed)
 
     def __repr__(self) -> str:
-        if self._host is None and self._memory is not None and self.device.on_host:
+        if isinstance(self._memory, ConcreteArray) and self._memory.shape != self.shape:
             return f"Array(shape={self.shape}, dtype={self.dtype.name}, sharding={self.device})"
         return array.DeletedArray.__repr__(self) if self.is_deleted() else super().__repr__()  # type: ignore[arg-type]
 
@@ -103,8 +108,12 @@ def moved(x: Any, device: Any, committed: bool) -> ConcreteArray:
 
 
 def unplaced(x: Any) -> Any:
-    """An array that this process has in its own memory, as a plain one. Anything else as it is."""
-    is_here = type(x) is PlacedArray and x.device.on_host and x._host is not None and first_device() is CPU
+    """An array that this process has whole, no longer committed to any of the default devices."""
+    if type(x) is not PlacedArray:
+        return x
+    if x.device is first_device():
+        return moved(x, x.device, False)
+    is_here = x.device.on_host and x._host is not None and first_device() is CPU
     return ConcreteArray(x.aval, x._host) if is_here else x
 
 

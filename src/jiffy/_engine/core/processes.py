@@ -1,4 +1,4 @@
-"""The other processes of an MPI job, each of which has one device. Every exchange is a collective of MPI's."""
+"""The other processes of an MPI job. Every process makes the same exchanges in the same order."""
 
 from __future__ import annotations
 
@@ -6,9 +6,24 @@ import atexit
 import importlib
 import os
 import sys
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+
+Routes = tuple[Sequence[tuple[int, int]], Sequence[tuple[int, int]]]  # The (row, peer) sent, and those received.
+
+
+class Line(NamedTuple):
+    """The processes that one mesh axis runs through: how many, which one this is, and every such line's ranks."""
+
+    pieces: int
+    number: int = 0
+    ranks: frozenset[tuple[int, ...]] = frozenset()
+
+
+def _as_bytes(value: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(value).reshape(-1).view(np.uint8)
 
 
 class Job:
@@ -20,7 +35,8 @@ class Job:
             raise RuntimeError(f"Running on several processes needs mpi4py. {advice}. ({error})") from None
         self.world = mpi.COMM_WORLD.Dup()
         self.rank, self.size = self.world.rank, self.world.size
-        self.neighbours = self.world.Split_type(mpi.COMM_TYPE_SHARED).size  # On this machine, itself included.
+        self.machine = self.world.Split_type(mpi.COMM_TYPE_SHARED)
+        self._lines: dict[Line | None, Any] = {None: self.world}
         self.exchanges = self.bytes_sent = 0
         # A process that ends says how many exchanges it took part in, so that nobody waits for it in a later one.
         self._heard, self._last_exchange = np.zeros(2, np.int64), (sys.maxsize, 0)
@@ -54,23 +70,53 @@ class Job:
                 self._note_leaver()
             self.mpi.Request.Waitall(sent)
 
-    def _finish(self, request: Any, nbytes: int) -> None:
+    def _finish(self, requests: Sequence[Any], nbytes: int) -> None:
         self.exchanges, self.bytes_sent = self.exchanges + 1, self.bytes_sent + nbytes
-        while self._last_exchange[0] >= self.exchanges:
-            if self.mpi.Request.Waitany([request, self._listening]) == 0:
-                return
-            self._note_leaver()
-        raise RuntimeError(f"Process {self._last_exchange[1]} has ended, but this one needs it for a collective.")
+        waiting = list(requests)
+        while waiting:
+            if self._last_exchange[0] < self.exchanges:
+                leaver = self._last_exchange[1]
+                raise RuntimeError(f"Process {leaver} has ended, but this one needs it for a collective.")
+            if self.mpi.Request.Waitany([waiting[-1], self._listening]) == 0:
+                waiting.pop()
+            else:
+                self._note_leaver()
 
-    def gather(self, value: np.ndarray) -> np.ndarray:
+    def meet(self, nbytes: int = 0) -> None:
+        """Wait for every process. `nbytes` are about to be sent by other means."""
+        self._finish([self.world.Ibarrier()], nbytes)
+
+    def along(self, line: Line | None) -> Any:
+        """The communicator of a line, or of the whole job."""
+        if line not in self._lines:
+            assert line is not None
+            self.meet()  # Splitting would wait for ever for a process that has ended.
+            first = next(ranks[0] for ranks in line.ranks if self.rank in ranks)
+            self._lines[line] = self.world.Split(first, line.number)
+        return self._lines[line]
+
+    def gather(self, value: np.ndarray, line: Line | None = None) -> np.ndarray:
         """Everybody's value, stacked along a new first axis."""
-        result = np.empty((self.size, *value.shape), value.dtype)
-        sent, received = (x.reshape(-1).view(np.uint8) for x in (np.ascontiguousarray(value), result))
-        self._finish(self.world.Iallgather(sent, received), value.nbytes)
+        peers = self.along(line)
+        sent, result = _as_bytes(value), np.empty((peers.size, *value.shape), value.dtype)
+        self._finish([peers.Iallgather(sent, _as_bytes(result))], value.nbytes)
         return result
 
-    def total(self, value: np.ndarray) -> np.ndarray:
+    def total(self, value: np.ndarray, line: Line) -> np.ndarray:
         """The sum of everybody's value, which has one of C's own number types."""
         result = np.empty_like(value)
-        self._finish(self.world.Iallreduce(value.reshape(-1), result.reshape(-1), self.mpi.SUM), value.nbytes)
+        self._finish([self.along(line).Iallreduce(value.reshape(-1), result.reshape(-1))], value.nbytes)
+        return result
+
+    def total_of_own_row(self, value: np.ndarray, line: Line) -> np.ndarray:
+        result = np.empty(value.shape[1:], value.dtype)
+        self._finish([self.along(line).Ireduce_scatter_block(value.reshape(-1), result.reshape(-1))], value.nbytes)
+        return result
+
+    def send_rows(self, value: np.ndarray, line: Line, routes: Routes) -> np.ndarray:
+        """Rows between two processes arrive in the order sent. A row that nothing arrives in is undefined."""
+        peers, result, (sent, received) = self.along(line), np.zeros_like(value), routes
+        requests = [peers.Irecv(_as_bytes(result[row, ...]), peer) for row, peer in received]
+        requests += [peers.Isend(_as_bytes(value[row, ...]), peer) for row, peer in sent]
+        self._finish(requests, sum(value[row, ...].nbytes for row, peer in sent if peer != line.number))
         return result

@@ -149,6 +149,11 @@ def tree_flatten_with_path(
     return found, PyTreeDef(root, len(found))
 
 
+def is_none(value: Any) -> bool:
+    """As `is_leaf`, for prefix trees in which None is a choice."""
+    return value is None
+
+
 def broadcast_prefix(prefix: Any, tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
     """For each leaf of `tree`, the leaf of `prefix` that stands at or above it."""
     values, treedef = tree_flatten(prefix, is_leaf)

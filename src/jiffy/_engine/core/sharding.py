@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jiffy._engine.core.array import Array
+from jiffy._engine.core.array import Array, ConcreteArray
 from jiffy._engine.core.avals import Shape, ShapedArray
 from jiffy._engine.core.device import CPU, Device, first_device
 from jiffy._engine.core.mesh import NO_AXES, AbstractMesh, Mesh, PartitionSpec, mesh_axes, mesh_in_scope
-from jiffy._engine.core.placement import PlacedArray
+from jiffy._engine.core.placement import PlacedArray, moved
+from jiffy._engine.core.processes import Line
 from jiffy._engine.core.source import here
 
 Index = tuple[slice, ...]
@@ -144,25 +145,49 @@ class NamedSharding(Sharding):
         return found
 
     @cached_property
-    def cut(self) -> int | None:
-        """The axis that is dealt out among all the processes in their order. With none, each keeps the whole array."""
-        if not getattr(self.mesh, "is_multi_process", False):
-            return None
-        pieces = self.devices_indices_map((self.mesh.size,) * len(self.spec)).items()
-        in_order = (
-            all(index[a].start == device.process_index for device, index in pieces) for a in range(len(self.spec))
-        )
-        return next((axis for axis, found in enumerate(in_order) if found), None)
+    def cuts(self) -> dict[Line, int]:
+        """The axis that each of the mesh's lines of processes cuts. They cut in the mesh's order, each into one block
+        of what the one before left. A cut that cannot be made so is left out, and a process then keeps more.
+        """
+        mesh, found = self.mesh, {}
+        lines = mesh.lines if isinstance(mesh, Mesh) else {}
+        for axis, entry in enumerate(self.spec):
+            last = -1
+            for name in [name for name in mesh_axes(entry) if mesh.shape[name] > 1]:
+                if name not in lines or mesh.axis_names.index(name) < last:
+                    break
+                found[name], last = axis, mesh.axis_names.index(name)
+                if lines[name].pieces < mesh.shape[name]:
+                    break
+        return {line: found[name] for name, line in lines.items() if name in found}
 
-    def from_own_part(self, aval: ShapedArray, part: np.ndarray) -> Array:
-        """An array, from what this process keeps of it."""
-        return PlacedArray(aval, self, True, *((part, None) if self.cut is None else (None, part)))
+    @property
+    def keeps_only_its_devices_pieces(self) -> bool:
+        lines = getattr(self.mesh, "lines", {})
+        is_tiled = self.is_fully_addressable or bool(lines)
+        return is_tiled and len(self.cuts) == sum(name in lines for name in self._axes)
 
-    def download(self, part: np.ndarray, aval: ShapedArray) -> NoReturn:
-        raise RuntimeError(
-            f"{here()}: this {aval.str_short()} array spans devices that this process cannot address. "
-            "Use .addressable_shards, or multihost_utils.process_allgather."
-        )
+    def own_index(self, shape: Shape) -> Index:
+        """What this process keeps of an array."""
+        spans = [range(length) for length in shape]
+        for line, axis in self.cuts.items():
+            length = len(spans[axis]) // line.pieces
+            spans[axis] = spans[axis][line.number * length : (line.number + 1) * length]
+        return tuple([slice(span.start, span.stop) for span in spans])
+
+    def from_own_part(self, aval: ShapedArray, part: ConcreteArray) -> Array:
+        assert isinstance(self.mesh, Mesh)
+        if self.mesh.home is CPU and not self.cuts:
+            return PlacedArray(aval, self, True, part._value)
+        return PlacedArray(aval, self, True, None, moved(part, self.mesh.home, True))
+
+    def download(self, part: ConcreteArray, aval: ShapedArray) -> np.ndarray:
+        if self.cuts:
+            raise RuntimeError(
+                f"{here()}: this {aval.str_short()} array spans devices that this process cannot address. "
+                "Use .addressable_shards, or multihost_utils.process_allgather."
+            )
+        return part._value
 
     def update(self, *, mesh: Any = None, spec: Any = None, memory_kind: str | None = None) -> NamedSharding:
         spec = self.spec if spec is None else PartitionSpec(*spec)
@@ -190,6 +215,23 @@ class Shard(NamedTuple):
     index: Index  # type: ignore[assignment]
     replica_id: int
     data: Array
+
+
+def own_part(array: Any) -> ConcreteArray:
+    """What this process keeps of an array."""
+    if not isinstance(array.device, NamedSharding):
+        return array
+    return ConcreteArray(array.aval, array._value) if array._memory is None else array._memory
+
+
+def within(index: Index, region: Index) -> Index:
+    """An index into the whole array, as one into a region of it."""
+    return tuple(
+        [
+            span if span.start is None else slice(span.start - outer.start, span.stop - outer.start)
+            for span, outer in zip(index, region)
+        ]
+    )
 
 
 def is_spread(placement: Any) -> bool:

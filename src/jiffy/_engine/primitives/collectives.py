@@ -14,15 +14,14 @@ from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import MappedAxis, NamedAxisEffect, Primitive, Rule, named_axis_size
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import indexing, views
-from jiffy._engine.primitives.control import row
 from jiffy._engine.primitives.families import batch_at, linear_jvp, move_axis
 from jiffy._engine.primitives.index_layout import FILL_OR_DROP, GatherDimensionNumbers
 from jiffy._engine.primitives.reductions import Reduce, reduce_max, reduce_min, reduce_sum
 
 
 class Collective(Primitive):
-    """`across(stacked, **params)` gets every member's operand, stacked first, and gives (result, its batch axis).
-    With no operand, it gets the number of members.
+    """`across(stacked, axis_name, **params)` gets every member's operand, stacked first, and gives the result and its
+    batch axis. With no operand, it gets the number of members.
 
     A collective touches at most the first axis of its operand, so other `vmap`s pass through on a last axis.
     """
@@ -42,7 +41,7 @@ class Collective(Primitive):
     ) -> tuple[Array, int | None]:
         if axis.name == axis_name:
             stacked: list[Any] = [batch_at(x, dim, axis.size) for x, dim in zip(operands, dims)]
-            return self.across(*stacked or [axis.size], **params)
+            return self.across(*stacked or [axis.size], axis_name, **params)
         if not dims or dims[0] is None:
             return self.bind(*operands, axis_name=axis_name, **params), None
         result = self.bind(move_axis(operands[0], dims[0], operands[0].ndim - 1), axis_name=axis_name, **params)
@@ -51,13 +50,13 @@ class Collective(Primitive):
 
 axis_index_p = Collective(
     "axis_index",
-    lambda size: (views.iota(dtypes.int32, (size,), 0), 0),
+    lambda size, _: (views.iota(dtypes.int32, (size,), 0), 0),
     type_rule=lambda axis_name: shaped((), dtypes.int32),
 )
 
 
 def _reduction(name: str, whole: Reduce) -> Collective:
-    return Collective(name, lambda stacked: (whole(stacked, (0,)), None))
+    return Collective(name, lambda stacked, _: (whole(stacked, (0,)), None))
 
 
 psum_p, pmax_p, pmin_p = _reduction("psum", reduce_sum), _reduction("pmax", reduce_max), _reduction("pmin", reduce_min)
@@ -85,11 +84,11 @@ def _gather_type(x: ShapedArray, axis_name: Hashable, axis_size: int) -> ShapedA
 
 
 def _gather_transpose(cotangent: Array, x: Any, axis_name: Hashable, axis_size: int) -> list[Array]:
-    return [row(psum_p.bind(cotangent, axis_name=axis_name), axis_index_p.bind(axis_name=axis_name))]
+    return [psum_scatter_p.bind(cotangent, axis_name=axis_name)]
 
 
 all_gather_p = Collective(
-    "all_gather", lambda stacked, axis_size: (stacked, None), type_rule=_gather_type, transpose=_gather_transpose
+    "all_gather", lambda stacked, _, axis_size: (stacked, None), type_rule=_gather_type, transpose=_gather_transpose
 )
 
 
@@ -97,7 +96,10 @@ def all_gather(x: Array, axis_name: Hashable) -> Array:
     return all_gather_p.bind(x, axis_name=axis_name, axis_size=named_axis_size(axis_name))
 
 
-def senders(size: int, perm: Sequence[tuple[int, int]]) -> Array:
+Pairs = Sequence[tuple[int, int]]
+
+
+def senders(size: int, perm: Pairs) -> Array:
     """For each member, the one that sends to it, or -1."""
     table = np.full(size, -1)
     for source, destination in perm:
@@ -105,19 +107,52 @@ def senders(size: int, perm: Sequence[tuple[int, int]]) -> Array:
     return constant(table, dtypes.int32)
 
 
+def _backwards(perm: Pairs) -> Pairs:
+    return tuple([pair[::-1] for pair in perm])
+
+
+def _deal(x: Array, axis: int, axis_name: Hashable, perm: Pairs | None) -> Array:
+    return x if perm is None else move_axis(rows(move_axis(x, axis, 0), senders(x.shape[axis], perm)), 0, axis)
+
+
+def _deal_batch(operands: Sequence[Array], dims: Sequence[int], axis: int, **params: Any) -> tuple[Array, int]:
+    return deal_p.bind(*operands, axis=axis + (dims[0] <= axis), **params), dims[0]
+
+
+# Says that `axis` now runs over the members of a named axis, and moves its rows as `perm` says, if there is one.
+# Where the members are in several processes, this is where their data moves.
+deal_p: Primitive = Primitive(
+    "deal",
+    type_rule=lambda x, **_: x,
+    expand=_deal,
+    batch=_deal_batch,
+    transpose=lambda ct, x, perm, **params: [ct if perm is None else deal_p.bind(ct, perm=_backwards(perm), **params)],
+)
+
+
+def _dealt(x: Array, axis: int, axis_name: Hashable, perm: Pairs | None = None) -> tuple[Array, int]:
+    return deal_p.bind(x, axis=axis, axis_name=axis_name, perm=perm), axis
+
+
 ppermute_p: Collective = Collective(
     "ppermute",
-    lambda stacked, perm: (rows(stacked, senders(len(stacked), perm)), 0),
-    transpose=lambda ct, x, axis_name, perm: [
-        ppermute_p.bind(ct, axis_name=axis_name, perm=tuple([p[::-1] for p in perm]))
-    ],
+    lambda stacked, axis_name, perm: _dealt(stacked, 0, axis_name, perm),
+    transpose=lambda ct, x, axis_name, perm: [ppermute_p.bind(ct, axis_name=axis_name, perm=_backwards(perm))],
 )
 
 # Row j of member i's result is row i of member j's operand.
-all_to_all_p = Collective("all_to_all", lambda stacked: (stacked, 1))
+all_to_all_p = Collective("all_to_all", lambda stacked, axis_name: _dealt(stacked, 1, axis_name))
+
+# Member i's result is the sum of everybody's row i.
+psum_scatter_p = Collective(
+    "psum_scatter",
+    lambda stacked, axis_name: _dealt(reduce_sum(stacked, (0,)), 0, axis_name),
+    type_rule=lambda x, axis_name: x.update(x.shape[1:]),
+    transpose=lambda ct, x, axis_name: [all_gather_p.bind(ct, axis_name=axis_name, axis_size=x.aval.shape[0])],
+)
 
 psum_p.transpose = lambda ct, x, **params: [psum_p.bind(ct, **params)]
 all_to_all_p.transpose = lambda ct, x, **params: [all_to_all_p.bind(ct, **params)]
 pmax_p.jvp, pmin_p.jvp = _extreme_jvp(pmax_p), _extreme_jvp(pmin_p)
-for _primitive in (psum_p, all_gather_p, ppermute_p, all_to_all_p):
+for _primitive in (psum_p, all_gather_p, ppermute_p, all_to_all_p, psum_scatter_p, deal_p):
     _primitive.jvp = linear_jvp(_primitive)

@@ -11,7 +11,7 @@ from jiffy._engine.core.array import Array, ConcreteArray, as_array, typeof
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.errors import UnexpectedTracerError
 from jiffy._engine.core.jaxpr import ClosedJaxpr, call
-from jiffy._engine.core.pytree import Partial, PyTreeDef, leaf_paths, tree_flatten, tree_leaves, tree_map
+from jiffy._engine.core.pytree import Partial, PyTreeDef, is_none, leaf_paths, tree_flatten, tree_leaves, tree_map
 from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.staging import hoist_constants
 from jiffy._engine.core.tracing import Tracer, Zero, eval_trace, state
@@ -293,7 +293,7 @@ class custom_vjp(_CustomRule):
 def _checked_cotangents(site: _Call, returned: Any, avals: Sequence[ShapedArray], wanted: Sequence[bool]) -> list[Any]:
     """One cotangent or None per input leaf. A None from the rule may stand for a whole argument."""
     try:
-        parts, tree = tree_flatten(tuple(returned) if type(returned) is list else returned, lambda x: x is None)
+        parts, tree = tree_flatten(tuple(returned) if type(returned) is list else returned, is_none)
         spans = list(map(len, map(tree_leaves, tree.flatten_up_to(site.in_tree.unflatten(range(len(avals)))))))
         if any(span != 1 and part is not None for part, span in zip(parts, spans)):
             raise ValueError

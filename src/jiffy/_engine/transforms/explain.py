@@ -149,9 +149,8 @@ def explain(fun: Callable[..., Any]) -> Callable[..., Report]:
         inputs, _ = flatten_arrays(jitted._take_statics(args, kwargs)[:2], "(args, kwargs)")
         mesh = execution.mesh_of(program, choose_device(inputs)[0])
         if mesh is not None and mesh.is_multi_process:
-            program, values, _ = sharded.own_part(program, mesh, inputs)
-        else:
-            values = [x._value for x in inputs]
+            program, inputs, _ = sharded.own_share(program, mesh, inputs)
+        values = [x._value for x in inputs]
         measurement = measure(program, jitted._name, values, not has_side_effects(program.effects))
         boundary = sum(aval.size * aval.storage.itemsize for aval in program.in_avals + program.out_avals)
         return Report(jitted._name, trace_seconds, measurement, boundary)

@@ -2,25 +2,29 @@
 
 An array is either whole in every process, or cut evenly along one axis. An operation keeps the cut if it can be
 computed piece by piece, and a reduction along the cut adds up the partial results. Anything else first gathers.
+
+That is for one line of processes. With several mesh axes, the program is cut for each in turn. Every process must then
+come to the same decisions, so its own number may show in constants and offsets, but never in the program's structure.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, as_array
+from jiffy._engine.core.array import Array, as_array, constant
 from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.device import cpus
 from jiffy._engine.core.jaxpr import ClosedJaxpr, call, prune
+from jiffy._engine.core.processes import Line
 from jiffy._engine.core.staging import trace_flat
-from jiffy._engine.core.tracing import Effect, Params, Primitive, Trace, Tracer, state, use_trace
+from jiffy._engine.core.tracing import Params, Primitive, Trace, Tracer, state, use_trace
 from jiffy._engine.core.transfers import sharding_constraint_p
-from jiffy._engine.primitives import control, indexing, views
+from jiffy._engine.primitives import control, exchanges, indexing, views
 from jiffy._engine.primitives import elementwise as el
+from jiffy._engine.primitives.collectives import Pairs, deal_p
 from jiffy._engine.primitives.families import move_axis, zeros
 from jiffy._engine.primitives.reductions import reduce_or, reduce_sum
 from jiffy._engine.transforms.programs import bind_on
@@ -30,44 +34,27 @@ Cut = int | None
 SUMMED = -1  # In place of a cut: the value is the sum of the processes' arrays, which is put off while more is added.
 
 
-class _Exchange(Primitive):
-    """With every other process. As an effect it is never dropped or moved, so all of them make the same exchanges."""
-
-    _effects = frozenset([Effect()])
-
-    def effects(self, **_: Any) -> frozenset[Any]:
-        return self._effects
-
-    def type_rule(self, *avals: Any, **params: Any) -> Any:
-        return control.stacked(avals[0], params["pieces"]) if self is all_gather_p else avals[0]
-
-    def evaluate(self, x: np.ndarray, pieces: int) -> np.ndarray:
-        return cpus.job.gather(x) if self is all_gather_p else cpus.job.total(x)
-
-
-all_gather_p, all_reduce_p = _Exchange("all_gather"), _Exchange("all_reduce")
-
-
 def _resized(aval: ShapedArray, cut: Cut, length: Any) -> ShapedArray:
     return aval if cut is None else aval.update([length(n) if axis == cut else n for axis, n in enumerate(aval.shape)])
 
 
 class _Piece(Tracer):
-    __slots__ = ("own", "cut", "whole")
+    __slots__ = ("own", "cut", "whole", "redealt")
 
     def __init__(self, trace: Partitioner, own: Array, cut: int) -> None:
         self._trace, self.own, self.cut = trace, own, cut
         self.whole: Array | None = None
+        self.redealt: dict[int, Array] = {}
         self.aval = _resized(own.aval, cut, lambda n: n * trace.pieces)
 
 
 class Partitioner(Trace):
-    """`cut_of(sharding)` is where a constraint wants the cut. `number` is which piece this process has."""
+    """Cuts for the mesh axis `name`. `cut_of(sharding)` is where a constraint wants the cut."""
 
-    __slots__ = ("pieces", "number", "cut_of")
+    __slots__ = ("name", "line", "pieces", "cut_of")
 
-    def __init__(self, pieces: int, number: int, cut_of: Any) -> None:
-        self.pieces, self.number, self.cut_of = pieces, number, cut_of
+    def __init__(self, name: Hashable, line: Line, cut_of: Callable[[Any], Cut]) -> None:
+        self.name, self.line, self.pieces, self.cut_of = name, line, line.pieces, cut_of
 
     def program(
         self, whole: ClosedJaxpr, cuts: Sequence[Cut], wanted: Sequence[Cut] = (), carries: int = 0
@@ -79,7 +66,7 @@ class Partitioner(Trace):
         found: list[Cut] = []
 
         def on_pieces(*args: Array) -> list[Array]:
-            trace = Partitioner(self.pieces, self.number, self.cut_of)
+            trace = Partitioner(self.name, self.line, self.cut_of)
             trace.parent = state.trace
             with use_trace(trace):
                 results = list(map(as_array, call(whole, *map(trace._join, args, cuts))))
@@ -98,18 +85,53 @@ class Partitioner(Trace):
         if type(x) is _Piece:
             if x.cut == cut:
                 return x.own
+            if x.whole is None and cut not in (None, SUMMED):
+                if cut not in x.redealt:
+                    x.redealt[cut] = self._redealt(x, cut)
+                if x.cut == SUMMED:  # Gathering these pieces costs less than adding up again.
+                    x.own, x.cut = x.redealt[cut], cut
+                return x.redealt[cut]
             if x.whole is None and x.cut == SUMMED:
-                x.whole = all_reduce_p.bind(x.own, pieces=self.pieces)
+                x.whole = exchanges.all_reduce_p.bind(x.own, line=self.line)
             elif x.whole is None:
-                x.whole = views.reshape(move_axis(all_gather_p.bind(x.own, pieces=self.pieces), 0, x.cut), x.shape)
+                x.whole = _joined(exchanges.all_gather_p.bind(x.own, line=self.line), x.cut)
             x = x.whole
-        if cut is None or cut == SUMMED:
-            return zeros(x.aval) if cut and self.number else x
+        if cut is None:
+            return x
+        if cut == SUMMED:
+            return el.select_n.bind(self.line.number == 0, zeros(x.aval), x)
         length = x.shape[cut] // self.pieces
-        return views.slice_axis(x, cut, self.number * length, (self.number + 1) * length)
+        return views.slice_axis(x, cut, self.line.number * length, (self.line.number + 1) * length)
+
+    def _redealt(self, x: _Piece, cut: int) -> Array:
+        """Another piece of `x`, for which nobody needs the whole."""
+        shape = x.own.shape
+        shares = views.reshape(x.own, (*shape[:cut], self.pieces, shape[cut] // self.pieces, *shape[cut + 1 :]))
+        shares = move_axis(shares, cut, 0)
+        if x.cut == SUMMED:
+            return exchanges.reduce_scatter_p.bind(shares, line=self.line)
+        each = tuple([(peer, peer) for peer in range(self.pieces)])
+        return _joined(exchanges.all_to_all_p.bind(shares, line=self.line, routes=(each, each)), x.cut)
+
+    def _deal(self, x: Array, axis: int, axis_name: Hashable, perm: Pairs | None) -> Array:
+        """What a collective along this mesh axis gives, with its members dealt out among the processes."""
+        own = self._recut(x, axis)
+        if perm is not None:
+            count, number = own.shape[axis], self.line.number
+            sent = tuple([(source % count, to // count) for source, to in perm if source // count == number])
+            received = tuple([(to % count, source // count) for source, to in perm if to // count == number])
+            own = exchanges.ppermute_p.bind(move_axis(own, axis, 0), line=self.line, routes=(sent, received))
+            if len(perm) < x.shape[axis]:
+                arrived = constant(np.isin(range(count), [row for row, _ in received]), dtypes.bool_)
+                own = el.select_n.bind(views.broadcast_in_dim(arrived, own.shape, (0,)), zeros(own.aval), own)
+            own = move_axis(own, 0, axis)
+        return self._join(own, axis)
 
     def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         rule = _HOLDERS.get(primitive)
+        if primitive is deal_p and params["axis_name"] == self.name and not args[0].shape[params["axis"]] % self.pieces:
+            with use_trace(self.parent):
+                return self._deal(*args, **params)
         if rule is None and primitive is not sharding_constraint_p:
             if primitive in (control.jit_p, control.checkpoint_p, control.custom_jvp_call_p):
                 return primitive.expand(*args, **params)  # type: ignore[misc]
@@ -126,7 +148,9 @@ class Partitioner(Trace):
                 return found
         with use_trace(self.parent):
             if primitive is sharding_constraint_p:
-                return self._join(self._recut(args[0], cut := self.cut_of(params["sharding"])), cut)
+                cut = self.cut_of(params["sharding"])  # The constraint stays, for the mesh axes that are cut later.
+                cut = None if cut is None or args[0].shape[cut] % self.pieces else cut
+                return self._join(primitive.bind(self._recut(args[0], cut), **params), cut)
             if rule is not None:
                 return list(map(self._join, *rule(self, args, **params)))
             if primitive is el.add_any and set(map(_state_of, args)) <= {SUMMED, None}:
@@ -176,7 +200,7 @@ class Partitioner(Trace):
         if reduction is reduce_sum and partial.dtype.kind in "iufc" and partial.itemsize >= 4:
             return self._join(partial, SUMMED)
         reduction = reduce_or if reduction is reduce_sum and partial.dtype == dtypes.bool_ else reduction
-        return reduction(all_gather_p.bind(partial, pieces=self.pieces), (0,))
+        return reduction(exchanges.all_gather_p.bind(partial, line=self.line), (0,))
 
     def _carried(self, body: ClosedJaxpr, before: Any, start: Any, after: Any) -> tuple[list[Cut], Any, list[Cut]]:
         """The cuts of a loop's carries, its body, and those of the body's results. A whole carry may gain a cut."""
@@ -220,6 +244,13 @@ _HOLDERS: dict[Primitive, Any] = {
 }
 
 
+def _joined(pieces: Array, axis: int) -> Array:
+    """Pieces, stacked first, end to end along one of their axes."""
+    count, *shape = pieces.shape
+    shape[axis] *= count
+    return views.reshape(move_axis(pieces, 0, axis), shape)
+
+
 def _state_of(x: Any) -> Cut:
     return x.cut if type(x) is _Piece else None
 
@@ -228,7 +259,9 @@ def _cut_of(x: Any) -> Cut:
     return None if _state_of(x) == SUMMED else _state_of(x)
 
 
-def partition(whole: ClosedJaxpr, cuts: Sequence[Cut], pieces: int, number: int, cut_of: Any) -> tuple[Any, list[Cut]]:
+def partition(
+    whole: ClosedJaxpr, partitioner: Partitioner, cuts: Sequence[Cut], wanted: Sequence[Cut] = ()
+) -> tuple[ClosedJaxpr, list[Cut]]:
     """Dead code goes first, since an exchange that it needed would stay."""
     live, _ = prune(whole, [True] * len(whole.outvars), True)
-    return Partitioner(pieces, number, cut_of).program(live, cuts)
+    return partitioner.program(live, cuts, wanted)

@@ -10,17 +10,18 @@ from functools import lru_cache, partial
 from typing import Any
 
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.device import CPU, cpus
+from jiffy._engine.core.device import CPU
 from jiffy._engine.core.jaxpr import ClosedJaxpr
 from jiffy._engine.core.mesh import Mesh, PartitionSpec, mesh_axes
 from jiffy._engine.core.placement import PlacedArray
-from jiffy._engine.core.sharding import NamedSharding
+from jiffy._engine.core.processes import Line
+from jiffy._engine.core.sharding import NamedSharding, own_part
 from jiffy._engine.core.source import here
 from jiffy._engine.core.staging import operation_key, trace_operation
 from jiffy._engine.core.tracing import Params, Primitive
-from jiffy._engine.core.transfers import sharding_constraint_p
+from jiffy._engine.core.transfers import device_put, sharding_constraint_p
 from jiffy._engine.transforms import execution
-from jiffy._engine.transforms.partitioning import Cut, partition
+from jiffy._engine.transforms.partitioning import Cut, Partitioner, partition
 
 
 def _sharding_of(x: Any) -> NamedSharding | None:
@@ -61,7 +62,7 @@ def _result_shardings(program: ClosedJaxpr, mesh: Mesh, given: Sequence[Any]) ->
                 _cut_along(name, sharding) if sharding and sharding.mesh.shape.get(name) == mesh.shape[name] else None
             )
 
-        cuts[name] = partition(program, list(map(cut_of, given)), size, 0, cut_of)[1]
+        cuts[name] = partition(program, Partitioner(name, Line(size), cut_of), list(map(cut_of, given)))[1]
     found = [
         _sharding(mesh, aval.shape, {name: cuts[name][n] for name in cuts}) for n, aval in enumerate(program.out_avals)
     ]
@@ -74,31 +75,46 @@ def _placed(results: Sequence[Any], program: ClosedJaxpr, mesh: Mesh, args: Sequ
     return [PlacedArray(y.aval, sharding, True, y._value) for y, sharding in zip(results, shardings)]
 
 
-def own_part(program: ClosedJaxpr, mesh: Mesh, args: Sequence[Any]) -> tuple[ClosedJaxpr, list[Any], list[Any]]:
-    """This process's part of a program, the NumPy arrays to run it on, and the shardings of the results."""
-    cuts = tuple([sharding.cut if (sharding := _sharding_of(x)) else None for x in args])
+def _is_laid_on(mesh: Mesh, sharding: NamedSharding) -> bool:
+    """Whether its cuts are made by this mesh's lines, in their order."""
+    return list(sharding.cuts) == [line for line in mesh.lines.values() if line in sharding.cuts]
+
+
+def _cut_by(line: Line, mesh: Mesh, sharding: NamedSharding | None) -> Cut:
+    return sharding.cuts.get(line) if sharding and _is_laid_on(mesh, sharding) else None
+
+
+def own_share(program: ClosedJaxpr, mesh: Mesh, args: Sequence[Any]) -> tuple[ClosedJaxpr, list[Any], list[Any]]:
+    """This process's part of a program, the arrays to run it on, and the shardings of the results."""
+    whole = NamedSharding(mesh, PartitionSpec())
+    args = [x if _is_laid_on(mesh, _sharding_of(x) or whole) else device_put(x, whole) for x in args]
+    given = tuple(map(_sharding_of, args))
 
     def make() -> Any:
-        local, found = partition(program, cuts, cpus.job.size, cpus.job.rank, lambda sharding: sharding.cut)
-        line = Mesh(cpus.devices(), ("processes",))
-        shardings = []
-        for asked, aval, cut in zip(_asked_for(program), program.out_avals, found):
-            own = _sharding(mesh, aval.shape, dict.fromkeys(mesh.axis_names, cut))
-            shardings.append(asked or (own if own.cut == cut else _sharding(line, aval.shape, {"processes": cut})))
+        local, shardings = program, _result_shardings(program, mesh, given)
+        for name, line in mesh.lines.items():
+            cut_of = partial(_cut_by, line, mesh)
+            cuts, wanted = list(map(cut_of, given)), list(map(cut_of, shardings))
+            local, _ = partition(local, Partitioner(name, line, cut_of), cuts, wanted)
         return local, shardings
 
-    local, shardings = program.derived(("own part", mesh, cuts), make)
-    return local, [x._value if cut is None else x.memory() for x, cut in zip(args, cuts)], shardings
+    local, shardings = program.derived(("own share", mesh, given), make)
+    return local, list(map(own_part, args)), shardings
 
 
 def run(program: ClosedJaxpr, args: Sequence[Any], name: str, mesh: Mesh, find: Callable[..., Any]) -> list[Array]:
     if not mesh.is_multi_process:
         return _placed(find(program, name, device=CPU).call([x._value for x in args]), program, mesh, args)
-    if any(sharding and sharding.cut is not None for sharding in map(_sharding_of, program.consts)):
+    if any(sharding and sharding.cuts for sharding in map(_sharding_of, program.consts)):
         raise RuntimeError(f"{here()}: {name} closes over an array that spans processes. Pass it as an argument.")
-    local, values, shardings = own_part(program, mesh, args)
-    results = find(local, name, device=CPU).call(values)
-    return [s.from_own_part(aval, y._value) for s, aval, y in zip(shardings, program.out_avals, results)]
+    local, parts, shardings = own_share(program, mesh, args)
+    home = mesh.home
+    executable = find(local, name, device=home)
+    results = executable.call([x._value for x in parts]) if home is CPU else executable.call(parts, True)
+    return [
+        s.from_own_part(aval, y) if _is_laid_on(mesh, s) else device_put(y, s)
+        for s, aval, y in zip(shardings, program.out_avals, results)
+    ]
 
 
 _known_operation = lru_cache(4096)(trace_operation)

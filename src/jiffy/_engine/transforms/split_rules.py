@@ -12,7 +12,18 @@ from typing import Any, NamedTuple
 
 from jiffy._engine.core.avals import Shape
 from jiffy._engine.core.tracing import Params, Primitive
-from jiffy._engine.primitives import convolution, dot, dynamic_slices, indexing, reductions, sorting, views, windows
+from jiffy._engine.primitives import (
+    convolution,
+    dot,
+    dynamic_slices,
+    exchanges,
+    indexing,
+    reductions,
+    sorting,
+    views,
+    windows,
+)
+from jiffy._engine.primitives.collectives import deal_p
 from jiffy._engine.primitives.cumulative import Cumulative
 from jiffy._engine.primitives.families import Elementwise
 from jiffy._engine.primitives.fourier import fft_p
@@ -138,6 +149,12 @@ _RULES: dict[Primitive, Callable[..., Split | None]] = {
     sorting.sort_p: lambda shapes, out, dimension, **_: _alike(shapes, [dimension]),
     sorting.top_k_p: lambda shapes, out, axis, k: _alike(shapes, [axis]),
     fft_p: lambda shapes, out, fft_lengths, **_: _alike(shapes, range(len(out) - len(fft_lengths), len(out))),
+    deal_p: lambda shapes, out, axis, **_: _alike(shapes, [axis]),
+    exchanges.all_gather_p: lambda shapes, out, line: Split([range(1, len(out))], [None, *range(1, len(out))]),
+    exchanges.all_reduce_p: lambda shapes, out, line: _alike(shapes, []),
+    exchanges.reduce_scatter_p: lambda shapes, out, line: Split([[None, *range(len(out))]], range(len(out))),
+    exchanges.all_to_all_p: lambda shapes, out, **_: _alike(shapes, [0]),
+    exchanges.ppermute_p: lambda shapes, out, **_: _alike(shapes, [0]),
     side_by_side_p: lambda shapes, out, mapped, **_: Split([[0] * flag for flag in mapped], [0], {"size": [0]}),
 }
 

@@ -25,12 +25,13 @@ from jiffy._engine.core.mesh import (
     mesh_in_scope,
     use_abstract_mesh,
 )
+from jiffy._engine.core.pieces import make_array_from_process_local_data, process_local_data
 from jiffy._engine.core.placement import unplaced
-from jiffy._engine.core.pytree import broadcast_prefix, leaf_paths, tree_flatten, tree_map
+from jiffy._engine.core.pytree import broadcast_prefix, is_none, leaf_paths, tree_flatten, tree_map
 from jiffy._engine.core.sharding import NamedSharding
 from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.tracing import MappedAxis, Tracer, named_axis, state, use_trace
-from jiffy._engine.core.transfers import device_put, make_array_from_process_local_data
+from jiffy._engine.core.transfers import device_put
 from jiffy._engine.primitives import views
 from jiffy._engine.primitives.control import row
 from jiffy._engine.primitives.families import batch_at, move_axis
@@ -44,12 +45,8 @@ Labels = list[Any]  # For each axis of an array, the mesh axis that it runs over
 _IN_PMAP = object()  # Among the named axes in scope, one for each `pmap` around.
 
 
-def _is_none(value: Any) -> bool:
-    return value is None
-
-
 def _specs(mesh: Any, specs: Any, values: Any) -> list[Any]:
-    found = broadcast_prefix(tuple(specs) if type(specs) is list and type(values) is tuple else specs, values, _is_none)
+    found = broadcast_prefix(tuple(specs) if type(specs) is list and type(values) is tuple else specs, values, is_none)
     for spec in found:
         if spec is not None and not isinstance(spec, PartitionSpec):
             raise TypeError(f"{here()}: shard_map's specs must be PartitionSpecs, but got {spec!r}.")
@@ -180,6 +177,10 @@ def _spec_along(name: Hashable, axis: int | None, rank: int) -> PartitionSpec | 
     return None if axis is None else PartitionSpec(*[None] * (axis % rank), name)
 
 
+def _pmaps_around() -> list[int]:
+    return [size for bound, size in state.axes if bound is _IN_PMAP]
+
+
 def pmap(
     fun: Callable[..., Any],
     axis_name: Hashable = None,
@@ -202,7 +203,7 @@ def pmap(
         if len(axes) != len(args):
             raise ValueError(f"{here()}: pmap has {len(axes)} in_axes, but got {len(args)} positional arguments.")
         moving = {n: x for n, x in enumerate(args) if n not in static and n - len(args) not in static}, kwargs
-        return moving, broadcast_prefix(({n: axes[n] for n in moving[0]}, 0), moving, _is_none)
+        return moving, broadcast_prefix(({n: axes[n] for n in moving[0]}, 0), moving, is_none)
 
     def mapped_size(leaves: Sequence[Any], axes: Sequence[Any], size: int | None) -> int:
         sizes = {np.shape(x)[axis] for x, axis in zip(leaves, axes) if _spec_along(name, axis, np.ndim(x))}
@@ -210,13 +211,18 @@ def pmap(
             raise ValueError(f"{here()}: pmap needs mapped axes of one size, but got {sorted(sizes) or 'none'}.")
         return sizes.pop()
 
+    def chosen_devices(size: int) -> list[device.Device]:
+        """For a mapped axis of this length over all the processes, each of which gives its first devices."""
+        if devices is not None:
+            return list(devices)
+        if device.process_count() == 1 or size == 1:
+            return device.local_devices(backend=backend)
+        share = size // device.process_count()
+        return [each for n in device.process_indices() for each in device.local_devices(n, backend)[:share]]
+
     def mesh_for(size: int) -> Any:
-        available = list(
-            devices
-            if devices is not None
-            else (device.local_devices(backend=backend) if size == 1 else device.devices(backend))
-        )
-        around = [count for bound, count in state.axes if bound is _IN_PMAP]
+        around = _pmaps_around()
+        available = device.devices(backend) if around and devices is None else chosen_devices(size)
         if not 0 < size * math.prod(around) <= len(available) or (
             devices is not None and not around and len(available) % size
         ):
@@ -241,7 +247,7 @@ def pmap(
             with named_axis(_IN_PMAP, mesh.size):
                 result = fun(*[positional.get(n, x) for n, x in enumerate(args)], **keywords)
             (found, out_tree), results = tree_flatten(result), []
-            for y, axis in zip(map(as_array, found), broadcast_prefix(out_axes, result, _is_none)):
+            for y, axis in zip(map(as_array, found), broadcast_prefix(out_axes, result, is_none)):
                 out_specs.append(_spec_along(name, axis, y.ndim + 1))
                 results.append(y if axis is None else batch_at(y, None, 1, axis % (y.ndim + 1)))
             return results
@@ -260,19 +266,19 @@ def pmap(
             return jitted(*args, **kwargs)
         moving, axes = axes_of(args, kwargs)
         leaves, tree = tree_flatten(moving)
-        spans = device.process_count() > 1 and (devices is None or list(devices) != device.local_devices())
-        if spans:  # The axis runs over all the processes, and each has one element of it.
+        spans = device.process_count() > 1 and (devices is None or not set(devices) <= set(device.local_devices()))
+        spans = spans and not _pmaps_around()
+        if spans:  # The axis runs over all the processes, and each has its own devices' elements of it.
             if any(isinstance(x, Tracer) for x in leaves):
                 raise NotImplementedError(f"{here()}: a pmap across processes cannot be transformed. Use shard_map.")
-            mapped_size(leaves, axes, 1)
-            mesh = Mesh(device.devices() if devices is None else devices, (name,))
+            mesh = mesh_for(mapped_size(leaves, axes, None) * device.process_count())
             specs = [_spec_along(name, axis, np.ndim(x)) for x, axis in zip(leaves, axes)]
             leaves = [
                 make_array_from_process_local_data(NamedSharding(mesh, s), x) if s else x for x, s in zip(leaves, specs)
             ]
         positional, keywords = tree.unflatten(map(unplaced, leaves))
         result = jitted(*[positional.get(n, x) for n, x in enumerate(args)], **keywords)
-        return tree_map(lambda y: unplaced(y.addressable_data(0)), result) if spans else result
+        return tree_map(process_local_data, result) if spans else result
 
     call.lower, call.trace = jitted.lower, jitted.trace  # type: ignore[attr-defined]
     return call

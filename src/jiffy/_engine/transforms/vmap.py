@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from jiffy._engine.core.array import as_array, is_array_like
-from jiffy._engine.core.pytree import broadcast_prefix, leaf_paths, tree_flatten, tree_leaves
+from jiffy._engine.core.pytree import broadcast_prefix, is_none, leaf_paths, tree_flatten, tree_leaves
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import MappedAxis, UndefinedPrimal, Zero, named_axis, use_trace
 from jiffy._engine.primitives.families import batch_at
@@ -22,7 +22,7 @@ def _axes_per_leaf(axes: Any, tree: Any, count: int, what: str) -> list[Any]:
     if axes is None or type(axes) is int:
         return [axes] * count
     try:
-        return broadcast_prefix(axes, tree, is_leaf=lambda x: x is None)
+        return broadcast_prefix(axes, tree, is_none)
     except ValueError as error:
         raise ValueError(f"{here()}: vmap's {what} must be a tree prefix of the values, but: {error}") from None
 

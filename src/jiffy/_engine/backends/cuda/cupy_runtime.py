@@ -127,6 +127,16 @@ class CupyRuntime:
 
         return run
 
+    @property
+    def stream_address(self) -> int:
+        return self._stream.ptr
+
+    def nccl(self) -> Any:
+        nccl = importlib.import_module("cupy.cuda.nccl")
+        if not nccl.available:
+            raise RuntimeError("GPUs in several processes need NCCL. Install nvidia-nccl-cu12 or nvidia-nccl-cu13.")
+        return nccl
+
     @contextmanager
     def namespace(self) -> Iterator[Any]:
         """CuPy's counterparts of NumPy and `scipy.linalg`, working on this stream."""

@@ -1,4 +1,4 @@
-"""The operations that are not kernels: cuBLAS, cuFFT, cuSOLVER, and whatever must visit the host."""
+"""The operations that are not kernels: cuBLAS, cuFFT, cuSOLVER, NCCL, and whatever must visit the host."""
 
 from __future__ import annotations
 
@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.backends.cpu.library_calls import host_function
+from jiffy._engine.backends.cuda import exchanges
 from jiffy._engine.backends.cuda.factorisations import FACTORISATIONS
 from jiffy._engine.backends.cuda.products import gemm_p
 from jiffy._engine.compiler.schedule import Call
+from jiffy._engine.primitives.exchanges import Exchange
 from jiffy._engine.primitives.fourier import FftType, fft_p
 
 SMALLEST_MATRIX = 128  # A smaller one is quicker on the host, copies included.
@@ -75,6 +77,8 @@ def prepare(runtime: Any, call: Call) -> Runner:
     on_host, shapes = partial(_on_host, runtime, call, host_function(call)), [a.shape for _, a in call.operands]
     if not all(aval.size for _, aval in (*call.operands, *call.results)):
         return on_host
+    if isinstance(call.primitive, Exchange):
+        return exchanges.prepare(runtime, call)
     if call.primitive in FACTORISATIONS and max(max(shape[-2:]) for shape in shapes) >= SMALLEST_MATRIX:
         return partial(_factorise, runtime, call, on_host)
     return partial(_transform, runtime, call) if call.primitive is fft_p else on_host

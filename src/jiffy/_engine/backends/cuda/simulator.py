@@ -70,6 +70,7 @@ def _for_the_cpu(text: str) -> tuple[str, dict[str, tuple[int, bool]]]:
 
 class Simulator:
     name = "jiffy's CUDA simulator"
+    stream_address = 0
 
     def __init__(self) -> None:
         if not processor().is_x86 or os.name == "nt":
@@ -181,6 +182,10 @@ class Simulator:
                 c[...] = a @ b
 
         return lambda addresses: self._queue(lambda: run(addresses))
+
+    def nccl(self) -> Any:
+        self.synchronize()
+        return importlib.import_module(f"{__package__}.simulated_nccl")
 
     @contextmanager
     def namespace(self) -> Iterator[Any]:
