@@ -1,6 +1,7 @@
 """Each way of running work on the GPU, against the same program on the CPU."""
 
 import re
+from functools import partial
 
 import mpmath
 import numpy as np
@@ -11,7 +12,7 @@ import jiffy
 import jiffy.numpy as jnp
 from jiffy import lax
 from jiffy._engine.backends.cuda.executable import llvm_text, program_and_schedule
-from jiffy._engine.compiler.schedule import Loop
+from jiffy._engine.compiler.schedule import Loop, nests_in
 
 CPU, GPU = jiffy.devices("cpu")[0], jiffy.devices("gpu")[0]
 linalg = jiffy.scipy.linalg
@@ -102,6 +103,47 @@ def test_sorting_is_stable(shape, axis):
     x = np.round(normal(*shape) * 4)
     x.flat[::17], x.flat[5::31] = np.nan, -0.0
     agree(lambda x: (jnp.argsort(x, axis), lax.top_k(x, 5), lax.sort((x > 0, x, -x), axis, num_keys=2)), x)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "int8", "int64", "uint32", "bool", "complex64"])
+@pytest.mark.parametrize("shape, axis", [((16400,), 0), ((40, 33, 13), 1)])
+def test_large_sorts_are_radix_sorts(shape, axis, dtype):
+    x = np.round(normal(*shape, dtype=np.float64) * 4) * (2.0**33 + 1 if dtype.endswith("64") else 1)
+    if "float" in dtype:
+        x.flat[::17], x.flat[5::31], x.flat[7::37], x.flat[3::41] = np.nan, -0.0, -np.nan, -np.inf
+    x = x + 1j * x[::-1] if dtype == "complex64" else x if "float" in dtype else x.astype(np.int64)
+
+    def orders(x):
+        top = lax.top_k(x, 5)[1] if dtype != "complex64" else None
+        return (
+            jnp.argsort(x, axis),
+            top,
+            lax.sort((x == 0, x, lax.broadcasted_iota(int, shape, axis)), axis, num_keys=2)[2],
+        )
+
+    with jiffy.enable_x64(dtype in ("float64", "int64")):
+        agree(orders, x := x.astype(jnp.dtype(dtype)))
+        program, _ = program_and_schedule(jiffy.make_jaxpr(partial(jnp.argsort, axis=axis))(x), "sort")
+    assert Loop not in map(type, program.actions)
+
+
+@pytest.mark.parametrize("rows, columns", [(500, 16), (16, 500), (70, 70), (30, 9)])
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_small_products_with_a_loops_constants(rows, columns, batch):
+    def descend(matrix, w):
+        return lax.fori_loop(0, 3, lambda _, w: w - jnp.tanh(w @ matrix.T) @ matrix / 500, w)
+
+    agree(descend, normal(rows, columns), normal(*batch, columns))
+
+
+def test_a_loop_reads_its_constant_matrix_in_order():
+    def descend(matrix, w):
+        return lax.fori_loop(0, 9, lambda _, w: w - jnp.tanh(matrix @ w) @ matrix, w)
+
+    _, schedule = program_and_schedule(jiffy.make_jaxpr(descend)(normal(500, 16), normal(16)), "descend")
+    (loop,) = (step for step in schedule.steps if type(step) is Loop)
+    reads = [load.detail for step in loop.body for nest in nests_in(getattr(step, "body", ())) for load in nest.loads]
+    assert {max(k for _, k in at.terms) for buffer, at in reads if buffer.count == 8000} == {500}
 
 
 PRODUCTS = {

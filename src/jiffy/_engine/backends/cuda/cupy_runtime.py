@@ -16,9 +16,8 @@ import cupyx
 import numpy as np
 from cupy.cuda import runtime
 
-from jiffy._engine.backends.cuda import pool_settings
+from jiffy._engine.backends.cuda import OLDEST_ARCHITECTURE, pool_settings
 
-OLDEST_ARCHITECTURE = 80
 BLAS_WORKSPACE_BYTES = 32 << 20
 _DATA_TYPES, _COMPUTE_TYPES, _COMPUTE_TF32, _DEFAULT_ALGORITHM = {4: 0, 8: 1}, {4: 68, 8: 70}, 77, -1
 

@@ -6,16 +6,18 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from jiffy._engine.backends.cuda.products import with_coalesced_invariants
+from jiffy._engine.backends.cuda.sorts import can_sort, sorted_order
 from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, constant
+from jiffy._engine.core.array import Array
 from jiffy._engine.core.jaxpr import ClosedJaxpr, Var
 from jiffy._engine.core.tracing import Params, Primitive
 from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives import indexing, sorting, views
-from jiffy._engine.primitives.control import expand_while, loop_p, row, while_p
+from jiffy._engine.primitives import sorting, views
+from jiffy._engine.primitives.control import expand_while, while_p
 from jiffy._engine.primitives.cumulative import LONGEST_PLAIN_SUM, Cumulative
+from jiffy._engine.primitives.dot import dot_general_p
 from jiffy._engine.primitives.families import scalar_like
-from jiffy._engine.primitives.index_layout import CLIP, GatherDimensionNumbers
 from jiffy._engine.primitives.kernel.expr import is_opaque
 from jiffy._engine.primitives.reductions import Reduce, reduce_or
 
@@ -41,57 +43,6 @@ def _scan_in_blocks(scan: Cumulative, x: Array, axis: int, reverse: bool) -> Arr
     is_first = el.eq(views.iota(dtypes.int32, shape, axis), 0)
     result = el.select(is_first, within, scan.pairwise(padded(totals, 1, -1), within))
     return views.slice_axis(views.reshape(result, (*before, count * SCAN_BLOCK, *after)), axis, 0, length)
-
-
-def _take(x: Array, positions: Array, axis: int) -> Array:
-    numbers = GatherDimensionNumbers(tuple(a for a in range(x.ndim) if a != axis), (axis,), (axis,))
-    sizes = tuple(1 if a == axis else size for a, size in enumerate(x.shape))
-    return indexing.gather(x, views.reshape(positions, (positions.size, 1)), numbers, sizes, CLIP)
-
-
-def _sorted_order(keys: Sequence[Array], axis: int, descending: bool) -> Array:
-    """The positions in sorted order, by a bitonic network (Batcher, 1968), with ties broken by position.
-
-    In this form of it every comparison points the same way, so a partner past the end is simply left out.
-    """
-    shape, length = keys[0].shape, keys[0].shape[axis]
-    stages = range(1, (length - 1).bit_length() + 1)
-    flips = [flip for n in stages for flip in (2**n - 1, *(2**k for k in reversed(range(n - 1))))]
-    table = constant(flips, dtypes.int32)
-    parts = [p for key in keys for p in ((el.real(key), el.imag(key)) if dtypes.kind(key.dtype) == "c" else (key,))]
-
-    def step(count: Array, order: Array, *values: Array) -> Any:
-        def advance() -> list[Array]:
-            own = views.iota(dtypes.int32, (length,), 0)
-            partner = el.xor(own, row(table, count))
-            partner = el.select(el.lt(partner, length), partner, own)
-            their_order, *theirs = (_take(x, partner, axis) for x in (order, *values))
-            is_ahead = el.lt(order, their_order)
-            for mine, other in zip(values[::-1], theirs[::-1]):
-                first, second = (other, mine) if descending else (mine, other)
-                is_ahead = el.or_(
-                    sorting.precedes(first, second), el.and_(is_ahead, el.not_(sorting.precedes(second, first)))
-                )
-            stays = el.eq(is_ahead, views.broadcast_in_dim(el.lt(own, partner), shape, (axis,)))
-            return [
-                el.add(count, 1),
-                *(el.select(stays, a, b) for a, b in zip((order, *values), (their_order, *theirs))),
-            ]
-
-        return el.lt(count, len(flips)), advance
-
-    start = scalar_like(0, dtypes.int32), views.iota(dtypes.int32, shape, axis), *parts
-    return loop_p.bind(*start, step=step, trips=len(flips))[1]
-
-
-def _can_sort(keys: Sequence[Array], axis: int) -> bool:
-    x = keys[0]
-    return (
-        not sorting.is_short(x, axis)
-        and 0 < x.size
-        and x.shape[axis] <= 2**30
-        and not any(is_opaque(k.dtype) for k in keys)
-    )
 
 
 def _running_flags(cond: ClosedJaxpr, body: ClosedJaxpr, count: int) -> int | None:
@@ -124,6 +75,8 @@ def expand(primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         carries = len(args) - params["cond_nconsts"] - params["body_nconsts"]
         running = _running_flags(params["cond_jaxpr"], params["body_jaxpr"], carries)
         return expand_while(*args, **params, running=running)
+    if primitive is dot_general_p:
+        return with_coalesced_invariants(*args, **params)
     if isinstance(primitive, Cumulative):
         (x,), axis = args, params["axis"]
         has_own_blocks = primitive.kernel is None or x.itemsize < 4 and dtypes.is_inexact(x.dtype) or is_opaque(x.dtype)
@@ -143,10 +96,10 @@ def expand(primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         )
         if is_columns and is_large and x.itemsize >= 4 and dtypes.kind(x.dtype) != "c":
             return primitive.in_blocks(x, axes, axes[-1], COLUMN_BLOCK)
-    elif primitive is sorting.sort_p and _can_sort(keys := args[: params["num_keys"]], axis := params["dimension"]):
-        order = _sorted_order(keys, axis, descending=False)
+    elif primitive is sorting.sort_p and can_sort(keys := args[: params["num_keys"]], axis := params["dimension"]):
+        order = sorted_order(keys, axis, descending=False)
         return [sorting.take_along(x, order, axis) for x in args]
-    elif primitive is sorting.top_k_p and params["k"] > 1 and _can_sort(args, axis := params["axis"]):
-        positions = views.slice_axis(_sorted_order(args, axis, descending=True), axis, 0, params["k"])
+    elif primitive is sorting.top_k_p and params["k"] > 1 and can_sort(args, axis := params["axis"]):
+        positions = views.slice_axis(sorted_order(args, axis, descending=True), axis, 0, params["k"])
         return [sorting.take_along(args[0], positions, axis), positions]
     return NotImplemented

@@ -1,4 +1,4 @@
-"""The operations that are not kernels: cuBLAS, cuFFT, cuSOLVER, NCCL, and whatever must visit the host."""
+"""The operations that are not kernels: cuBLAS, cuFFT, cuSOLVER, Thrust, NCCL, and whatever must visit the host."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from jiffy._engine.backends.cpu.library_calls import host_function
 from jiffy._engine.backends.cuda import exchanges
 from jiffy._engine.backends.cuda.factorisations import FACTORISATIONS
 from jiffy._engine.backends.cuda.products import gemm_p
+from jiffy._engine.backends.cuda.sorts import radix_sort_p
 from jiffy._engine.compiler.schedule import Call
 from jiffy._engine.primitives.exchanges import Exchange
 from jiffy._engine.primitives.fourier import FftType, fft_p
@@ -47,6 +48,13 @@ def _transform(runtime: Any, call: Call, addresses: Sequence[int]) -> None:
         result[...] = _fft(xp, x, **call.params)
 
 
+def _sort(runtime: Any, call: Call, addresses: Sequence[int]) -> None:
+    with runtime.namespace():
+        _, (result,) = _views(runtime, call, addresses)
+        runtime.copy(addresses[1], addresses[0], result.nbytes)
+        result.sort()
+
+
 def _factorise(runtime: Any, call: Call, on_host: Runner, addresses: Sequence[int]) -> None:
     """Input that is singular or not finite goes to the host, whose NaNs are the ones that JAX gives."""
     with runtime.namespace() as (xp, linalg), suppress(np.linalg.LinAlgError), warnings.catch_warnings(action="ignore"):
@@ -74,6 +82,8 @@ def _on_host(runtime: Any, call: Call, function: Callable[[int], None], addresse
 def prepare(runtime: Any, call: Call) -> Runner:
     if call.primitive is gemm_p:
         return runtime.gemm(**call.params)
+    if call.primitive is radix_sort_p:
+        return partial(_sort, runtime, call)
     on_host, shapes = partial(_on_host, runtime, call, host_function(call)), [a.shape for _, a in call.operands]
     if not all(aval.size for _, aval in (*call.operands, *call.results)):
         return on_host

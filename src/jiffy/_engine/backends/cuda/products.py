@@ -9,13 +9,18 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from jiffy._engine.backends.cuda.resident import MOST_STEPS_IN_LOOPS
+from jiffy._engine.backends.cuda.teams import BLOCK, takes_a_thread_each
 from jiffy._engine.compiler.graph import Node
 from jiffy._engine.compiler.grouping import Grouper
 from jiffy._engine.compiler.nests import Elements, coefficient, region_nest, word
 from jiffy._engine.compiler.schedule import Buffer, Call, Store
 from jiffy._engine.core import dtypes
+from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import Shape
-from jiffy._engine.core.tracing import Primitive
+from jiffy._engine.core.tracing import Primitive, state
+from jiffy._engine.primitives import views
+from jiffy._engine.primitives.dot import dot_general_p
 from jiffy._engine.primitives.elementwise import convert_element_type
 from jiffy._engine.primitives.kernel import expr as ex
 from jiffy._engine.primitives.kernel import index as ix
@@ -99,6 +104,28 @@ def _packed(elements: Elements, steps: Grouper, element: Any, shapes: Any, dtype
     buffer = Buffer(dtype, math.prod(whole), next(elements.numbers))
     _fill(elements, steps, shapes, lambda b, i, j: Store(buffer, ix.ravel(b + i + j, whole), element(b, i, j)))
     return buffer, _dense(shapes)
+
+
+def with_coalesced_invariants(x: Array, y: Array, dimension_numbers: Any, **params: Any) -> Any:
+    """A small product in a loop, with any constant matrix transposed ahead of it if its threads would otherwise
+    stride through that. A warp's strided read takes a cycle for each thread, and a coalesced one a cycle in all.
+    """
+    builder: Any = state.trace
+    (x_summed, y_summed), batches = dimension_numbers
+    if any(batches) or len(x_summed) != 1 or not x.size or not y.size:
+        return NotImplemented
+    length = x.shape[x_summed[0]]
+    counts = x.size // length, y.size // length
+    if not BLOCK <= math.prod(counts) * length <= MOST_STEPS_IN_LOOPS:
+        return NotImplemented
+    operands, summed, across = [x, y], [x_summed, y_summed], takes_a_thread_each(math.prod(counts), length, BLOCK)
+    for side in [counts[1] > 1] if across else (0, 1):  # Neighbouring threads differ along the result's last axis.
+        is_invariant = builder.node(operands[side]).region.runs < builder.region.runs
+        if is_invariant and operands[side].ndim == 2 and counts[side] > 1 and summed[side] == (int(across),):
+            operands[side], summed[side] = views.transpose(operands[side], (1, 0)), (1 - across,)
+    if summed == [x_summed, y_summed]:
+        return NotImplemented
+    return dot_general_p.bind(*operands, dimension_numbers=(tuple(summed), batches), **params)
 
 
 def _was_narrow(node: Node) -> bool:

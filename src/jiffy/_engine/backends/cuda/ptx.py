@@ -9,9 +9,8 @@ from typing import Any
 from llvmlite import binding as llvm
 
 from jiffy._engine.backends.cpu import disk_cache
+from jiffy._engine.backends.cuda import OLDEST_ARCHITECTURE
 from jiffy._engine.core import timeline
-
-OLDEST_ARCHITECTURE = 80
 
 
 @cache

@@ -75,7 +75,9 @@ class ResidentWriter(TeamWriter):
 
     def _thread_count(self) -> int:
         largest = max(map(_size, all_steps(self.steps)))
-        return 1 if largest <= MOST_STEPS_FOR_ONE_THREAD else min(BLOCK, max(WARP, 1 << (largest - 1).bit_length()))
+        # One thread keeps a loop's state in registers. Straight code is shorter, and quicker to compile, for a warp.
+        is_serial = largest <= (MOST_STEPS_FOR_ONE_THREAD if Loop in map(type, all_steps(self.steps)) else 1)
+        return 1 if is_serial else min(BLOCK, max(WARP, 1 << (largest - 1).bit_length()))
 
     def _written(self) -> set[Buffer]:
         return {buffer.home for step in all_steps(self.steps) for buffer in reads_and_writes(step)[1]}

@@ -88,6 +88,10 @@ def _walks_along_rows(nest: Nest) -> bool:
     return any(along == 1 for along, _ in steps) or not any(across == 1 for _, across in steps)
 
 
+def takes_a_thread_each(rows: int, length: int, threads: int | None) -> bool:
+    return length < SHORTEST_SHARED_ROW or (threads is not None and 4 * rows >= threads and length < 4 * WARP)
+
+
 class Plan:
     """`grid` are the loops whose steps are the rows. Given `threads`, one block of that many does it all."""
 
@@ -110,7 +114,7 @@ class Plan:
     def _team(self, threads: int | None) -> int:
         scratch, length = self.kernel.scratch_bytes, self.row_steps
         if scratch <= THREAD_SCRATCH_BYTES:
-            if length < SHORTEST_SHARED_ROW or (threads and 4 * self.rows >= threads and length < 4 * WARP):
+            if takes_a_thread_each(self.rows, length, threads):
                 return 1
             if self.rows >= ENOUGH_ROWS and not any(map(_walks_along_rows, self.nests)):
                 return 1
