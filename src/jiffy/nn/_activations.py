@@ -10,6 +10,7 @@ import math
 
 import jiffy.numpy as jnp
 from jiffy import lax
+from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
 from jiffy._engine.core.source import here
@@ -19,6 +20,8 @@ from jiffy.numpy._promotion import INEXACT, NUMERIC, ensure_array, promote_one, 
 
 # Klambauer, Unterthiner, Mayr and Hochreiter (2017): the values that keep mean 0 and variance 1.
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+# Beyond this, the gate of the approximate gelu is exactly 0 or 1, even in float64.
+_GELU_FLAT = 30.0
 
 
 def identity(x: ArrayLike) -> Array:
@@ -112,9 +115,13 @@ def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
     """(x + sqrt(x * x + b)) / 2, a smooth relu with no exponential."""
     x = promote_one("squareplus", x, INEXACT)
     wide, negative = widened(x), x < 0
-    larger = (select(negative, -wide, wide) + jnp.sqrt(wide * wide + b)) / 2
-    # For a negative x the sum cancels. The values at x and -x multiply to b / 4, which does not.
-    result = jnp.where(negative, b / (4 * jnp.where(negative, larger, 1)), larger)
+    size = select(negative, -wide, wide)
+    # Where the square would overflow, b is lost beside it.
+    huge = size > math.sqrt(dtypes.finfo(wide.dtype).max) / 2
+    moderate = select(huge, 1, size)
+    larger = jnp.where(huge, size, (moderate + jnp.sqrt(moderate * moderate + b)) / 2)
+    # For a negative x the sum cancels. The values at |x| and -|x| multiply to b / 4 and differ by |x|, which does not.
+    result = select(negative, 0, wide) + b / jnp.where(larger == 0, 1, larger) / 4
     return result if wide is x else convert(result, jnp.result_type(x, b))
 
 
@@ -144,7 +151,9 @@ def gelu(x: ArrayLike, approximate: bool = True) -> Array:
     if approximate:
         # (1 + tanh(z)) / 2 is sigmoid(2 z), and that keeps its digits in the negative tail.
         slope = math.sqrt(8 / math.pi)
-        gate = lax.logistic(wide * (lax.square(wide) * (0.044715 * slope) + slope))
+        # A square that overflows harms only the derivative, so eager mode saves these passes.
+        bounded = wide if state.trace is eval_trace else select(abs(wide) > _GELU_FLAT, _GELU_FLAT, wide)
+        gate = lax.logistic(wide * (lax.square(bounded) * (0.044715 * slope) + slope))
     else:
         gate = lax.erfc(wide * -math.sqrt(0.5)) * 0.5
     return convert(wide * gate, x.dtype)

@@ -64,6 +64,27 @@ def test_activation_dtypes_and_corners_are_jaxs(name):
     assert_allclose(jiffy.vmap(jiffy.grad(ours))(corners), expected, rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_activations_do_not_overflow_on_the_way(name):
+    ours, x = getattr(nn, name), np.float32([-3e38, -1e30, -1e20, -1e19, 1e19, 1e20, 1e30, 3e38])
+    truth = (lambda x: np.where(x < 0, -1 / x, x)) if name == "squareplus" else ACTIVATIONS[name]
+    with np.errstate(over="ignore"):
+        values = truth(x.astype(float))
+        slopes = (truth(2 * x.astype(float)) - values) / x
+    for run in (lambda f: f, jiffy.jit):
+        assert_allclose(run(ours)(x), values, rtol=1e-6, atol=1e-37)
+        assert_allclose(run(jiffy.vmap(jiffy.grad(ours)))(x), slopes, rtol=1e-6, atol=1e-30)
+
+
+def test_squareplus_at_its_edges():
+    assert_array_equal(nn.squareplus(np.float32([-np.inf, np.inf])), [0, np.inf])
+    assert_array_equal(nn.squareplus(np.float32([-2, 0, 1e-30, 2]), 0), np.float32([0, 0, 1e-30, 2]))
+    by_b = jiffy.vmap(jiffy.grad(nn.squareplus, 1), (0, None))(np.float32([-1e30, 0, 1e30]), 4.0)
+    assert_allclose(by_b, [2.5e-31, 0.125, 2.5e-31], rtol=1e-6)
+    with jiffy.enable_x64():
+        assert_allclose(nn.squareplus(np.array([-1e200, -1e9, 1e308])), [1e-200, 1e-9, 1e308], rtol=1e-15)
+
+
 def test_second_derivatives_at_zero():
     for function, expected in ((nn.softplus, 0.25), (nn.log_sigmoid, -0.25), (nn.squareplus, 0.25), (nn.silu, 0.5)):
         assert_allclose(jiffy.grad(jiffy.grad(function))(0.0), expected, rtol=1e-6)
