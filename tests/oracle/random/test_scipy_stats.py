@@ -109,6 +109,7 @@ def test_derivatives(name, function):
         ("beta", "logsf", (0.75, 2, 100)),
         ("t", "logpdf", (1e25, 3.5)),
         ("t", "logpdf", (1.0, 1e7)),
+        ("t", "logpdf", (np.array([0, 1.5, 40]), np.inf, *PLACED)),
         ("cauchy", "logpdf", (1e30,)),
         ("cauchy", "cdf", (-1e20,)),
         ("norm", "logsf", (50.0,)),
@@ -124,7 +125,23 @@ def test_float32_keeps_its_digits_at_extreme_arguments(name, function, arguments
     assert_allclose(ours(*arguments), truth(*arguments), rtol=5e-5)
 
 
+@pytest.mark.parametrize("name", [name for name in DISTRIBUTIONS if is_discrete(name)])
+def test_probabilities_between_the_integers_and_at_infinity(name):
+    ours, parameters, k = getattr(stats, name), DISTRIBUTIONS[name], np.float32([0.25, 1.5, 2.75])
+    assert_array_equal(ours.pmf(np.float32([-np.inf, np.inf]), *parameters), 0)
+    by = [n for n, value in enumerate(parameters, 1) if type(value) is float]
+    slopes = jiffy.grad(lambda *args: ours.pmf(*args).sum(), by)(k, *parameters)
+    if name in ("betabinom", "poisson"):
+        assert_array_equal(ours.pmf(k, *parameters), getattr(scipy.stats, name).pmf(k, *parameters))
+        assert_array_equal(slopes, 0)
+    else:  # JAX continues these formulas, and programs use that for soft labels and counts that are not whole.
+        theirs = getattr(jax.scipy.stats, name).pmf
+        assert_allclose(ours.pmf(k, *parameters), theirs(k, *parameters), rtol=1e-4)
+        assert_allclose(slopes, jax.grad(lambda *args: theirs(*args).sum(), by)(k, *parameters), rtol=1e-4)
+
+
 def test_derivatives_at_special_points():
+    assert_allclose(jiffy.grad(stats.t.logpdf, (0, 1))(1.5, np.inf), (-1.5, 0))
     assert_allclose(jiffy.grad(stats.gennorm.cdf)(0.0, 1.5), scipy.stats.gennorm.pdf(0, 1.5), rtol=1e-5)
     assert_allclose(jiffy.grad(stats.laplace.cdf)(0.0), 0.5)
     assert_allclose(jiffy.hessian(stats.logistic.logpdf)(0.0), -0.5)

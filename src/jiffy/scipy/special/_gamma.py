@@ -161,17 +161,23 @@ def _ordered(a: Term, b: Term) -> tuple[Term, Term]:
     return where(a < b, a, b), where(a < b, b, a)
 
 
+def _log_rising(a: Term, step: Term) -> Term:
+    """`stirling.log_rising`, with its limit at an infinite `a`, where the ratio grows as a ** step."""
+    limit = first_of((step > 0, math.inf), (step < 0, -math.inf), t.frozen(step))
+    return where(a == math.inf, limit, stirling.log_rising(a, step))
+
+
 def _without_cancelling_poles(a: Term, b: Term) -> tuple[Term, Term, Term]:
     """Where a pole above meets one below, beta(a, b) = (-1)**b * beta(1 - a - b, b). Gives its arguments and sign."""
     small, large = _ordered(a, b)
-    cancels = is_pole(small) & is_pole(a + b) & (large > 0)
+    cancels = is_pole(small) & is_pole(a + b) & is_whole(large) & (large > 0)
     return where(cancels, 1 - a - b, small), large, where(cancels, t.alternating(large), 1)
 
 
 @formula
 def _log_beta(a: Term, b: Term) -> Term:
     small, large = _ordered(*_without_cancelling_poles(a, b)[:2])
-    usual = lgamma(small) - stirling.log_rising(large, small)
+    usual = lgamma(small) - _log_rising(large, small)
     return first_of((is_pole(small) | is_pole(large), math.inf), ((large == math.inf) & (small > 0), -math.inf), usual)
 
 
@@ -200,8 +206,8 @@ def beta(a: ArrayLike, b: ArrayLike) -> Array:
 @formula
 def _choices(n: Term, k: Term) -> Term:
     small, large = _ordered(k, n - k)
-    count = _snapped(exp(stirling.log_rising(large + 1, small) - lgamma(small + 1)), is_whole(n) & is_whole(k))
-    return where(small < 0, 0, count)
+    count = _snapped(exp(_log_rising(large + 1, small) - lgamma(small + 1)), is_whole(n) & is_whole(k))
+    return where((k < 0) | (k > n), 0, count)
 
 
 _comb = by_formula("comb", None, _choices, slope(_choices, 0), slope(_choices, 1))
@@ -219,7 +225,7 @@ def _rising(z: Term, m: Term) -> Term:
     """Reflection turns each argument that is not positive into one that is, and a pole into a sine's zero."""
     end = z + m
     low, low_end = z <= 0, end <= 0
-    same_side = stirling.log_rising(where(low, 1 - end, z), m)
+    same_side = _log_rising(where(low, 1 - end, z), m)
     across = lgamma(where(low, 1 - z, z)) + lgamma(where(low, end, 1 - end))
     sines = where(is_whole(m) & is_whole(z), t.alternating(m), _sin_pi(z) / _sin_pi(end))
     value = first_of(
@@ -228,7 +234,14 @@ def _rising(z: Term, m: Term) -> Term:
         (low_end, math.pi / _sin_pi(end) * exp(-across)),
         exp(same_side),
     )
-    value = first_of((is_pole(end) & ~is_pole(z), math.inf), (is_pole(z) & (end > 170), 0), value)
+    value = first_of(
+        ((m == 0) & ~(z == z), 1),
+        # Towards minus infinity the gamma function passes pole after pole, and has no limit.
+        (m == -math.inf, where(is_pole(z) & (z > -math.inf), 0, math.nan)),
+        (is_pole(end) & ~is_pole(z), math.inf),
+        (is_pole(z) & (end > 170), 0),
+        value,
+    )
     return _snapped(value, is_whole(z) & is_whole(m) & (m >= 0))
 
 

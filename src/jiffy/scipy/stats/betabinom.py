@@ -16,7 +16,7 @@ __all__ = ["logpmf", "pmf"]
 def logpmf(k: ArrayLike, n: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0) -> Array:
     """The logarithm of `pmf`."""
     k, n, a, b = shifted("betabinom.logpmf", k, loc, n, a, b)
-    outside = (k < 0) | (k > n)
+    outside = (k < 0) | (k > n) | (lax.floor(k) < k)
     k = select(outside, 0, k)
     log_choices = -lax.log1p(n) - special.betaln(k + 1, n - k + 1)
     inside = log_choices + special.betaln(k + a, n - k + b) - special.betaln(a, b)

@@ -16,7 +16,7 @@ __all__ = ["logpmf", "pmf"]
 def logpmf(k: ArrayLike, n: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:
     """The logarithm of `pmf`."""
     k, n, p = shifted("nbinom.logpmf", k, loc, n, p)
-    outside = k < 0
+    outside = (k < 0) | (k == math.inf)
     k = select(outside, 0, k)
     log_choices = -lax.log(n + k) - special.betaln(n, k + 1)
     return select(outside, -math.inf, log_choices + special.xlogy(n, p) + special.xlog1py(k, -p))
