@@ -16,6 +16,7 @@ from jiffy._engine.primitives.convolution import ConvDimensionNumbers, Convoluti
 from jiffy._engine.primitives.elementwise import convert
 from jiffy._engine.primitives.families import check_same_dtype, scalar_like, type_error
 from jiffy.lax._custom_reductions import window_geometry
+from jiffy.lax._hints import laid_out
 from jiffy.lax._precision import allows_tf32, with_precision
 from jiffy.lax._products import dot_general
 
@@ -88,7 +89,8 @@ def conv_general_dilated(
     if precision is not None:
         x, kernel = (convert(z, given, z.weak_type) for z in with_precision(x, kernel, precision))
     groups = operator.index(feature_group_count), operator.index(batch_group_count)
-    return Convolution._make((*geometry[1:], numbers, *groups, dtype, allows_tf32(precision)))(x, kernel)
+    result = Convolution._make((*geometry[1:], numbers, *groups, dtype, allows_tf32(precision)))(x, kernel)
+    return laid_out(result, out_sharding)
 
 
 def conv(

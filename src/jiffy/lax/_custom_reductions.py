@@ -18,6 +18,7 @@ from jiffy._engine.primitives import reductions, views, windows
 from jiffy._engine.primitives.families import alike, stretch, type_error
 from jiffy._engine.primitives.kernel.expr import identity
 from jiffy._engine.transforms.vmap import vmap
+from jiffy.lax._hints import laid_out
 
 _BUILT_IN = {whole.pairwise: whole for whole in vars(reductions).values() if isinstance(whole, reductions.Reduce)}
 _WINDOWED = {p.whole: p for p in (windows.reduce_window_sum, windows.reduce_window_max, windows.reduce_window_min)}
@@ -100,7 +101,8 @@ def reduce(
     if len(set(axes)) != len(axes) or not set(axes) <= set(range(x.ndim)):
         raise ValueError(f"{here()}: reduce needs distinct axes of shape {x.shape}, but got {dimensions}.")
     whole = reducer.built_in()
-    return reducer.finish(whole, whole(x, axes)) if whole else reducer.by_pairs(reducer.arrays, axes)
+    result = reducer.finish(whole, whole(x, axes)) if whole else reducer.by_pairs(reducer.arrays, axes)
+    return laid_out(result, out_sharding)
 
 
 def padtype_to_pads(

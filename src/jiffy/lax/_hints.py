@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from jiffy._engine.core.array import Array, ArrayLike, as_array
 from jiffy._engine.core.device import default_backend
@@ -12,10 +12,17 @@ from jiffy._engine.core.source import here
 from jiffy._engine.core.transfers import device_put
 from jiffy._engine.primitives.elementwise import convert_element_type
 
+T = TypeVar("T")
+
 
 def with_sharding_constraint(x: Any, shardings: Any) -> Any:
     """The same pytree, laid out as `shardings` says."""
     return device_put(x, shardings)
+
+
+def laid_out(result: T, out_sharding: Any) -> T:
+    """What a function that takes `out_sharding` returns. A call costs less than a decorator would in eager mode."""
+    return result if out_sharding is None else device_put(result, out_sharding)
 
 
 def platform_dependent(

@@ -10,6 +10,7 @@ from jiffy._engine.core.array import Array, ArrayLike, as_array
 from jiffy._engine.primitives import dot as products
 from jiffy._engine.primitives.elementwise import convert
 from jiffy._engine.primitives.families import type_error
+from jiffy.lax._hints import laid_out
 from jiffy.lax._precision import allows_tf32, with_precision
 
 DotDimensionNumbers = tuple[tuple[Sequence[int], Sequence[int]], tuple[Sequence[int], Sequence[int]]]
@@ -34,8 +35,8 @@ def dot_general(
         lhs, rhs = with_precision(x, y, precision)
         if lhs is not x or rhs is not y:
             dtype = dtype or dtypes.promote_types(x.dtype, y.dtype)
-            return convert(products.dot_general(lhs, rhs, dimension_numbers, dtype), dtype)
-    return products.dot_general(lhs, rhs, dimension_numbers, dtype, allows_tf32(precision))
+            return laid_out(convert(products.dot_general(lhs, rhs, dimension_numbers, dtype), dtype), out_sharding)
+    return laid_out(products.dot_general(lhs, rhs, dimension_numbers, dtype, allows_tf32(precision)), out_sharding)
 
 
 def dot(
@@ -53,7 +54,7 @@ def dot(
         if x.ndim not in (1, 2) or y.ndim not in (1, 2):
             raise type_error("dot", f"multiplies vectors and matrices, but got shapes {x.shape} and {y.shape}")
         dimension_numbers = (((x.ndim - 1,), (0,)), ((), ()))
-    return dot_general(x, y, dimension_numbers, precision, preferred_element_type)
+    return laid_out(dot_general(x, y, dimension_numbers, precision, preferred_element_type), out_sharding)
 
 
 def batch_matmul(lhs: Array, rhs: Array, precision: Any = None) -> Array:

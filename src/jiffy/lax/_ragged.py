@@ -10,6 +10,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, as_array
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.families import check_kind, move_axis, scalar_like, type_error
+from jiffy.lax._hints import laid_out
 
 
 class RaggedDotDimensionNumbers(NamedTuple):
@@ -61,13 +62,15 @@ def ragged_dot_general(
         raise type_error("ragged_dot", f"needs {wanted}, but got {ragged_dot_dimension_numbers}")
     (ragged,), options = ragged_axes, (precision, preferred_element_type)
     if ragged in x_batch:
-        return lax.dot_general(x, y, ((x_summed, y_summed), (x_batch, y_batch)), *options)
+        return lax.dot_general(x, y, ((x_summed, y_summed), (x_batch, y_batch)), *options, out_sharding=out_sharding)
     family = free if group_axes else list(x_summed)
     x = _by_group(x, ragged, [*x_batch, *family[: family.index(ragged)]], sizes)
     summed, batch = ([axis + 1 for axis in axes] for axes in (x_summed, x_batch))
     if group_axes:
-        return lax.dot_general(x, y, (((0, *summed), (*group_axes, *y_summed)), (batch, y_batch)), *options)
-    return move_axis(lax.dot_general(x, y, ((summed, y_summed), (batch, y_batch)), *options), len(batch), 0)
+        numbers = ((0, *summed), (*group_axes, *y_summed)), (batch, y_batch)
+        return lax.dot_general(x, y, numbers, *options, out_sharding=out_sharding)
+    products = lax.dot_general(x, y, ((summed, y_summed), (batch, y_batch)), *options)
+    return laid_out(move_axis(products, len(batch), 0), out_sharding)
 
 
 def ragged_dot(
@@ -81,7 +84,9 @@ def ragged_dot(
 ) -> Array:
     """Multiply the first `group_sizes[0]` rows of `lhs` by `rhs[0]`, the next group by `rhs[1]`, and so on."""
     numbers = RaggedDotDimensionNumbers((((1,), (1,)), ((), ())), (0,), (0,))
-    return ragged_dot_general(lhs, rhs, group_sizes, numbers, precision, preferred_element_type, group_offset)
+    return ragged_dot_general(
+        lhs, rhs, group_sizes, numbers, precision, preferred_element_type, group_offset, out_sharding
+    )
 
 
 def _scaled(x: Array, scale: Array | None, dtype: Any) -> Array:

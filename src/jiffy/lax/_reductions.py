@@ -9,6 +9,7 @@ from typing import Any
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives import reductions
+from jiffy.lax._hints import laid_out
 
 
 def _axes(axes: Sequence[int]) -> tuple[int, ...]:
@@ -17,7 +18,7 @@ def _axes(axes: Sequence[int]) -> tuple[int, ...]:
 
 def reduce_sum(operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None) -> Array:
     """The sum over some axes, in the operand's dtype."""
-    return reductions.reduce_sum(operand, _axes(axes))
+    return laid_out(reductions.reduce_sum(operand, _axes(axes)), out_sharding)
 
 
 def reduce_prod(operand: ArrayLike, axes: Sequence[int]) -> Array:

@@ -17,6 +17,7 @@ from jiffy._engine.primitives import views
 from jiffy._engine.primitives.elementwise import convert
 from jiffy._engine.primitives.families import stretch, type_error
 from jiffy._engine.primitives.splitting import split_p
+from jiffy.lax._hints import laid_out
 
 
 def _filled(shape: Shape, value: ArrayLike, dtype: Any, weak_type: bool) -> Array:
@@ -33,9 +34,9 @@ def _filled(shape: Shape, value: ArrayLike, dtype: Any, weak_type: bool) -> Arra
 def full(shape: Any, fill_value: ArrayLike, dtype: Any = None, *, sharding: Any = None) -> Array:
     """An array with `fill_value` everywhere."""
     if dtype is not None:
-        return _filled(as_shape(shape), fill_value, dtypes.requested(dtype, "full"), False)
+        return laid_out(_filled(as_shape(shape), fill_value, dtypes.requested(dtype, "full"), False), sharding)
     value = as_array(fill_value)
-    return _filled(as_shape(shape), value, value.dtype, value.weak_type)
+    return laid_out(_filled(as_shape(shape), value, value.dtype, value.weak_type), sharding)
 
 
 def full_like(x: Any, fill_value: ArrayLike, dtype: Any = None, shape: Any = None, sharding: Any = None) -> Array:
@@ -43,13 +44,13 @@ def full_like(x: Any, fill_value: ArrayLike, dtype: Any = None, shape: Any = Non
     aval = typeof(x)
     shape = aval.shape if shape is None else as_shape(shape)
     if dtype is None:
-        return _filled(shape, fill_value, aval.dtype, aval.weak_type)
-    return _filled(shape, fill_value, dtypes.requested(dtype, "full_like"), False)
+        return laid_out(_filled(shape, fill_value, aval.dtype, aval.weak_type), sharding)
+    return laid_out(_filled(shape, fill_value, dtypes.requested(dtype, "full_like"), False), sharding)
 
 
 def empty(shape: Any, dtype: Any, *, out_sharding: Any = None) -> Array:
     """An array whose contents are not promised. They are zeros."""
-    return full(shape, 0, dtype)
+    return laid_out(full(shape, 0, dtype), out_sharding)
 
 
 def iota(dtype: Any, size: int) -> Array:
@@ -59,7 +60,7 @@ def iota(dtype: Any, size: int) -> Array:
 
 def broadcasted_iota(dtype: Any, shape: Any, dimension: int, *, out_sharding: Any = None) -> Array:
     """An array that holds each element's position along one axis."""
-    return views.iota(dtypes.requested(dtype, "broadcasted_iota"), as_shape(shape), dimension)
+    return laid_out(views.iota(dtypes.requested(dtype, "broadcasted_iota"), as_shape(shape), dimension), out_sharding)
 
 
 def shape_as_value(shape: Sequence[int]) -> Array:
@@ -82,7 +83,7 @@ def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
 def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: Any = None) -> Array:
     """Repeat an array along new leading axes."""
     x, sizes = as_array(operand), as_shape(sizes)
-    return views.broadcast_in_dim(x, sizes + x.shape, range(len(sizes), len(sizes) + x.ndim))
+    return laid_out(views.broadcast_in_dim(x, sizes + x.shape, range(len(sizes), len(sizes) + x.ndim)), out_sharding)
 
 
 def broadcast_in_dim(
@@ -92,7 +93,7 @@ def broadcast_in_dim(
     x, dims = as_array(operand), tuple(broadcast_dimensions)
     if len(dims) == x.aval.ndim > 1 and list(dims) != sorted(dims):
         x, dims = views.transpose(x, views.inverse_permutation(dims)), tuple(sorted(dims))
-    return views.broadcast_in_dim(x, as_shape(shape), dims)
+    return laid_out(views.broadcast_in_dim(x, as_shape(shape), dims), out_sharding)
 
 
 def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:
@@ -111,7 +112,8 @@ def reshape(
     operand: ArrayLike, new_sizes: Any, dimensions: Sequence[int] | None = None, *, out_sharding: Any = None
 ) -> Array:
     """The same elements in another shape, after transposing by `dimensions` if it is given."""
-    return views.reshape(operand if dimensions is None else views.transpose(operand, dimensions), as_shape(new_sizes))
+    result = views.reshape(operand if dimensions is None else views.transpose(operand, dimensions), as_shape(new_sizes))
+    return laid_out(result, out_sharding)
 
 
 def _distinct_axes(name: str, axes: Sequence[int], ndim: int) -> set[int]:

@@ -14,6 +14,7 @@ from jiffy._engine.core.avals import Shape, as_axis, as_shape
 from jiffy._engine.core.dtypes import DType
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
+from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import as_axes
 
 __all__ = [
@@ -44,19 +45,19 @@ class Initializer(Protocol):
 def _initializer(fill: Callable[[Array, Shape, DType], Array], default_dtype: Any) -> Initializer:
     def init(key: Array, shape: Any, dtype: Any = default_dtype, out_sharding: Any = None) -> Array:
         resolved = dtypes.default_float() if dtype is None else dtypes.canonicalize_dtype(dtype)
-        return fill(key, as_shape(shape), resolved)
+        return laid_out(fill(key, as_shape(shape), resolved), out_sharding)
 
     return init
 
 
 def zeros(key: Array, shape: Any, dtype: Any = None, out_sharding: Any = None) -> Array:
     """The initializer that gives zeros."""
-    return constant(0)(key, shape, dtype)
+    return constant(0)(key, shape, dtype, out_sharding)
 
 
 def ones(key: Array, shape: Any, dtype: Any = None, out_sharding: Any = None) -> Array:
     """The initializer that gives ones."""
-    return constant(1)(key, shape, dtype)
+    return constant(1)(key, shape, dtype, out_sharding)
 
 
 def constant(value: ArrayLike, dtype: Any = None) -> Initializer:

@@ -18,8 +18,12 @@ from jiffy._engine.primitives.elementwise import convert
 from jiffy.numpy._promotion import ensure_array, kind_of, with_rank
 
 
-def place(x: Array, device: Any) -> Array:
+def place(x: Array, device: Any, out_sharding: Any = None) -> Array:
     """`x` on a device or sharding, if one is given."""
+    if out_sharding is not None:
+        if device is not None:
+            raise ValueError(f"{here()}: `device` and `out_sharding` both say where the result goes. Give just one.")
+        device = out_sharding
     if device is None and accelerators.possible and type(x) is ConcreteArray:
         return accelerators.place_new_array(x)
     return x if device is None else x.to_device(device)
@@ -152,7 +156,7 @@ def array(
     result = _from_anything(object, None if dtype is None else dtypes.requested(dtype, "array"))
     if copy and result is object:
         result = _own_copy(result)
-    return place(with_rank(result, ndmin) if ndmin > result.aval.ndim else result, device)
+    return place(with_rank(result, ndmin) if ndmin > result.aval.ndim else result, device, out_sharding)
 
 
 def asarray(
@@ -165,11 +169,11 @@ def asarray(
     out_sharding: Any = None,
 ) -> Array:
     """Like `array`, but an array of the right dtype is returned as it is."""
-    if dtype is None and device is None and order is None and not copy and isinstance(a, Array):
+    if dtype is device is out_sharding is order is None and not copy and isinstance(a, Array):
         return a
     _check_order("asarray", order)
     result = _from_anything(a, None if dtype is None else dtypes.requested(dtype, "asarray"))
-    return place(_own_copy(result) if copy and result is a else result, device)
+    return place(_own_copy(result) if copy and result is a else result, device, out_sharding)
 
 
 def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = False, device: Any = None) -> Array:

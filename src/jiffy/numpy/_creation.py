@@ -28,29 +28,29 @@ def filled(shape: Shape, value: Any, dtype: DType, weak_type: bool = False) -> A
     return broadcast_in_dim_p.bind(element, shape=shape, broadcast_dimensions=()) if shape else element
 
 
-def _new(function: str, shape: Any, value: int, dtype: Any, device: Any) -> Array:
+def _new(function: str, shape: Any, value: int, dtype: Any, device: Any, out_sharding: Any) -> Array:
     if dtype is None:
         dtype = dtypes.default_float()
     elif type(dtype) is int:
         raise TypeError(f"{here()}: {function} takes the shape as one tuple: {function}(({shape}, {dtype})).")
     else:
         dtype = dtypes.requested(dtype, function)
-    return place(filled(as_shape(shape), value, dtype), device)
+    return place(filled(as_shape(shape), value, dtype), device, out_sharding)
 
 
 def zeros(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
     """An array of zeros."""
-    return _new("zeros", shape, 0, dtype, device)
+    return _new("zeros", shape, 0, dtype, device, out_sharding)
 
 
 def ones(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
     """An array of ones."""
-    return _new("ones", shape, 1, dtype, device)
+    return _new("ones", shape, 1, dtype, device, out_sharding)
 
 
 def empty(shape: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
     """An array whose contents do not matter. They are zeros."""
-    return _new("empty", shape, 0, dtype, device)
+    return _new("empty", shape, 0, dtype, device, out_sharding)
 
 
 def _fill_with(shape: Shape, fill_value: Any, dtype: DType, weak_type: bool) -> Array:
@@ -64,11 +64,11 @@ def _fill_with(shape: Shape, fill_value: Any, dtype: DType, weak_type: bool) -> 
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
     """An array filled with a value, or with copies of a smaller array."""
     if dtype is None:
-        return place(broadcast_to(asarray(fill_value), shape), device)
-    return place(_fill_with(as_shape(shape), fill_value, dtypes.requested(dtype, "full"), False), device)
+        return place(broadcast_to(asarray(fill_value), shape), device, out_sharding)
+    return place(_fill_with(as_shape(shape), fill_value, dtypes.requested(dtype, "full"), False), device, out_sharding)
 
 
-def _like(function: str, a: Any, fill_value: Any, dtype: Any, shape: Any, device: Any) -> Array:
+def _like(function: str, a: Any, fill_value: Any, dtype: Any, shape: Any, device: Any, out_sharding: Any) -> Array:
     if not isinstance(a, (Array, np.ndarray)) and hasattr(a, "shape") and hasattr(a, "dtype"):
         a = ShapeDtypeStruct(a.shape, a.dtype, weak_type=getattr(a, "weak_type", False))
     else:
@@ -76,30 +76,30 @@ def _like(function: str, a: Any, fill_value: Any, dtype: Any, shape: Any, device
     aval = typeof(a)
     shape = aval.shape if shape is None else as_shape(shape)
     if dtype is None:
-        return place(_fill_with(shape, fill_value, aval.dtype, aval.weak_type), device)
-    return place(_fill_with(shape, fill_value, dtypes.requested(dtype, function), False), device)
+        return place(_fill_with(shape, fill_value, aval.dtype, aval.weak_type), device, out_sharding)
+    return place(_fill_with(shape, fill_value, dtypes.requested(dtype, function), False), device, out_sharding)
 
 
 def zeros_like(a: Any, dtype: Any = None, shape: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
     """Zeros with the shape and dtype of an array."""
-    return _like("zeros_like", a, 0, dtype, shape, device)
+    return _like("zeros_like", a, 0, dtype, shape, device, out_sharding)
 
 
 def ones_like(a: Any, dtype: Any = None, shape: Any = None, *, device: Any = None, out_sharding: Any = None) -> Array:
     """Ones with the shape and dtype of an array."""
-    return _like("ones_like", a, 1, dtype, shape, device)
+    return _like("ones_like", a, 1, dtype, shape, device, out_sharding)
 
 
 def empty_like(prototype: Any, dtype: Any = None, shape: Any = None, *, device: Any = None) -> Array:
     """An array with the shape and dtype of another, whose contents do not matter. They are zeros."""
-    return _like("empty_like", prototype, 0, dtype, shape, device)
+    return _like("empty_like", prototype, 0, dtype, shape, device, None)
 
 
 def full_like(
     a: Any, fill_value: Any, dtype: Any = None, shape: Any = None, *, device: Any = None, out_sharding: Any = None
 ) -> Array:
     """One value in the shape and dtype of an array."""
-    return _like("full_like", a, fill_value, dtype, shape, device)
+    return _like("full_like", a, fill_value, dtype, shape, device, out_sharding)
 
 
 def fromfunction(function: Callable[..., Any], shape: Any, *, dtype: Any = float, **kwargs: Any) -> Array:

@@ -15,6 +15,7 @@ from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import Shape
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
+from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import check_arraylike, promote_dtypes, refuse_out
 from jiffy.numpy._reductions import sum as sum_axes
 from jiffy.numpy._shapes import permuted, reshaped, shape
@@ -164,7 +165,7 @@ def einsum(
             result = _contract(result, other, needed, output, multiply, dtype)
         terms.append(result)
     x, labels = _simplify(terms[0], output, dtype)
-    return convert(permuted(x, tuple(map(labels.index, output))), dtype, weak)
+    return laid_out(convert(permuted(x, tuple(map(labels.index, output))), dtype, weak), out_sharding)
 
 
 def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> tuple[list[tuple[int, ...]], Any]:

@@ -12,6 +12,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
+from jiffy.lax._hints import laid_out
 from jiffy.numpy._arguments import along, is_sequence, known, static_count
 from jiffy.numpy._promotion import (
     ensure_array,
@@ -60,9 +61,9 @@ def bincount(
     length = static_count("bincount", "length", length)
     bins = jnp.maximum(convert(x, to_numeric(x.dtype)), 0)
     if weights is None:
-        return _tally(bins, None, length)
+        return laid_out(_tally(bins, None, length), out_sharding)
     w = _checked_weights("bincount", weights, x.shape)
-    return convert(_tally(bins, w, length), to_numeric(w.dtype))
+    return laid_out(convert(_tally(bins, w, length), to_numeric(w.dtype)), out_sharding)
 
 
 def _edges(function: str, x: Array, bins: Any, range: Any) -> Array:

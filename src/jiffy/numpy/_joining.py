@@ -16,6 +16,7 @@ from jiffy._engine.core.avals import as_axis, as_shape
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Tracer, require_concrete
 from jiffy._engine.primitives.elementwise import convert
+from jiffy.lax._hints import laid_out
 from jiffy.numpy._conversion import asarray, to_dtype
 from jiffy.numpy._creation import filled
 from jiffy.numpy._promotion import broadcast_to, check_arraylike, ensure_array, promote_dtypes, refuse_out
@@ -198,13 +199,14 @@ def repeat(
         raise ValueError(f"{here()}: repeat cannot make a negative number of copies.")
     if total_repeat_length is None:
         if counts.size == 1:
-            return _repeat_evenly(x, int(counts.item()), axis)
+            return laid_out(_repeat_evenly(x, int(counts.item()), axis), out_sharding)
         sources = asarray(np.repeat(np.arange(length), np.asarray(counts, np.intp)))
     else:
         (total,) = as_shape(total_repeat_length)
         if not length or not total:
-            return filled((*x.shape[:axis], total, *x.shape[axis + 1 :]), 0, x.dtype, x.weak_type)
+            result = filled((*x.shape[:axis], total, *x.shape[axis + 1 :]), 0, x.dtype, x.weak_type)
+            return laid_out(result, out_sharding)
         # The source of a position is the number of runs that have ended by then.
         ends = lax.cumsum(broadcast_to(convert(counts, dtypes.default_int()), (length,)), 0)
         sources = lax.cumsum(filled((total,), 0, ends.dtype).at[ends].add(1, mode="drop"), 0)
-    return x.at[(slice(None),) * axis + (sources,)].get(mode="clip", indices_are_sorted=True)
+    return laid_out(x.at[(slice(None),) * axis + (sources,)].get(mode="clip", indices_are_sorted=True), out_sharding)

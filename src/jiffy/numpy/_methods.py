@@ -89,7 +89,7 @@ def astype(self: Array, dtype: Any, copy: bool = False, device: Any = None) -> A
 
 def reshape(self: Array, *args: Any, order: str = "C", out_sharding: Any = None) -> Array:
     """The same elements in another shape, given as one tuple or as separate sizes."""
-    return _shapes.reshape(self, args[0] if len(args) == 1 else args, order)
+    return _shapes.reshape(self, args[0] if len(args) == 1 else args, order, out_sharding=out_sharding)
 
 
 def transpose(self: Array, *args: Any) -> Array:

@@ -12,6 +12,7 @@ from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
+from jiffy.lax._hints import laid_out
 from jiffy.numpy._arithmetic import conjugate, multiply
 from jiffy.numpy._promotion import (
     as_axes,
@@ -63,9 +64,9 @@ def dot(
     """Sum products over the last axis of `a` and the second to last of `b`, or its only one."""
     a, b = _operands("dot", a, b)
     if not a.aval.ndim or not b.aval.ndim:
-        return _scaled("dot", a, b, preferred_element_type)
+        return laid_out(_scaled("dot", a, b, preferred_element_type), out_sharding)
     summed = ((a.aval.ndim - 1,), (max(b.aval.ndim - 2, 0),))
-    return _contract("dot", a, b, summed, _NO_BATCH, precision, preferred_element_type)
+    return laid_out(_contract("dot", a, b, summed, _NO_BATCH, precision, preferred_element_type), out_sharding)
 
 
 def _batched_product(function: str, a: Array, b: Array, cores: tuple[int, int], precision: Any, dtype: Any) -> Array:
@@ -97,8 +98,10 @@ def matmul(
     if not left or not right:
         raise ValueError(f"{here()}: matmul cannot take a scalar, but got shapes {a.shape} and {b.shape}. Use *.")
     if right <= 2:
-        return _contract("matmul", a, b, ((left - 1,), (0,)), _NO_BATCH, precision, preferred_element_type)
-    return _batched_product("matmul", a, b, (min(left, 2), 2), precision, preferred_element_type)
+        product = _contract("matmul", a, b, ((left - 1,), (0,)), _NO_BATCH, precision, preferred_element_type)
+    else:
+        product = _batched_product("matmul", a, b, (min(left, 2), 2), precision, preferred_element_type)
+    return laid_out(product, out_sharding)
 
 
 def _with_cores(function: str, x1: ArrayLike, x2: ArrayLike, cores: tuple[int, int]) -> Sequence[Array]:
@@ -165,7 +168,8 @@ def tensordot(
         valid = 0 <= count <= min(a.ndim, b.ndim)
     if not valid:
         raise TypeError(f"{here()}: tensordot cannot pair axes={axes} of shapes {a.shape} and {b.shape}.")
-    return _contract("tensordot", a, b, (summed[0], summed[1]), _NO_BATCH, precision, preferred_element_type)
+    product = _contract("tensordot", a, b, (summed[0], summed[1]), _NO_BATCH, precision, preferred_element_type)
+    return laid_out(product, out_sharding)
 
 
 def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:

@@ -20,6 +20,7 @@ from jiffy._engine.core.source import here, warn
 from jiffy._engine.core.tracing import require_concrete
 from jiffy._engine.primitives.elementwise import convert, select_n
 from jiffy._engine.primitives.views import broadcast_in_dim_p
+from jiffy.lax._hints import laid_out
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -272,10 +273,10 @@ def broadcast_to(array: ArrayLike, shape: Any, *, out_sharding: Any = None) -> A
     """Repeat an array along new leading axes and along its axes of size 1, to fill `shape`."""
     x, shape = ensure_array("broadcast_to", array), as_shape(shape)
     if x.aval.shape == shape:
-        return x
+        return laid_out(x, out_sharding)
     if common_shape(x.aval.shape, shape) != shape or min(shape, default=0) < 0:
         raise ValueError(f"{here()}: an array of shape {x.shape} cannot be broadcast to shape {shape}.")
-    return lax.broadcast_in_dim(x, shape, tuple(range(len(shape) - x.aval.ndim, len(shape))))
+    return laid_out(lax.broadcast_in_dim(x, shape, tuple(range(len(shape) - x.aval.ndim, len(shape)))), out_sharding)
 
 
 def broadcast_arrays(*args: ArrayLike) -> list[Array]:

@@ -11,6 +11,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
+from jiffy.lax._hints import laid_out
 from jiffy.numpy._arguments import check_choice
 from jiffy.numpy._promotion import as_axes, ensure_array, refuse_complex, refuse_out, widened
 from jiffy.numpy._samples import between
@@ -168,7 +169,7 @@ def percentile(
     out_sharding: Any = None,
 ) -> Array:
     """The values below which `q` percent of the data lie. A NaN in the data gives NaN."""
-    return _quantile("percentile", a, q, axis, out, overwrite_input, method, keepdims, weights)
+    return laid_out(_quantile("percentile", a, q, axis, out, overwrite_input, method, keepdims, weights), out_sharding)
 
 
 def nanpercentile(

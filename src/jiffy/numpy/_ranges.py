@@ -44,16 +44,16 @@ def arange(
         raise ValueError(f"{here()}: arange cannot take a step of zero.")
     if not all(isinstance(value, int) for value in (start, stop, step)):
         # Worked out in double precision and rounded once, so that errors do not grow along the range.
-        return place(constant(np.arange(start, stop, step), dtype), device)
+        return place(constant(np.arange(start, stop, step), dtype), device, out_sharding)
     values = range(start, stop, step)
     if not dtypes.is_integer(dtype):
         if (start, step) == (0, 1) and dtypes.kind(dtype) == "f":
-            return place(lax.iota(dtype, len(values)), device)
-        return place(constant(np.arange(start, stop, step), dtype), device)
+            return place(lax.iota(dtype, len(values)), device, out_sharding)
+        return place(constant(np.arange(start, stop, step), dtype), device, out_sharding)
     result = lax.iota(dtype, len(values))
     if step != 1:
         result = lax.mul(result, scalar(step, dtype))
-    return place(lax.add(result, scalar(start, dtype)) if start else result, device)
+    return place(lax.add(result, scalar(start, dtype)) if start else result, device, out_sharding)
 
 
 def _sample_count(function: str, num: Any) -> int:

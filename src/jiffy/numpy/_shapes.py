@@ -14,6 +14,7 @@ from jiffy._engine.core.avals import Shape, as_axis, as_shape
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Tracer
 from jiffy._engine.primitives.views import reshape_p, transpose_p
+from jiffy.lax._hints import laid_out
 from jiffy.numpy._conversion import asarray
 from jiffy.numpy._promotion import as_axes, ensure_array, ensure_arrays
 
@@ -64,9 +65,9 @@ def reshape(a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = N
     x = ensure_array("reshape", a)
     sizes = _resolve_shape(x, shape)
     if order == "C":
-        return reshaped(x, sizes)
+        return laid_out(reshaped(x, sizes), out_sharding)
     if order == "F":
-        return transpose(reshaped(transpose(x), sizes[::-1]))
+        return laid_out(transpose(reshaped(transpose(x), sizes[::-1])), out_sharding)
     error = NotImplementedError if order in ("A", "K") else ValueError
     raise error(f"{here()}: the order of a reshape is 'C' or 'F', but got {order!r}.")
 
@@ -74,7 +75,7 @@ def reshape(a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = N
 def ravel(a: ArrayLike, order: str = "C", *, out_sharding: Any = None) -> Array:
     """All the elements as a vector."""
     x = ensure_array("ravel", a)
-    return reshaped(x, (x.aval.size,)) if order == "C" else reshape(x, x.size, order)
+    return laid_out(reshaped(x, (x.aval.size,)) if order == "C" else reshape(x, x.size, order), out_sharding)
 
 
 def transpose(a: ArrayLike, axes: Any = None) -> Array:

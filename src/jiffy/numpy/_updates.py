@@ -10,6 +10,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray
 from jiffy._engine.core.source import here, warn
 from jiffy._engine.primitives.elementwise import convert
+from jiffy.lax._hints import laid_out
 from jiffy.numpy import _arithmetic, _comparison
 from jiffy.numpy._conversion import asarray, to_dtype
 from jiffy.numpy._creation import filled
@@ -142,13 +143,15 @@ def _update_method(name: str, doc: str) -> Callable[..., Array]:
     ) -> Array:
         policy = policy_for(mode, "drop", wrap_negative_indices)
         if name in _UPDATES:
-            return update(name, self.array, self.index, values, policy, indices_are_sorted, unique_indices)
+            result = update(name, self.array, self.index, values, policy, indices_are_sorted, unique_indices)
+            return laid_out(result, out_sharding)
         # Dividing twice is dividing by the product, and likewise for powers.
         x = self.array
         check_arraylike(f".at[].{name}", values)
         ones = filled(x.shape, 1, *dtypes.promote(x, values))
         factors = update("multiply", ones, self.index, values, policy, indices_are_sorted, unique_indices)
-        return _arithmetic.true_divide(x, factors) if name == "divide" else _arithmetic.power(x, factors)
+        result = _arithmetic.true_divide(x, factors) if name == "divide" else _arithmetic.power(x, factors)
+        return laid_out(result, out_sharding)
 
     return public(method, name, doc + " An index that is out of range is dropped, unless `mode` says otherwise.")
 
@@ -173,7 +176,8 @@ class IndexedArray:
     ) -> Array:
         """`x[index]`. An index that is out of range is clamped, or with `mode="fill"` gives `fill_value`."""
         policy = policy_for(mode, "clip", wrap_negative_indices)
-        return read(self.array, self.index, policy, fill_value, indices_are_sorted, unique_indices)
+        result = read(self.array, self.index, policy, fill_value, indices_are_sorted, unique_indices)
+        return laid_out(result, out_sharding)
 
     set = _update_method("set", "A copy after `x[index] = values`.")
     add = _update_method("add", "A copy after `x[index] += values`.")

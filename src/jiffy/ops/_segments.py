@@ -13,6 +13,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
+from jiffy.lax._hints import laid_out
 from jiffy.numpy._arguments import along, known, static_count
 from jiffy.numpy._promotion import ensure_arrays, to_numeric, widened
 
@@ -84,9 +85,10 @@ def segment_sum(
     out_sharding: Any = None,
 ) -> Array:
     """The sum of the rows that share each id. Under jit, give `num_segments`."""
-    return _reduce(
+    result = _reduce(
         "segment_sum", data, segment_ids, num_segments, indices_are_sorted, unique_indices, bucket_size, mode
     )
+    return laid_out(result, out_sharding)
 
 
 def segment_prod(
@@ -100,9 +102,10 @@ def segment_prod(
     out_sharding: Any = None,
 ) -> Array:
     """The product of the rows that share each id. Under jit, give `num_segments`."""
-    return _reduce(
+    result = _reduce(
         "segment_prod", data, segment_ids, num_segments, indices_are_sorted, unique_indices, bucket_size, mode
     )
+    return laid_out(result, out_sharding)
 
 
 def segment_max(
@@ -116,9 +119,10 @@ def segment_max(
     out_sharding: Any = None,
 ) -> Array:
     """The maximum of the rows that share each id, or the dtype's lowest value for an id with no rows."""
-    return _reduce(
+    result = _reduce(
         "segment_max", data, segment_ids, num_segments, indices_are_sorted, unique_indices, bucket_size, mode
     )
+    return laid_out(result, out_sharding)
 
 
 def segment_min(
@@ -132,6 +136,7 @@ def segment_min(
     out_sharding: Any = None,
 ) -> Array:
     """The minimum of the rows that share each id, or the dtype's highest value for an id with no rows."""
-    return _reduce(
+    result = _reduce(
         "segment_min", data, segment_ids, num_segments, indices_are_sorted, unique_indices, bucket_size, mode
     )
+    return laid_out(result, out_sharding)

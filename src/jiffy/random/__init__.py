@@ -1,7 +1,4 @@
-"""Random numbers from explicit keys. The same key always gives the same numbers, and they are JAX's.
-
-Every array lives on one device, so `out_sharding` has nothing to change.
-"""
+"""Random numbers from explicit keys. The same key always gives the same numbers, and they are JAX's."""
 
 from jiffy._engine.core.lazy import lazy_attributes as _lazy_attributes
 

@@ -13,6 +13,7 @@ from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis, as_shape
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import require_concrete
+from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import ensure_array, promote_dtypes_inexact, with_rank
 from jiffy.random._arguments import result_shape
 from jiffy.random._continuous import gumbel
@@ -47,10 +48,11 @@ def permutation(
             raise TypeError(f"{here()}: permutation takes an integer or an array to shuffle, but got a {x.dtype}.")
         x = jnp.arange(_population_size("permutation", x))
     if (independent or x.ndim == 1) and x.dtype is not dtypes.key_dtype:
-        return _shuffled(key, x, axis)
+        return laid_out(_shuffled(key, x, axis), out_sharding)
     if independent:
-        return jnp.take_along_axis(x, _shuffled(key, lax.broadcasted_iota(dtypes.int32, x.shape, axis), axis), axis)
-    return jnp.take(x, _shuffled(key, jnp.arange(x.shape[axis]), 0), axis, mode="clip")
+        samples = jnp.take_along_axis(x, _shuffled(key, lax.broadcasted_iota(dtypes.int32, x.shape, axis), axis), axis)
+        return laid_out(samples, out_sharding)
+    return laid_out(jnp.take(x, _shuffled(key, jnp.arange(x.shape[axis]), 0), axis, mode="clip"), out_sharding)
 
 
 def _chosen_positions(key: Array, size: int, shape: tuple[int, ...], replace: bool, p: Any, mode: str | None) -> Array:
@@ -113,9 +115,9 @@ def categorical(
     full_shape = (*shape[: repeats + axis], classes, *shape[repeats + axis :])
     if replace:
         noise = gumbel(key, full_shape, logits.dtype, mode)
-        return jnp.argmax(noise + with_rank(logits, noise.ndim), repeats + axis)
+        return laid_out(jnp.argmax(noise + with_rank(logits, noise.ndim), repeats + axis), out_sharding)
     draws = math.prod(shape[:repeats])
     if draws > classes:
         raise ValueError(f"{here()}: categorical cannot draw {draws} from {classes} classes without replacement.")
     scores = jnp.moveaxis(gumbel(key, full_shape[repeats:], logits.dtype, mode) + logits, axis, -1)
-    return jnp.moveaxis(lax.top_k(scores, draws)[1], -1, 0).reshape(shape)
+    return laid_out(jnp.moveaxis(lax.top_k(scores, draws)[1], -1, 0).reshape(shape), out_sharding)

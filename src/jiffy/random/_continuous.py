@@ -14,6 +14,7 @@ from jiffy._engine.core.config import settings
 from jiffy._engine.core.dtypes import DType
 from jiffy._engine.core.tracing import concrete_value
 from jiffy._engine.primitives.elementwise import convert, select
+from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import widened
 from jiffy.random._arguments import parameters, result_dtype, wants_more_bits
 from jiffy.random._keys import one_key
@@ -42,9 +43,9 @@ def normal(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: 
     """Normal numbers of mean 0 and variance 1. Complex ones have half of that variance in each part."""
     key, shape, dtype = one_key("normal", key), as_shape(shape), result_dtype("normal", dtype, "fc")
     if dtypes.kind(dtype) == "f":
-        return standard_normals(key, shape, dtype)
+        return laid_out(standard_normals(key, shape, dtype), out_sharding)
     real, imaginary = (standard_normals(each, shape, dtypes.to_real(dtype)) / _SQRT2 for each in children(key, 2))
-    return lax.complex(real, imaginary)
+    return laid_out(lax.complex(real, imaginary), out_sharding)
 
 
 def _upper_tail_quantile(unit: Array, low: Array, high: Array) -> Array:
@@ -89,7 +90,7 @@ def truncated_normal(
     samples = _truncated_quantile(unit_floats(key, shape, dtype), low, high)
     infinity = convert(math.inf, dtype)
     least, most = lax.nextafter(lax.stop_gradient(low), infinity), lax.nextafter(lax.stop_gradient(high), -infinity)
-    return lax.clamp(least, samples, most)
+    return laid_out(lax.clamp(least, samples, most), out_sharding)
 
 
 def lognormal(
@@ -98,12 +99,13 @@ def lognormal(
     """Numbers whose logarithm is normal, with mean 0 and standard deviation `sigma`."""
     dtype = result_dtype("lognormal", dtype, "fc")
     shape, (sigma,) = parameters("lognormal", shape, dtype, sigma)
-    return lax.exp(normal(one_key("lognormal", key), shape, dtype) * sigma)
+    return laid_out(lax.exp(normal(one_key("lognormal", key), shape, dtype) * sigma), out_sharding)
 
 
 def exponential(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """Exponential numbers of mean 1."""
-    return standard_exponentials(one_key("exponential", key), as_shape(shape), result_dtype("exponential", dtype))
+    samples = standard_exponentials(one_key("exponential", key), as_shape(shape), result_dtype("exponential", dtype))
+    return laid_out(samples, out_sharding)
 
 
 def gumbel(
@@ -112,23 +114,23 @@ def gumbel(
     """Standard Gumbel numbers. `mode="high"` draws twice the bits, to reach twice as far into the upper tail."""
     key, shape, dtype = one_key("gumbel", key), as_shape(shape), result_dtype("gumbel", dtype)
     if not (settings.high_dynamic_range_gumbel if mode is None else wants_more_bits("gumbel", mode)):
-        return -lax.log(-lax.log(positive_floats(key, shape, dtype)))
+        return laid_out(-lax.log(-lax.log(positive_floats(key, shape, dtype))), out_sharding)
     limits = dtypes.finfo(dtype)
     coarse, fine = unit_floats(key, (2, *shape), dtype)
     refined = select(coarse < 0.5, coarse + fine * float(limits.eps) + float(limits.tiny), coarse)
-    return -lax.log(-lax.log1p(-refined))
+    return laid_out(-lax.log(-lax.log1p(-refined)), out_sharding)
 
 
 def laplace(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """Numbers with density exp(-|x|) / 2."""
     signed = symmetric_floats(one_key("laplace", key), as_shape(shape), result_dtype("laplace", dtype))
-    return lax.log1p(-abs(signed)) * lax.sign(signed)
+    return laid_out(lax.log1p(-abs(signed)) * lax.sign(signed), out_sharding)
 
 
 def logistic(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """Numbers whose distribution function is the sigmoid."""
     unit = positive_floats(one_key("logistic", key), as_shape(shape), result_dtype("logistic", dtype))
-    return lax.log(unit) - lax.log1p(-unit)
+    return laid_out(lax.log(unit) - lax.log1p(-unit), out_sharding)
 
 
 def cauchy(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
@@ -136,14 +138,14 @@ def cauchy(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: 
     key, dtype = one_key("cauchy", key), result_dtype("cauchy", dtype)
     unit = unit_floats(key, as_shape(shape), dtype)
     inside = rescaled(unit, convert(float(dtypes.finfo(dtype).eps), dtype), convert(1, dtype))
-    return lax.tan((inside - 0.5) * math.pi)
+    return laid_out(lax.tan((inside - 0.5) * math.pi), out_sharding)
 
 
 def pareto(key: ArrayLike, b: ArrayLike, shape: Any = None, dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """Numbers from 1 up, which exceed x with probability x ** -b."""
     dtype = result_dtype("pareto", dtype)
     shape, (b,) = parameters("pareto", shape, dtype, b)
-    return lax.exp(standard_exponentials(one_key("pareto", key), shape, dtype) / b)
+    return laid_out(lax.exp(standard_exponentials(one_key("pareto", key), shape, dtype) / b), out_sharding)
 
 
 def weibull_min(
@@ -160,13 +162,14 @@ def rayleigh(
     """The length of a normal vector in two dimensions, each of standard deviation `scale`."""
     dtype = result_dtype("rayleigh", dtype)
     shape, (scale,) = parameters("rayleigh", shape, dtype, scale)
-    return lax.sqrt(-2 * lax.log(positive_floats(one_key("rayleigh", key), shape, dtype))) * scale
+    samples = lax.sqrt(-2 * lax.log(positive_floats(one_key("rayleigh", key), shape, dtype))) * scale
+    return laid_out(samples, out_sharding)
 
 
 def maxwell(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """The length of a standard normal vector in three dimensions."""
     vectors = standard_normals(one_key("maxwell", key), (*as_shape(shape), 3), result_dtype("maxwell", dtype))
-    return lax.sqrt(jnp.sum(vectors * vectors, axis=-1))
+    return laid_out(lax.sqrt(jnp.sum(vectors * vectors, axis=-1)), out_sharding)
 
 
 def double_sided_maxwell(key: ArrayLike, loc: ArrayLike, scale: ArrayLike, shape: Any = (), dtype: Any = None) -> Array:
@@ -194,7 +197,7 @@ def triangular(
     unit, width = unit_floats(one_key("triangular", key), shape, dtype), right - left
     rising = unit < (mode - left) / width
     distance = lax.sqrt(select(rising, unit * (mode - left), (1 - unit) * (right - mode)) * width)
-    return select(rising, left + distance, right - distance)
+    return laid_out(select(rising, left + distance, right - distance), out_sharding)
 
 
 def wald(key: ArrayLike, mean: ArrayLike, shape: Any = None, dtype: Any = None, *, out_sharding: Any = None) -> Array:
@@ -205,4 +208,5 @@ def wald(key: ArrayLike, mean: ArrayLike, shape: Any = None, dtype: Any = None, 
     # Michael, Schucany and Haas (1976). The two roots are mean / ratio and mean * ratio, and neither cancels.
     half = mean * lax.square(standard_normals(normal_key, shape, dtype)) / 2
     ratio = 1 + half + lax.sqrt(half * (half + 2))
-    return select(unit_floats(coin_key, shape, dtype) <= ratio / (ratio + 1), mean / ratio, mean * ratio)
+    samples = select(unit_floats(coin_key, shape, dtype) <= ratio / (ratio + 1), mean / ratio, mean * ratio)
+    return laid_out(samples, out_sharding)

@@ -14,6 +14,7 @@ from jiffy._engine.core.avals import Shape, as_shape
 from jiffy._engine.core.dtypes import DType
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert, select
+from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import promote_dtypes_inexact, widened
 from jiffy.random._arguments import parameters, result_dtype, result_shape, wants_more_bits
 from jiffy.random._continuous import random_signs
@@ -36,15 +37,15 @@ def bernoulli(
         raise TypeError(f"{here()}: bernoulli takes its probability as a float, but got {p.dtype}.")
     shape, (p,) = parameters("bernoulli", shape, p.dtype, p)
     if not wants_more_bits("bernoulli", mode):
-        return unit_floats(key, shape, p.dtype) < p
+        return laid_out(unit_floats(key, shape, p.dtype) < p, out_sharding)
     coarse, fine = unit_floats(key, (2, *shape), p.dtype)
-    return fine * float(dtypes.finfo(p.dtype).eps) < p - coarse
+    return laid_out(fine * float(dtypes.finfo(p.dtype).eps) < p - coarse, out_sharding)
 
 
 def rademacher(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """1 or -1, with equal probability."""
     dtype = dtypes.default_int() if dtype is None else dtypes.requested(dtype, "rademacher")
-    return random_signs(one_key("rademacher", key), as_shape(shape), dtype)
+    return laid_out(random_signs(one_key("rademacher", key), as_shape(shape), dtype), out_sharding)
 
 
 def geometric(key: ArrayLike, p: ArrayLike, shape: Any = None, dtype: Any = None, *, out_sharding: Any = None) -> Array:
@@ -52,7 +53,7 @@ def geometric(key: ArrayLike, p: ArrayLike, shape: Any = None, dtype: Any = None
     dtype, (p,) = result_dtype("geometric", dtype, "iu"), promote_dtypes_inexact(as_array(p))
     shape, (p,) = parameters("geometric", shape, p.dtype, p)
     unit = positive_floats(one_key("geometric", key), shape, p.dtype)
-    return convert(lax.floor(lax.log(unit) / lax.log1p(-p)) + 1, dtype)
+    return laid_out(convert(lax.floor(lax.log(unit) / lax.log1p(-p)) + 1, dtype), out_sharding)
 
 
 def _count_arrivals(key: Array, limit: Array, shape: Shape, gap: Callable[[Array], tuple[Array, Array]]) -> Array:
@@ -115,7 +116,7 @@ def poisson(key: ArrayLike, lam: ArrayLike, shape: Any = None, dtype: Any = None
     few = _count_arrivals(key, select(mean < _SMALL_MEAN, mean, -1), shape, wait)
     many = _large_poisson(key, select(large, mean, 1e5), jnp.broadcast_to(large, shape))
     counts = select(large, many, select(mean < _SMALL_MEAN, few, mean))
-    return convert(select(mean >= 0, counts, -1), dtype)
+    return laid_out(convert(select(mean >= 0, counts, -1), dtype), out_sharding)
 
 
 def _large_binomial(key: Array, n: Array, p: Array, needed: Array) -> Array:

@@ -14,6 +14,7 @@ from jiffy._engine.core.avals import Shape
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert, select
 from jiffy._engine.transforms.custom_derivatives import custom_jvp
+from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import widened
 from jiffy.random._arguments import parameters, result_dtype, result_shape
 from jiffy.random._continuous import random_signs, standard_normals
@@ -85,14 +86,14 @@ def gamma(key: ArrayLike, a: ArrayLike, shape: Any = None, dtype: Any = None, *,
     """Gamma numbers of shape parameter `a` and scale 1."""
     dtype = result_dtype("gamma", dtype)
     shape, (a,) = parameters("gamma", shape, dtype, a)
-    return convert(_gammas(one_key("gamma", key), a, shape), dtype)
+    return laid_out(convert(_gammas(one_key("gamma", key), a, shape), dtype), out_sharding)
 
 
 def loggamma(key: ArrayLike, a: ArrayLike, shape: Any = None, dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """The logarithms of `gamma`'s numbers, which stay accurate where a small `a` makes those underflow."""
     dtype = result_dtype("loggamma", dtype)
     shape, (a,) = parameters("loggamma", shape, dtype, a)
-    return convert(_gammas(one_key("loggamma", key), a, shape, in_logs=True), dtype)
+    return laid_out(convert(_gammas(one_key("loggamma", key), a, shape, in_logs=True), dtype), out_sharding)
 
 
 def beta(
@@ -102,7 +103,8 @@ def beta(
     dtype = result_dtype("beta", dtype)
     shape, (a, b) = parameters("beta", shape, dtype, a, b)
     a_key, b_key = children(one_key("beta", key), 2)
-    return convert(lax.logistic(_gammas(a_key, a, shape, True) - _gammas(b_key, b, shape, True)), dtype)
+    samples = convert(lax.logistic(_gammas(a_key, a, shape, True) - _gammas(b_key, b, shape, True)), dtype)
+    return laid_out(samples, out_sharding)
 
 
 def dirichlet(
@@ -114,7 +116,8 @@ def dirichlet(
         raise ValueError(f"{here()}: dirichlet needs a vector of concentrations, but got a scalar.")
     shape = result_shape("dirichlet", shape, alpha.shape[:-1]) + alpha.shape[-1:]
     shape, (alpha,) = parameters("dirichlet", shape, dtype, alpha)
-    return convert(nn.softmax(_gammas(one_key("dirichlet", key), alpha, shape, in_logs=True)), dtype)
+    samples = convert(nn.softmax(_gammas(one_key("dirichlet", key), alpha, shape, in_logs=True)), dtype)
+    return laid_out(samples, out_sharding)
 
 
 def chisquare(
@@ -123,7 +126,7 @@ def chisquare(
     """Chi-squared numbers with `df` degrees of freedom."""
     dtype = result_dtype("chisquare", dtype)
     shape, (df,) = parameters("chisquare", shape, dtype, df)
-    return convert(2 * _gammas(one_key("chisquare", key), df / 2, shape), dtype)
+    return laid_out(convert(2 * _gammas(one_key("chisquare", key), df / 2, shape), dtype), out_sharding)
 
 
 def f(
@@ -142,7 +145,7 @@ def f(
         _gammas(each, df / 2, shape, in_logs=True) - lax.log(widened(df))
         for each, df in zip(children(one_key("f", key), 2), reversed(degrees))
     )
-    return convert(lax.exp(top - bottom), dtype)
+    return laid_out(convert(lax.exp(top - bottom), dtype), out_sharding)
 
 
 def t(key: ArrayLike, df: ArrayLike, shape: Any = None, dtype: Any = None, *, out_sharding: Any = None) -> Array:
@@ -151,7 +154,7 @@ def t(key: ArrayLike, df: ArrayLike, shape: Any = None, dtype: Any = None, *, ou
     shape, (df,) = parameters("t", shape, dtype, df)
     normal_key, gamma_key = children(one_key("t", key), 2)
     stretch = lax.sqrt(widened(df) / 2 / _gammas(gamma_key, df / 2, shape))
-    return standard_normals(normal_key, shape, dtype) * convert(stretch, dtype)
+    return laid_out(standard_normals(normal_key, shape, dtype) * convert(stretch, dtype), out_sharding)
 
 
 def generalized_normal(
@@ -162,4 +165,4 @@ def generalized_normal(
     shape, (p,) = parameters("generalized_normal", shape, dtype, p)
     size_key, sign_key = children(one_key("generalized_normal", key), 2)
     sizes = lax.exp(_gammas(size_key, 1 / widened(p), shape, in_logs=True) / widened(p))
-    return random_signs(sign_key, shape, dtype) * convert(sizes, dtype)
+    return laid_out(random_signs(sign_key, shape, dtype) * convert(sizes, dtype), out_sharding)

@@ -10,6 +10,7 @@ from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_shape
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
+from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import ensure_arrays, promote_dtypes_inexact, widened, with_rank
 from jiffy.random._arguments import result_dtype, result_shape
 from jiffy.random._continuous import exponential, normal
@@ -54,7 +55,7 @@ def multivariate_normal(
     )
     factor = _square_root(cov, method)
     shaped = noise @ factor.T if cov.ndim == 2 else (with_rank(factor, noise.ndim + 1) @ noise[..., None])[..., 0]
-    return with_rank(mean, noise.ndim) + shaped
+    return laid_out(with_rank(mean, noise.ndim) + shaped, out_sharding)
 
 
 def orthogonal(
@@ -66,7 +67,7 @@ def orthogonal(
     q, r = jnp.linalg.qr(widened(tall))
     # QR's choice of signs is not random. Undoing it makes the result uniform (Mezzadri, 2007).
     q = convert(q * jnp.sign(jnp.diagonal(r, axis1=-2, axis2=-1))[..., None, :], tall.dtype)
-    return q if rows >= columns else jnp.swapaxes(q, -1, -2)
+    return laid_out(q if rows >= columns else jnp.swapaxes(q, -1, -2), out_sharding)
 
 
 def ball(
@@ -78,4 +79,4 @@ def ball(
     direction_key, slack_key = children(one_key("ball", key), 2)
     points = generalized_normal(direction_key, p, (*shape, operator.index(d)), dtype)
     total = jnp.sum(abs(points) ** p, axis=-1) + exponential(slack_key, shape, dtype)
-    return points / (total ** (1 / p))[..., None]
+    return laid_out(points / (total ** (1 / p))[..., None], out_sharding)

@@ -15,6 +15,7 @@ from jiffy._engine.core.dtypes import DType
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import views
+from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import with_rank
 from jiffy.random._arguments import parameters, result_dtype, result_shape
 from jiffy.random._keys import one_key
@@ -30,7 +31,7 @@ def bits(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: An
     dtype = result_dtype("bits", dtype, "u")
     if dtype.kind != "u":
         raise TypeError(f"{here()}: bits makes integers of 8, 16, 32 or 64 bits, but was asked for {dtype}.")
-    return draw_bits(one_key("bits", key), as_shape(shape), dtype)
+    return laid_out(draw_bits(one_key("bits", key), as_shape(shape), dtype), out_sharding)
 
 
 @cache
@@ -87,9 +88,9 @@ def uniform(
     """Floats spread evenly over [minval, maxval)."""
     key, shape, dtype = one_key("uniform", key), as_shape(shape), result_dtype("uniform", dtype)
     if type(minval) in (int, float) and type(maxval) in (int, float) and (minval, maxval) == (0, 1):
-        return unit_floats(key, shape, dtype)
+        return laid_out(unit_floats(key, shape, dtype), out_sharding)
     shape, (low, high) = parameters("uniform", shape, dtype, minval, maxval)
-    return rescaled(unit_floats(key, shape, dtype), low, high)
+    return laid_out(rescaled(unit_floats(key, shape, dtype), low, high), out_sharding)
 
 
 def _clipped_bound(bound: ArrayLike, dtype: DType) -> tuple[Array, Any]:
@@ -141,4 +142,4 @@ def randint(
         if includes_high is not False:
             span = el.add(span, el.convert(jnp.reshape(includes_high, high.shape), word))
         span = el.select(el.le(high, low), 1, span)
-    return el.convert(el.add(el.convert(low, word), _below(key, shape, span, word)), dtype)
+    return laid_out(el.convert(el.add(el.convert(low, word), _below(key, shape, span, word)), dtype), out_sharding)
