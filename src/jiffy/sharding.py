@@ -12,10 +12,12 @@ from jiffy._engine.core.mesh import (
 )
 from jiffy._engine.core.sharding import NamedSharding, Sharding, SingleDeviceSharding
 from jiffy._engine.core.transfers import reshard
+from jiffy._engine.transforms.mesh_axes import auto_axes, explicit_axes
 
 __all__ = [
     "AbstractMesh", "AxisType", "Mesh", "NamedSharding", "PartitionSpec", "Sharding", "SingleDeviceSharding",
-    "get_abstract_mesh", "get_mesh", "make_single_device_sharding", "reshard", "set_mesh", "use_abstract_mesh",
+    "auto_axes", "explicit_axes", "get_abstract_mesh", "get_mesh", "make_single_device_sharding", "reshard", "set_mesh",
+    "use_abstract_mesh",
 ]  # fmt: skip
 
 make_single_device_sharding = SingleDeviceSharding

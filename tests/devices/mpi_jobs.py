@@ -91,6 +91,9 @@ def exchange():
     for found, everyone in zip(jax.pmap(talk, "i")(np.split(table, COUNT)[RANK]), wanted):
         assert_array_equal(found, np.split(everyone, COUNT)[RANK])
     assert jax.pmap(lambda x: lax.psum(x, "i"), "i")(np.array([RANK])).tolist() == [ranks.sum()]
+    seen = []
+    jax.pmap(lambda x: jax.debug.callback(seen.append, lax.axis_index("i")), "i")(np.zeros(LOCAL))
+    assert seen == [device.id for device in jax.local_devices()]
 
     values = np.arange(32.0).reshape(8, 4)
     x = multihost_utils.host_local_array_to_global_array(np.split(values, COUNT)[RANK], MESH, P("data"))

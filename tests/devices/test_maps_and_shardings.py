@@ -1,5 +1,6 @@
 """More of `pmap`, `shard_map` and shardings. But for those marked, these tests pass on JAX too."""
 
+import itertools
 import os
 import pickle
 import subprocess
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.experimental import io_callback
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_allclose, assert_array_equal
@@ -172,6 +174,104 @@ def test_only_the_taken_branch_has_effects():
     jax.block_until_ready(jax.pmap(lambda x: (report(x), x))(np.arange(4)))
     jax.effects_barrier()
     assert sorted(seen) == [2, 3]
+
+
+def test_a_branch_that_would_never_end_runs_only_where_it_is_chosen():
+    def f(x):
+        return lax.cond(x > 2, lambda: lax.while_loop(lambda n: n < 10, lambda n: n + x - 2, 0 * x), lambda: 0 * x)
+
+    assert jax.pmap(f)(np.arange(1, 5)).tolist() == [0, 0, 10, 10]
+
+
+@pytest.mark.parametrize("method", [None, "expand_dims"])
+def test_a_callback_sees_one_devices_values(method):
+    def centred(x):
+        return jax.pure_callback(lambda x: x - x.mean(), x, x, vmap_method=method)
+
+    assert_allclose(jax.pmap(centred)(A[:4]), A[:4] - A[:4].mean(1, keepdims=True), atol=1e-6)
+    found = jax.shard_map(centred, mesh=GRID, in_specs=P("x", "y"), out_specs=P("x", "y"), check_vma=False)(A)
+    assert_allclose(found[4:, :4], A[4:, :4] - A[4:, :4].mean(), atol=1e-6)
+
+
+def test_every_device_calls_back():
+    seen, numbers = [], itertools.count()
+    report = jax.jit(partial(jax.debug.callback, lambda x: seen.append(float(x))))
+    jax.pmap(lambda x: report(lax.psum(x, "i")), "i")(np.ones(4))
+    jax.effects_barrier()
+    assert seen == [4.0] * 4
+    drawn = jax.pmap(lambda _: io_callback(lambda: np.int32(next(numbers)), np.int32(0)))(A[:4])
+    assert sorted(drawn.tolist()) == [0, 1, 2, 3]
+
+
+def test_a_custom_vmap_rule_is_not_for_devices():
+    f = jax.custom_batching.custom_vmap(lambda x: x + 1)
+    f.def_vmap(lambda size, batched, x: (x + 100, True))
+    assert_allclose(jax.pmap(f)(A[:4]), A[:4] + 1)
+
+
+def test_vmap_around_loops_on_each_device():
+    limits = np.arange(12).reshape(3, 4)
+    assert_array_equal(jax.vmap(jax.pmap(count_up))(limits), limits)
+    assert "stablehlo.while" in jax.pmap(count_up).lower(limits[0]).as_text()
+
+
+def test_jit_traces_again_under_another_mesh():
+    f = jax.jit(lambda x: jax.shard_map(lambda x: x - x.mean(), in_specs=P("i"), out_specs=P("i"))(x))
+    for count, wanted in ((4, [0] * 4), (2, [-0.5, 0.5] * 2), (4, [0] * 4)):
+        with jax.set_mesh(Mesh(np.array(DEVICES[:count]), ("i",))):
+            assert [f(np.arange(4.0)).tolist() for _ in range(3)] == [wanted] * 3
+
+
+def test_groups_of_unequal_size():
+    groups = dict(axis_name="i", axis_index_groups=[[2], [0, 1, 3]])
+    totals, least = jax.pmap(lambda x: (lax.psum(x, **groups), lax.pmin(x, **groups)), "i")(np.arange(1, 5))
+    assert (totals.tolist(), least.tolist()) == ([7, 7, 3, 7], [1, 1, 3, 1])
+
+
+def test_shardings_reach_derived_arrays():
+    rows = NamedSharding(LINE, P("i"))
+    x, constrained = jax.device_put(A, rows), partial(lax.with_sharding_constraint, shardings=rows)
+    assert jnp.zeros_like(x).sharding == rows
+    assert jax.jit(jax.vmap(constrained))(A).sharding.is_equivalent_to(NamedSharding(LINE, P(None, "i")), 2)
+    assert jax.jit(jax.grad(lambda x: (constrained(x) ** 2).sum()))(A).sharding.is_equivalent_to(rows, 2)
+    assert_array_equal(jax.jit(constrained)(A[:6]), A[:6])
+    assert jax.eval_shape(jax.jit(jnp.sin, out_shardings=rows), A).sharding == rows
+    compiled = jax.jit(jnp.sin, in_shardings=rows).lower(A).compile()
+    assert compiled.input_shardings == ((rows,), {}) and compiled.output_shardings.is_equivalent_to(rows, 2)
+
+
+def test_only_a_copy_is_donated_to_other_devices():
+    x = jnp.asarray(A[:4])
+    jax.pmap(jnp.sin, donate_argnums=0)(x)
+    assert_array_equal(x, A[:4])
+
+
+def test_smap_and_retyped_axes():
+    with jax.set_mesh(GRID):
+        centred = jax.jit(
+            jax.smap(lambda x, y: x - x.mean(1, keepdims=True) + y, in_axes=(1, None), out_axes=1, axis_name="y")
+        )
+        assert_allclose(centred(A, 1.0)[:, 4:], A[:, 4:] - A[:, 4:].mean(1, keepdims=True) + 1, atol=1e-6)
+        count = jax.sharding.explicit_axes(lambda _: len(jax.sharding.get_abstract_mesh().explicit_axes), axes="x")
+        assert count(jnp.asarray(A), in_sharding=P("x")) == 1
+    with jax.set_mesh(jax.make_mesh((4,), ("i",))):
+        assert jax.sharding.auto_axes(jnp.sin)(jnp.asarray(A), out_sharding=P(None, "i")).sharding.spec == P(None, "i")
+
+
+@only_jiffy
+def test_drawing_a_sharding(capsys):
+    jax.debug.visualize_array_sharding(jax.device_put(A, NamedSharding(GRID, P(None, "x"))))
+    assert capsys.readouterr().out.split("\n")[:2] == ["+---------+---------+", "| CPU 0,1 | CPU 2,3 |"]
+
+
+def summed_along_y(x):
+    return jax.shard_map(lambda x: lax.psum(x, "y"), mesh=GRID, in_specs=P("x"), out_specs=P("x"), check_vma=False)(x)
+
+
+@only_jiffy
+def test_a_collective_along_a_vmaps_mesh_axis_is_refused():
+    with pytest.raises(NotImplementedError, match="spmd_axis_name"):
+        jax.vmap(summed_along_y, spmd_axis_name="y")(A)
 
 
 @only_jiffy

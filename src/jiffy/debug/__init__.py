@@ -2,6 +2,10 @@
 
 from jiffy._engine.primitives.callbacks import DebugEffect, OrderedDebugEffect
 from jiffy.debug._breakpoint import breakpoint
+from jiffy.debug._layouts import visualize_array_sharding, visualize_sharding
 from jiffy.debug._printing import callback, inspect_array_sharding, log, print
 
-__all__ = ["DebugEffect", "OrderedDebugEffect", "breakpoint", "callback", "inspect_array_sharding", "log", "print"]
+__all__ = [
+    "DebugEffect", "OrderedDebugEffect", "breakpoint", "callback", "inspect_array_sharding", "log", "print",
+    "visualize_array_sharding", "visualize_sharding",
+]  # fmt: skip

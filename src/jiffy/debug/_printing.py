@@ -9,7 +9,8 @@ import string
 from collections.abc import Callable
 from typing import Any
 
-from jiffy._engine.core.device import CPU
+from jiffy._engine.core.array import ConcreteArray
+from jiffy._engine.core.device import current_device
 from jiffy._engine.core.pytree import tree_leaves
 from jiffy._engine.core.sharding import Sharding, SingleDeviceSharding
 from jiffy._engine.core.source import here
@@ -93,6 +94,6 @@ def log(
 
 
 def inspect_array_sharding(value: Any, *, callback: Callable[[Sharding], None]) -> None:
-    """Call `callback` with the sharding of each array in `value`, which may be traced."""
-    for _ in tree_leaves(value):
-        callback(SingleDeviceSharding(CPU))
+    """Call `callback` with the sharding of each array in `value`, which for a traced one is the default device."""
+    for leaf in tree_leaves(value):
+        callback(leaf.sharding if isinstance(leaf, ConcreteArray) else SingleDeviceSharding(current_device()))

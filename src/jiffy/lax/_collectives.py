@@ -46,14 +46,17 @@ def axis_index(axis_name: Any) -> Array:
     return constant(0, dtypes.int32) if position is None else position
 
 
+def _check_groups(axis_name: Any, groups: Sequence[Sequence[int]]) -> None:
+    if sorted(i for group in groups for i in group) != list(range(size := axis_size(axis_name))):
+        raise ValueError(f"{here()}: axis_index_groups must name each of 0..{size - 1} once, but got {groups}.")
+
+
 def _group_size(axis_name: Any, groups: Groups) -> int:
-    size = axis_size(axis_name)
     if groups is None:
-        return size
-    if sorted(i for group in groups for i in group) != list(range(size)) or len(set(map(len, groups))) != 1:
-        raise ValueError(
-            f"{here()}: axis_index_groups must cut 0..{size - 1} into groups of one size, but got {groups}."
-        )
+        return axis_size(axis_name)
+    _check_groups(axis_name, groups)
+    if len(set(map(len, groups))) != 1:
+        raise ValueError(f"{here()}: here axis_index_groups must be of one size, but got {groups}.")
     return len(groups[0])
 
 
@@ -82,12 +85,16 @@ def _stacked(x: Any, axis_name: Any, groups: Groups = None) -> Array:
 
 
 def _reduce(primitive: Primitive, whole: Reduce, x: Any, axis_name: Any, groups: Groups) -> Array:
-    if groups is not None:
-        return whole(_stacked(x, axis_name, groups), (0,))
     x = as_array(x)
-    for name in _names(axis_name):
-        if type(name) is int:
-            raise NotImplementedError(f"{here()}: collectives take axis names. Reduce axis {name} with jnp instead.")
+    if groups is not None:
+        _check_groups(axis_name, groups)
+        # A short group is filled up with what changes nothing: nobody for a sum, and else the member itself.
+        longest = max(map(len, groups))
+        filled = {i: [*g, *[-1 if whole is reduce_sum else i] * (longest - len(g))] for g in groups for i in g}
+        return whole(rows(_stacked(x, axis_name), _lookup(filled, axis_name)), (0,))
+    positions = sorted(as_axis(name, x.ndim) for name in _names(axis_name) if type(name) is int)
+    x = whole(x, positions) if positions else x
+    for name in [name for name in _names(axis_name) if type(name) is not int]:
         named_axis_size(name)
         x = primitive.bind(x, axis_name=name)
     return x

@@ -4,18 +4,39 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
-from jiffy._engine.core.array import Array, ArrayLike, as_array
+from jiffy._engine.core.array import Array, ArrayLike, as_array, typeof
+from jiffy._engine.core.avals import Shape
 from jiffy._engine.core.device import default_backend
+from jiffy._engine.core.placement import PlacedArray
+from jiffy._engine.core.pytree import broadcast_prefix, is_none, tree_flatten
+from jiffy._engine.core.sharding import NamedSharding, as_far_as_it_divides, is_spread
 from jiffy._engine.core.source import here
+from jiffy._engine.core.tracing import eval_trace, state
 from jiffy._engine.core.transfers import device_put
 from jiffy._engine.primitives.elementwise import convert_element_type
 
+T = TypeVar("T")
+
 
 def with_sharding_constraint(x: Any, shardings: Any) -> Any:
-    """The same pytree, laid out as `shardings` says."""
-    return device_put(x, shardings)
+    """The same pytree, laid out as `shardings` says. Under `jit`, an axis that does not divide is left whole."""
+    leaves, tree = tree_flatten(x)
+    layouts = broadcast_prefix(shardings, x, is_none)
+    if state.trace is not eval_trace:
+        layouts = [as_far_as_it_divides(layout, typeof(leaf).shape) for leaf, layout in zip(leaves, layouts)]
+    return tree.unflatten(map(device_put, leaves, layouts))
+
+
+def spread_like(x: Any, shape: Shape) -> NamedSharding | None:
+    """Where an array goes that is made in the image of `x`, if that is spread over several devices."""
+    return x.device if type(x) is PlacedArray and is_spread(x.device) and shape == x.shape else None
+
+
+def laid_out(result: T, out_sharding: Any) -> T:
+    """What a function that takes `out_sharding` returns. A call costs less than a decorator would in eager mode."""
+    return result if out_sharding is None else device_put(result, out_sharding)
 
 
 def platform_dependent(

@@ -13,7 +13,6 @@ from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import eval_trace, state
 from jiffy._engine.primitives import elementwise
 from jiffy._engine.primitives.elementwise import convert
-from jiffy.numpy._creation import filled
 from jiffy.numpy._promotion import (
     INEXACT,
     NUMERIC,
@@ -99,7 +98,7 @@ def real(val: ArrayLike, /) -> Array:
 def imag(val: ArrayLike, /) -> Array:
     """The imaginary part of each element."""
     x = ensure_array("imag", val)
-    return lax.imag(x) if kind_of(x) == "c" else filled(x.shape, 0, x.dtype, x.weak_type)
+    return lax.imag(x) if kind_of(x) == "c" else lax.full_like(x, 0)
 
 
 def conjugate(x: ArrayLike, /) -> Array:

@@ -23,6 +23,7 @@ class _Settings(threading.local):
 
 
 settings = _Settings()
+MESH, UNSET = "the mesh", object()  # The meshes in scope shape programs too, but are not a user's setting.
 _options: dict[str, Option] = {}
 _trace_keys: dict[tuple[Any, ...], int] = {}
 _overriding_threads: dict[int, dict[str, Any]] = {}
@@ -38,19 +39,36 @@ def _trace_key(overrides: dict[str, Any]) -> int:
         for name, option in _options.items()
         if option.shapes_programs and (value := overrides.get(name, getattr(_Settings, name))) != option.initial
     )
+    values += tuple((name, value) for name, value in overrides.items() if name == MESH)
     return _trace_keys.setdefault(values, len(_trace_keys))
 
 
 def program_settings(trace_key: int) -> dict[str, Any]:
     """By flag name, the values that the settings which shape programs have under a `trace_key`."""
     changed = dict(list(_trace_keys)[trace_key])
-    return {o.name: changed.get(name, o.initial) for name, o in _options.items() if o.shapes_programs}
+    named = {o.name: changed.get(name, o.initial) for name, o in _options.items() if o.shapes_programs}
+    return named | {MESH: changed.get(MESH)}
 
 
 def _refresh_trace_keys() -> None:
     _Settings.trace_key = _trace_key({})
     for overrides in _overriding_threads.values():
         overrides["trace_key"] = _trace_key(overrides)
+
+
+def override(attribute: str, value: Any) -> Any:
+    """Change a value for this thread, and give the one that it had. UNSET stands for the process-wide one."""
+    overrides = settings.__dict__
+    with _lock:
+        before = overrides.pop(attribute, UNSET)
+        overrides.pop("trace_key", None)
+        _overriding_threads.pop(id(overrides), None)
+        if value is not UNSET:
+            overrides[attribute] = value
+        if overrides:
+            overrides["trace_key"] = _trace_key(overrides)
+            _overriding_threads[id(overrides)] = overrides
+    return before
 
 
 def boolean(value: Any) -> bool:
@@ -117,23 +135,11 @@ class Option:
 
     @contextmanager
     def __call__(self, new_val: Any = True) -> Iterator[None]:
-        overrides = settings.__dict__
-        value = self._checked(new_val, self.name)
-        with _lock:
-            before = dict(overrides)
-            overrides[self.attribute] = value
-            overrides["trace_key"] = _trace_key(overrides)
-            _overriding_threads[id(overrides)] = overrides
+        before = override(self.attribute, self._checked(new_val, self.name))
         try:
             yield
         finally:
-            with _lock:
-                overrides.clear()
-                overrides.update(before)
-                if before:
-                    overrides["trace_key"] = _trace_key(overrides)
-                else:
-                    del _overriding_threads[id(overrides)]
+            override(self.attribute, before)
 
     def __bool__(self) -> bool:
         raise TypeError(f"{self.name} is a setting, not its value. Read `.value`.")

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core import device
+from jiffy._engine.core import config, device
 from jiffy._engine.core.device import Device
 from jiffy._engine.core.processes import Line
 
@@ -209,6 +209,11 @@ class _Current(threading.local):
     abstract = NO_AXES
     entered: tuple[Mesh, ...] = ()  # The older `with mesh:`, which `get_mesh` does not report.
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        scope = tuple([each for each in (self.mesh, self.abstract, *self.entered[-1:]) if not each.empty])
+        config.override(config.MESH, scope or config.UNSET)
+
 
 _current = _Current()
 
@@ -268,7 +273,8 @@ def get_abstract_mesh() -> AbstractMesh:
 def concrete_mesh(axes: Mesh | AbstractMesh) -> Mesh | AbstractMesh:
     """The current mesh in place of an abstract one with the same axes, unless a `shard_map` has taken them."""
     current = _current.mesh if not _current.mesh.empty or not _current.entered else _current.entered[-1]
-    return current if isinstance(axes, AbstractMesh) and current.abstract_mesh == axes else axes
+    is_current = isinstance(axes, AbstractMesh) and axes.shape_tuple == current.shape_tuple and not axes.manual_axes
+    return current if is_current else axes
 
 
 def mesh_in_scope() -> Mesh | AbstractMesh:

@@ -80,6 +80,9 @@ class SingleDeviceSharding(Sharding):
     def device_set(self) -> set[Device]:
         return {self._device}
 
+    def with_memory_kind(self, kind: str) -> SingleDeviceSharding:
+        return SingleDeviceSharding(self._device, memory_kind=kind)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, SingleDeviceSharding) and vars(self) == vars(other)
 
@@ -98,12 +101,12 @@ class NamedSharding(Sharding):
     def __init__(self, mesh: Mesh | AbstractMesh, spec: PartitionSpec, *, memory_kind: str | None = None) -> None:
         if not isinstance(mesh, (Mesh, AbstractMesh)) or not isinstance(spec, PartitionSpec):
             raise TypeError(f"NamedSharding needs a Mesh and a PartitionSpec, but got {mesh!r} and {spec!r}.")
-        self._axes = [name for entry in spec for name in mesh_axes(entry)]
-        for name in self._axes:
+        self._mesh_axes = [name for entry in spec for name in mesh_axes(entry)]
+        for name in self._mesh_axes:
             if name not in mesh.shape:
-                raise ValueError(f"{spec} names the axis {name!r}, which is not found in mesh {mesh}.")
-            if self._axes.count(name) > 1:
-                raise ValueError(f"{spec} uses the mesh axis {name!r} more than once.")
+                raise ValueError(f"{here()}: {spec} names the axis {name!r}, which is not found in mesh {mesh}.")
+            if self._mesh_axes.count(name) > 1:
+                raise ValueError(f"{here()}: {spec} uses the mesh axis {name!r} more than once.")
         self.mesh, self.spec = mesh, spec
         self.memory_kind = memory_kind or ("device" if isinstance(mesh, Mesh) else None)
 
@@ -115,7 +118,7 @@ class NamedSharding(Sharding):
 
     @property
     def is_fully_replicated(self) -> bool:
-        return all(self.mesh.shape[name] == 1 for name in self._axes)
+        return all(self.mesh.shape[name] == 1 for name in self._mesh_axes)
 
     def shard_shape(self, global_shape: Shape) -> Shape:
         pieces = [math.prod(self.mesh.shape[name] for name in mesh_axes(entry)) for entry in self.spec]
@@ -165,7 +168,7 @@ class NamedSharding(Sharding):
     def keeps_only_its_devices_pieces(self) -> bool:
         lines = getattr(self.mesh, "lines", {})
         is_tiled = self.is_fully_addressable or bool(lines)
-        return is_tiled and len(self.cuts) == sum(name in lines for name in self._axes)
+        return is_tiled and len(self.cuts) == sum(name in lines for name in self._mesh_axes)
 
     def own_index(self, shape: Shape) -> Index:
         """What this process keeps of an array."""
@@ -188,6 +191,15 @@ class NamedSharding(Sharding):
                 "Use .addressable_shards, or multihost_utils.process_allgather."
             )
         return part._value
+
+    def with_memory_kind(self, kind: str) -> NamedSharding:
+        return self.update(memory_kind=kind)
+
+    @property
+    def settled(self) -> NamedSharding:
+        """With every axis that is left to the compiler whole."""
+        is_open = PartitionSpec.UNCONSTRAINED in self.spec.partitions
+        return self.update(spec=[mesh_axes(entry) for entry in self.spec]) if is_open else self
 
     def update(self, *, mesh: Any = None, spec: Any = None, memory_kind: str | None = None) -> NamedSharding:
         spec = self.spec if spec is None else PartitionSpec(*spec)
@@ -248,6 +260,16 @@ def check_placement(placement: Any, shape: Shape) -> Any:
     elif placement is not None and not isinstance(placement, Device):
         raise ValueError(f"{here()}: expected one of jax.devices(), a Sharding or None, but got {placement!r}.")
     return placement
+
+
+def as_far_as_it_divides(placement: Any, shape: Shape) -> Any:
+    """The placement, without any cut of an axis into unequal pieces."""
+    placement = NamedSharding(mesh_in_scope(), placement) if isinstance(placement, PartitionSpec) else placement
+    if not isinstance(placement, NamedSharding):
+        return placement
+    counts = [math.prod(placement.mesh.shape[name] for name in mesh_axes(entry)) for entry in placement.spec]
+    kept = [None if size % count else entry for entry, size, count in zip(placement.spec, shape, counts)]
+    return placement.update(spec=(*kept, *placement.spec[len(shape) :]))
 
 
 def only_device(placements: Sequence[Any]) -> Device | None:

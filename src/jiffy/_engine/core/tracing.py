@@ -134,11 +134,20 @@ def has_side_effects(effects: frozenset[Any]) -> bool:
 
 
 class MappedAxis(NamedTuple):
-    """The axis that a `vmap` runs over."""
+    """The axis that a `vmap` runs over. For `pmap` and `shard_map`, `spmd_name` is a `Devices`."""
 
     name: Hashable
     size: int
     spmd_name: Any = None
+
+    @property
+    def is_devices(self) -> bool:
+        return hasattr(self.spmd_name, "checked")
+
+    @property
+    def is_checked(self) -> bool:
+        """Whether a value without this axis is known to be one value, replicated."""
+        return self.is_devices and self.spmd_name.checked
 
 
 class _Symbolic:

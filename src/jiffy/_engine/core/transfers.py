@@ -11,23 +11,25 @@ import numpy as np
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ConcreteArray, as_array, attach
 from jiffy._engine.core.device import CPU, Device, accelerators, cpus, devices, first_device
-from jiffy._engine.core.mesh import AbstractMesh, Mesh, concrete_mesh
+from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core.mesh import AbstractMesh, Mesh, PartitionSpec, concrete_mesh, mesh_axes
 from jiffy._engine.core.placement import PlacedArray, moved
 from jiffy._engine.core.pytree import broadcast_prefix, is_none, tree_flatten, tree_leaves, tree_map
 from jiffy._engine.core.sharding import (
     NamedSharding,
     Sharding,
     SingleDeviceSharding,
+    as_far_as_it_divides,
     check_placement,
     is_spread,
     own_part,
 )
 from jiffy._engine.core.source import here
-from jiffy._engine.core.tracing import Primitive, Tracer, eval_trace, state
+from jiffy._engine.core.tracing import MappedAxis, Primitive, Tracer, eval_trace, state
 
 
 class _Constraint(Primitive):
-    """Its result is its operand, laid out as `sharding` says. Under `vmap` that no longer describes it."""
+    """Its result is its operand, laid out as `sharding` says."""
 
     def type_rule(self, *avals: Any, **params: Any) -> Any:
         return avals[0]
@@ -39,21 +41,36 @@ class _Constraint(Primitive):
         return x
 
     def jvp(self, primals: Sequence[Array], tangents: Sequence[Any], sharding: Sharding) -> tuple[Array, Any]:
-        return self.bind(*primals, sharding=sharding), tangents[0]
+        return self.bind(*primals, sharding=sharding), self.bind(*tangents, sharding=sharding)
 
     def transpose(self, cotangent: Array, x: Any, sharding: Sharding) -> list[Array]:
-        return [cotangent]
+        return [self.bind(cotangent, sharding=sharding)]
 
-    def batch(self, operands: Sequence[Array], dims: Sequence[int], sharding: Sharding) -> tuple[Array, int]:
-        return operands[0], dims[0]
+    def batch_with_axis(self, axis: MappedAxis, operands: Any, dims: Any, sharding: NamedSharding) -> tuple[Array, Any]:
+        (x,), (dim,) = operands, dims
+        if axis.is_devices:  # It describes one device's piece, and says nothing of the whole.
+            return x, dim
+        if dim is not None:
+            entries, used = [*sharding.spec, *[None] * (dim - len(sharding.spec))], sharding._mesh_axes
+            names = [name for name in mesh_axes(axis.spmd_name) if name in sharding.mesh.shape and name not in used]
+            entries.insert(dim, names or PartitionSpec.UNCONSTRAINED)
+            sharding = as_far_as_it_divides(sharding.update(spec=entries), x.shape)
+        return self.bind(x, sharding=sharding), dim
 
 
 sharding_constraint_p = _Constraint("sharding_constraint")
 
 
+def asked_for(program: ClosedJaxpr) -> list[Any]:
+    """For each result, the sharding that a constraint on it names in full, or None."""
+    asked = {eqn.outvars[0]: eqn.params["sharding"] for eqn in program.eqns if eqn.primitive is sharding_constraint_p}
+    return [found if (found := asked.get(atom)) and found is found.settled else None for atom in program.outvars]
+
+
 def _spread(array: Any, sharding: NamedSharding) -> Array:
     if isinstance(array, Tracer) or state.trace is not eval_trace:
         return sharding_constraint_p.bind(array, sharding=sharding)
+    sharding = sharding.settled
     before, part = getattr(array.device, "cuts", {}), own_part(array)
     if list(before.items()) != list(sharding.cuts.items()):
         whole = part._value

@@ -39,6 +39,10 @@ _DEBUG = {False: frozenset([DebugEffect()]), True: frozenset([OrderedDebugEffect
 _IO = frozenset([IOEffect()])
 
 
+def calls_back(effects: frozenset[Any]) -> bool:
+    return any(isinstance(effect, (DebugEffect, OrderedDebugEffect, IOEffect)) for effect in effects)
+
+
 def _call_host(callback: HostFunction, values: Sequence[np.ndarray], result_avals: Avals) -> Sequence[np.ndarray]:
     try:
         # A program can run while another is being traced, and the callback's own operations must not join that one.
@@ -140,3 +144,4 @@ debug_callback_p: Primitive = _callback_primitive(
     batch=lambda operands, dims, **params: _batch_one_by_one(debug_callback_p, operands, dims, **params),
     effects=lambda ordered, **_: _DEBUG[ordered],
 )
+CALLBACKS = pure_callback_p, io_callback_p, debug_callback_p

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -11,12 +11,22 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, constant
 from jiffy._engine.core.avals import ShapedArray, shaped
 from jiffy._engine.core.source import here
-from jiffy._engine.core.tracing import MappedAxis, NamedAxisEffect, Primitive, Rule, named_axis_size
+from jiffy._engine.core.tracing import MappedAxis, NamedAxisEffect, Primitive, Rule, named_axis_size, state
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import indexing, views
 from jiffy._engine.primitives.families import batch_at, linear_jvp, move_axis
 from jiffy._engine.primitives.index_layout import FILL_OR_DROP, GatherDimensionNumbers
 from jiffy._engine.primitives.reductions import Reduce, reduce_max, reduce_min, reduce_sum
+
+
+class SpreadBatch(NamedTuple):
+    """Among the named axes in scope, says that a `vmap` was asked to deal its batch out along these mesh axes."""
+
+    names: tuple[Hashable, ...]
+
+
+def _spread_batches() -> list[Hashable]:
+    return [name for bound, _ in state.axes if type(bound) is SpreadBatch for name in bound.names]
 
 
 class Collective(Primitive):
@@ -40,6 +50,11 @@ class Collective(Primitive):
         self, axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Any], axis_name: Hashable, **params: Any
     ) -> tuple[Array, int | None]:
         if axis.name == axis_name:
+            if axis.is_devices and axis_name in _spread_batches():
+                raise NotImplementedError(
+                    f"{here()}: {self.name} cannot run along {axis_name!r}, which a vmap has as its spmd_axis_name. "
+                    "Put the vmap inside shard_map, and name that axis in its specs."
+                )
             stacked: list[Any] = [batch_at(x, dim, axis.size) for x, dim in zip(operands, dims)]
             return self.across(*stacked or [axis.size], axis_name, **params)
         if not dims or dims[0] is None:
@@ -50,7 +65,7 @@ class Collective(Primitive):
 
 axis_index_p = Collective(
     "axis_index",
-    lambda size, _: (views.iota(dtypes.int32, (size,), 0), 0),
+    lambda size, axis_name: dealt(views.iota(dtypes.int32, (size,), 0), 0, axis_name),
     type_rule=lambda axis_name: shaped((), dtypes.int32),
 )
 
@@ -126,27 +141,27 @@ deal_p: Primitive = Primitive(
     type_rule=lambda x, **_: x,
     expand=_deal,
     batch=_deal_batch,
-    transpose=lambda ct, x, perm, **params: [ct if perm is None else deal_p.bind(ct, perm=_backwards(perm), **params)],
+    transpose=lambda ct, x, perm, **params: [deal_p.bind(ct, perm=perm and _backwards(perm), **params)],
 )
 
 
-def _dealt(x: Array, axis: int, axis_name: Hashable, perm: Pairs | None = None) -> tuple[Array, int]:
+def dealt(x: Array, axis: int, axis_name: Hashable, perm: Pairs | None = None) -> tuple[Array, int]:
     return deal_p.bind(x, axis=axis, axis_name=axis_name, perm=perm), axis
 
 
 ppermute_p: Collective = Collective(
     "ppermute",
-    lambda stacked, axis_name, perm: _dealt(stacked, 0, axis_name, perm),
+    lambda stacked, axis_name, perm: dealt(stacked, 0, axis_name, perm),
     transpose=lambda ct, x, axis_name, perm: [ppermute_p.bind(ct, axis_name=axis_name, perm=_backwards(perm))],
 )
 
 # Row j of member i's result is row i of member j's operand.
-all_to_all_p = Collective("all_to_all", lambda stacked, axis_name: _dealt(stacked, 1, axis_name))
+all_to_all_p = Collective("all_to_all", lambda stacked, axis_name: dealt(stacked, 1, axis_name))
 
 # Member i's result is the sum of everybody's row i.
 psum_scatter_p = Collective(
     "psum_scatter",
-    lambda stacked, axis_name: _dealt(reduce_sum(stacked, (0,)), 0, axis_name),
+    lambda stacked, axis_name: dealt(reduce_sum(stacked, (0,)), 0, axis_name),
     type_rule=lambda x, axis_name: x.update(x.shape[1:]),
     transpose=lambda ct, x, axis_name: [all_gather_p.bind(ct, axis_name=axis_name, axis_size=x.aval.shape[0])],
 )

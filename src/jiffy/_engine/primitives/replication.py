@@ -77,7 +77,7 @@ class _IfReplicated(Primitive):
 
     def batch_with_axis(self, axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Any], **params: Any) -> Any:
         x, action, is_replicated = operands[0], params["action"], dims[1] is None
-        if axis.name != params["axis_name"] or not hasattr(axis.spmd_name, "checked"):
+        if axis.name != params["axis_name"] or not axis.is_devices:
             return self.bind(*operands, **params), dims[0]
         if is_replicated and action is Action.SUM:
             return reduce_sum(batch_at(x, dims[0], axis.size), (0,)), None
@@ -93,10 +93,6 @@ if_replicated_p = _IfReplicated("if_replicated")
 
 def device_axes() -> list[tuple[DeviceAxis, int]]:
     return [(axis, size) for axis, size in state.axes if type(axis) is DeviceAxis]
-
-
-def is_checked(axis: MappedAxis) -> bool:
-    return getattr(axis.spmd_name, "checked", False)
 
 
 @contextmanager

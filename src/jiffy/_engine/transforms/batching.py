@@ -21,6 +21,7 @@ from jiffy._engine.core.tracing import (
     state,
     use_trace,
 )
+from jiffy._engine.primitives.callbacks import calls_back
 from jiffy._engine.primitives.families import batch_at
 from jiffy._engine.transforms.programs import per_output
 
@@ -132,12 +133,18 @@ def batch_program(
     return program.derived(key, make)
 
 
+def _involves(axis: MappedAxis, effects: frozenset[Any]) -> bool:
+    """Devices each call back, whatever their operands."""
+    if axis.is_devices and calls_back(effects):
+        return True
+    return any(type(effect) is NamedAxisEffect and effect.name == axis.name for effect in effects)
+
+
 def holder_batch(primitive: Primitive, rule: Callable[..., Any]) -> Callable[..., Any]:
     """Apply a program holder's batching rule only if it meets the batch, through an operand or the axis's name."""
 
     def batch_with_axis(axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], **params: Any) -> Any:
-        named = {NamedAxisEffect(axis.name), NamedAxisEffect(axis.name, in_step=False)}
-        if any(are_batched(dims)) or not named.isdisjoint(primitive.effects(**params)):  # type: ignore[misc]
+        if any(are_batched(dims)) or _involves(axis, primitive.effects(**params)):  # type: ignore[misc]
             return rule(axis, operands, dims, **params)
         results = primitive.bind(*operands, **params)
         return results, [None] * len(results)

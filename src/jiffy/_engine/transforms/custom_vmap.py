@@ -13,9 +13,9 @@ from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.staging import hoist_constants
 from jiffy._engine.core.tracing import MappedAxis, Primitive, eval_trace, state, use_trace
 from jiffy._engine.primitives.control import split
-from jiffy._engine.primitives.families import batch_at, batch_size, instantiate, is_linear, move_axis
+from jiffy._engine.primitives.families import batch_at, instantiate, is_linear, move_axis
 from jiffy._engine.transforms.autodiff import linear_transpose
-from jiffy._engine.transforms.batching import Dim, are_batched, batch_flat, first_if, with_batch_axis
+from jiffy._engine.transforms.batching import Dim, are_batched, batch_flat, first_if, holder_batch, with_batch_axis
 from jiffy._engine.transforms.custom_call import _Substitution
 from jiffy._engine.transforms.functions import differences, flatten_arrays, name_of, signature_of, trace_tree
 from jiffy._engine.transforms.jvp import jvp_flat, jvp_program, nonzero, with_zeros
@@ -27,9 +27,13 @@ from jiffy._engine.transforms.scan import bind_scan
 BatchRule = Callable[[int, Sequence[bool], Sequence[Array]], tuple[list[Array], list[bool]]]
 
 
-def _batch(operands: Sequence[Array], dims: Sequence[Dim], jaxpr: ClosedJaxpr, rule: BatchRule) -> Any:
+def _batch(
+    axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], jaxpr: ClosedJaxpr, rule: BatchRule
+) -> Any:
+    if axis.is_devices or not any(are_batched(dims)):  # The rule is for a batch, and here is none.
+        return batch_flat(lambda *xs: call(jaxpr, *xs), axis, operands, dims)
     leading = [move_axis(x, dim or 0, 0) for x, dim in zip(operands, dims)]
-    results, batched = rule(batch_size(operands, dims), are_batched(dims), leading)
+    results, batched = rule(axis.size, are_batched(dims), leading)
     return results, first_if(batched)
 
 
@@ -78,10 +82,10 @@ custom_vmap_p: Primitive = Primitive(
     type_rule=lambda *avals, jaxpr, rule: jaxpr.out_avals,
     effects=lambda jaxpr, rule: jaxpr.effects,
     expand=lambda *args, jaxpr, rule: call(jaxpr, *args),
-    batch=_batch,
     jvp=_jvp,
     transpose=_transpose,
 )
+custom_vmap_p.batch_with_axis = holder_batch(custom_vmap_p, _batch)
 
 
 class custom_vmap:

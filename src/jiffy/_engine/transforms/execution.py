@@ -12,6 +12,7 @@ from jiffy._engine.core.config import settings
 from jiffy._engine.core.device import CPU, Device, accelerators, default_device
 from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, subprograms
 from jiffy._engine.core.placement import choose_device, moved
+from jiffy._engine.core.sharding import is_spread
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import Primitive, Tracer, leaked
 from jiffy._engine.core.transfers import sharding_constraint_p
@@ -85,6 +86,9 @@ def run_donating(program: ClosedJaxpr, args: Sequence[Any], name: str, donated: 
     # Debugging reruns the program, which needs the arguments as they were.
     if settings.debug_nans or settings.debug_infs or accelerators.possible:
         results = run(program, args, name)
+        if accelerators.possible and mesh_of(program, choose_device(args)[0]) is not None:
+            # In JAX any other argument is copied to the devices, and only the copy is donated.
+            donated = tuple([n for n in donated if is_spread(args[n].device)])
     else:
         executable = compiled(program, name, donated)
         try:

@@ -14,7 +14,7 @@ from jiffy._engine.core.tracing import MappedAxis, Primitive, Zero
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives.control import custom_jvp_call_p, split
 from jiffy._engine.primitives.families import add_tangents, batch_at, instantiate, is_linear, zero_tangent
-from jiffy._engine.primitives.replication import Action, is_checked, marked
+from jiffy._engine.primitives.replication import Action, marked
 from jiffy._engine.transforms.autodiff import linear_transpose, linearize
 from jiffy._engine.transforms.batching import Dim, are_batched, batch_program, first_if, holder_batch
 from jiffy._engine.transforms.cond import sharing_inputs
@@ -75,7 +75,7 @@ def _solve_transpose(
 
 def _solve_batch(axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], **programs: Any) -> Any:
     count = len(programs["matvec"].outvars)
-    if is_checked(axis) and not any(are_batched(dims[-count:])):  # The solution may be known to be replicated.
+    if axis.is_checked and not any(are_batched(dims[-count:])):  # The solution may be known to be replicated.
         found = {name: batch_program(program, axis, dims) for name, program in programs.items() if program}
         if not any(any(flags[:count]) for _, flags in found.values()):
             mapped = programs | {name: program for name, (program, _) in found.items()}

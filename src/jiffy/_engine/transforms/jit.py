@@ -23,7 +23,7 @@ from jiffy._engine.core.sharding import PartitionSpec, is_spread, only_device
 from jiffy._engine.core.source import api_boundary, here, hide_own_frames
 from jiffy._engine.core.staging import hoist_constants, trace_flat
 from jiffy._engine.core.tracing import Primitive, Tracer, eval_trace, leaked, named_axis, state
-from jiffy._engine.core.transfers import device_put
+from jiffy._engine.core.transfers import asked_for, device_put
 from jiffy._engine.primitives.control import jit_p
 from jiffy._engine.transforms import execution, loop_cache, retracing, trace_cache
 from jiffy._engine.transforms.batching import call_batch
@@ -246,7 +246,9 @@ class PjitFunction:
         """Trace for these arguments, of which only the shapes and dtypes matter."""
         traced, statics = self._trace_abstractly(args, kwargs)
         stages = importlib.import_module("jiffy._engine.transforms.stages")
-        return stages.Traced(traced, self._name, self._donated(traced.in_tree, statics))
+        leaves = tree_flatten(self._take_statics(args, kwargs)[:2])[0]
+        given = [None if isinstance(x, Tracer) else getattr(x, "sharding", None) for x in leaves]
+        return stages.Traced(traced, self._name, self._donated(traced.in_tree, statics), given)
 
     @api_boundary
     def lower(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -309,7 +311,8 @@ def _stand_in_type(leaf: Any) -> ShapedArray:
 
 
 def _result_shapes(traced: Traced) -> Any:
-    structs = [ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in traced.program.out_avals]
+    typed = zip(traced.program.out_avals, asked_for(traced.program))
+    structs = [ShapeDtypeStruct(a.shape, a.dtype, sharding=s, weak_type=a.weak_type) for a, s in typed]
     return traced.out_tree.unflatten(structs)
 
 

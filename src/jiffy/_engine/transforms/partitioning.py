@@ -28,6 +28,7 @@ from jiffy._engine.primitives.collectives import Pairs, deal_p
 from jiffy._engine.primitives.families import move_axis, zeros
 from jiffy._engine.primitives.reductions import reduce_or, reduce_sum
 from jiffy._engine.transforms.programs import bind_on
+from jiffy._engine.transforms.side_by_side import side_by_side_p
 from jiffy._engine.transforms.split_rules import Split, split_of
 
 Cut = int | None
@@ -139,6 +140,7 @@ class Partitioner(Trace):
                 return bind_on(self.parent, primitive, args, params)
             typed = primitive.type_rule(*[x.aval for x in args], **params)
             outs = [aval.shape for aval in typed] if primitive.multiple_results else [typed.shape]
+            outs = outs or [()] * (primitive is side_by_side_p)
             split = split_of(primitive, [x.shape for x in args], outs[0], params) if outs else None
             if (
                 split is None
@@ -149,6 +151,9 @@ class Partitioner(Trace):
         with use_trace(self.parent):
             if primitive is sharding_constraint_p:
                 cut = self.cut_of(params["sharding"])  # The constraint stays, for the mesh axes that are cut later.
+                spec, now = params["sharding"].spec, _cut_of(args[0])
+                if cut is None and now is not None and spec[now : now + 1] == (spec.UNCONSTRAINED,):
+                    cut = now
                 cut = None if cut is None or args[0].shape[cut] % self.pieces else cut
                 return self._join(primitive.bind(self._recut(args[0], cut), **params), cut)
             if rule is not None:

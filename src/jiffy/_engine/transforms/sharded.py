@@ -19,18 +19,13 @@ from jiffy._engine.core.sharding import NamedSharding, own_part
 from jiffy._engine.core.source import here
 from jiffy._engine.core.staging import operation_key, trace_operation
 from jiffy._engine.core.tracing import Params, Primitive
-from jiffy._engine.core.transfers import device_put, sharding_constraint_p
+from jiffy._engine.core.transfers import asked_for, device_put
 from jiffy._engine.transforms import execution
 from jiffy._engine.transforms.partitioning import Cut, Partitioner, partition
 
 
 def _sharding_of(x: Any) -> NamedSharding | None:
     return x.device if type(x) is PlacedArray and isinstance(x.device, NamedSharding) else None
-
-
-def _asked_for(program: ClosedJaxpr) -> list[Any]:
-    asked = {eqn.outvars[0]: eqn.params["sharding"] for eqn in program.eqns if eqn.primitive is sharding_constraint_p}
-    return [asked.get(atom) for atom in program.outvars]
 
 
 def _cut_along(name: Any, sharding: NamedSharding | None) -> Cut:
@@ -50,9 +45,9 @@ def _sharding(mesh: Mesh, shape: Sequence[int], cuts: dict[Any, Cut]) -> NamedSh
     return NamedSharding(mesh, PartitionSpec(*entries))
 
 
-def _result_shardings(program: ClosedJaxpr, mesh: Mesh, given: Sequence[Any]) -> list[NamedSharding]:
+def result_shardings(program: ClosedJaxpr, mesh: Mesh, given: Sequence[Any]) -> list[NamedSharding]:
     """Each mesh axis is followed through the program by itself."""
-    if all(asked := _asked_for(program)):
+    if all(asked := asked_for(program)):
         return asked
     cuts = {}
     for name, size in mesh.shape.items():
@@ -71,7 +66,7 @@ def _result_shardings(program: ClosedJaxpr, mesh: Mesh, given: Sequence[Any]) ->
 
 def _placed(results: Sequence[Any], program: ClosedJaxpr, mesh: Mesh, args: Sequence[Any]) -> list[Array]:
     given = tuple(map(_sharding_of, args))
-    shardings = program.derived(("shardings", mesh, given), partial(_result_shardings, program, mesh, given))
+    shardings = program.derived(("shardings", mesh, given), partial(result_shardings, program, mesh, given))
     return [PlacedArray(y.aval, sharding, True, y._value) for y, sharding in zip(results, shardings)]
 
 
@@ -91,7 +86,7 @@ def own_share(program: ClosedJaxpr, mesh: Mesh, args: Sequence[Any]) -> tuple[Cl
     given = tuple(map(_sharding_of, args))
 
     def make() -> Any:
-        local, shardings = program, _result_shardings(program, mesh, given)
+        local, shardings = program, result_shardings(program, mesh, given)
         for name, line in mesh.lines.items():
             cut_of = partial(_cut_by, line, mesh)
             cuts, wanted = list(map(cut_of, given)), list(map(cut_of, shardings))

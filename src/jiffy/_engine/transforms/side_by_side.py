@@ -2,11 +2,12 @@
 
 A map over devices is a `vmap`, whose kernels share the thread pool. A long loop would gain little from that, and would
 keep every device in step with the slowest. So a loop with no collective in it runs once per device, side by side.
+So does whatever `vmap` would get wrong: a callback, or a branch that must run only where it was chosen.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -14,18 +15,35 @@ from typing import Any
 
 import numpy as np
 
+from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, as_array
-from jiffy._engine.core.jaxpr import ClosedJaxpr, call
+from jiffy._engine.core.jaxpr import ClosedJaxpr, call, subprograms
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import MappedAxis, NamedAxisEffect, Params, Primitive, has_side_effects
 from jiffy._engine.primitives import control, views
+from jiffy._engine.primitives.callbacks import CALLBACKS, calls_back
+from jiffy._engine.primitives.collectives import dealt
 from jiffy._engine.primitives.families import batch_at, move_axis
 from jiffy._engine.transforms import execution, loop_cache
-from jiffy._engine.transforms.batching import Dim, are_batched, batch_flat, batch_program, first_if
-from jiffy._engine.transforms.jvp import jvp_flat
-from jiffy._engine.transforms.programs import fixed_point
+from jiffy._engine.transforms.batching import Dim, are_batched, batch_program, first_if
+from jiffy._engine.transforms.jvp import jvp_flat, jvp_program, nonzero
+from jiffy._engine.transforms.programs import fixed_point, merge, where, where_not
+from jiffy._engine.transforms.scan import bind_scan
 
 SHORTEST_SCAN = 32  # Starting the threads takes a tenth of a millisecond.
+
+
+def _on_threads(run: Callable[[int], Any], count: int) -> list[Any]:
+    pool = ThreadPoolExecutor(count)
+    try:
+        others = [pool.submit(run, n) for n in range(1, count)]
+        return [run(0), *(other.result() for other in others)]
+    finally:
+        pool.shutdown(wait=False)
+
+
+def _is_one_callback(program: ClosedJaxpr) -> bool:
+    return all(eqn.primitive in CALLBACKS for eqn in program.eqns)
 
 
 class _SideBySide(Primitive):
@@ -47,12 +65,7 @@ class _SideBySide(Primitive):
         def run(n: int) -> list[Any]:
             return executable.call([x[n, ...] if flag else x for x, flag in zip(values, mapped)])
 
-        pool = ThreadPoolExecutor(size)
-        try:
-            others = [pool.submit(run, n) for n in range(1, size)]
-            results = [run(0), *(other.result() for other in others)]
-        finally:
-            pool.shutdown(wait=False)
+        results = list(map(run, range(size))) if _is_one_callback(jaxpr) else _on_threads(run, size)
         return [np.stack([x._value for x in column]) for column in zip(*results)]
 
     def in_step(
@@ -62,27 +75,41 @@ class _SideBySide(Primitive):
         axis = MappedAxis(name, size, Devices(checked, side_by_side=False))
         return call(batch_program(jaxpr, axis, first_if(mapped), True)[0], *args)
 
+    def in_turn(self, *args: Array, jaxpr: ClosedJaxpr, mapped: Sequence[bool], size: int, **_: Any) -> list[Array]:
+        """As a loop, for a compiler that has no threads to offer."""
+        shared, own = where_not(mapped, args), where(mapped, args)
+        avals = where_not(mapped, jaxpr.in_avals) + where(mapped, jaxpr.in_avals)
+        body = trace_flat(lambda *xs: call(jaxpr, *merge(mapped, xs[len(shared) :], xs[: len(shared)])), avals)
+        return bind_scan(body, shared, [], own, length=size, reverse=False)
+
     def jvp(self, primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
+        if _is_one_callback(params["jaxpr"]):
+            jvp_program(params["jaxpr"], nonzero(tangents))  # Raises, unless it only looks at its operands.
+            return self.bind(*primals, **params), []
         return jvp_flat(partial(self.in_step, **params), primals, tangents)
 
     def batch_with_axis(self, axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], **params: Any) -> Any:
-        if not any(are_batched(dims)):
+        size, jaxpr = params["size"], params["jaxpr"]
+        if not any(are_batched(dims)) and not (axis.is_devices and calls_back(jaxpr.effects)):
             results = self.bind(*operands, **params)
             return results, [None] * len(results)
-        if not isinstance(axis.spmd_name, Devices):
-            return batch_flat(partial(self.in_step, **params), axis, operands, dims)
-        size, merged, flags = params["size"], [], []
+        if not axis.is_devices:
+            program, batched = batch_program(jaxpr, axis, first_if(are_batched(dims)))
+            operands = [
+                x if d is None else move_axis(x, d, int(f)) for x, d, f in zip(operands, dims, params["mapped"])
+            ]
+            return self.bind(*operands, **params | {"jaxpr": program}), [1 if flag else None for flag in batched]
+        merged, flags = [], []
         for x, dim, flag in zip(operands, dims, params["mapped"]):
             flags.append(flag or dim is not None)
             if flags[-1]:
-                x = batch_at(x, dim, axis.size)
+                x, _ = dealt(batch_at(x, dim, axis.size), 0, axis.name)
                 x = x if flag else batch_at(x, None, size, 1)
                 x = views.reshape(x, (axis.size * size, *x.shape[2:]))
             merged.append(x)
-        results = self.bind(
-            *merged, jaxpr=params["jaxpr"], mapped=tuple(flags), size=axis.size * size, name=None, checked=False
-        )
-        return [views.reshape(y, (axis.size, size, *y.shape[1:])) for y in results], [0] * len(results)
+        results = self.bind(*merged, jaxpr=jaxpr, mapped=tuple(flags), size=axis.size * size, name=None, checked=False)
+        results = [views.reshape(y, (axis.size, size, *y.shape[1:])) for y in results]
+        return axis.spmd_name.as_batch(results, jaxpr, are_batched(dims))
 
 
 side_by_side_p = _SideBySide("side_by_side")
@@ -97,25 +124,56 @@ class Devices:
 
     def batch(self, axis: MappedAxis, primitive: Primitive, operands: Any, dims: Sequence[Dim], params: Params) -> Any:
         """The results and their batch axes, or None to leave the operation to `vmap`."""
-        is_loop = primitive is control.while_p or (primitive is control.scan_p and params["length"] >= SHORTEST_SCAN)
-        if not (is_loop or primitive is control.cond_p) or axis.size < 2 or not any(are_batched(dims)):
+        if not self._runs_apart(axis, primitive, dims, params):
             return None
-        if not self.side_by_side:
-            return None
-        effects = primitive.effects(**params)  # type: ignore[misc]
-        talks = any(type(effect) is NamedAxisEffect and effect.in_step for effect in effects)
-        # Under `vmap` both branches of a `cond` would run, effects and all.
-        if talks or not (is_loop or has_side_effects(effects)):
-            return None
-        # Results that do not depend on the device must be known not to, so they come from the first.
         operands = [x if dim is None else move_axis(x, dim, 0) for x, dim in zip(operands, dims)]
         avals = [x.aval if dim is None else x.aval.update(x.shape[1:]) for x, dim in zip(operands, dims)]
-        program, mapped = trace_flat(partial(primitive.bind, **params), avals), tuple(are_batched(dims))
+        # The devices' numbers go along unused, so that even with no other operand each process runs only its own.
+        numbers, _ = dealt(views.iota(dtypes.int32, (axis.size,), 0), 0, axis.name)
+
+        def on_one_device(number: Array, *args: Array) -> Any:
+            results = primitive.bind(*args, **params)
+            return results if primitive.multiple_results else [results]
+
+        program, mapped = trace_flat(on_one_device, [numbers.aval.update(()), *avals]), (True, *are_batched(dims))
         results = side_by_side_p.bind(
-            *operands, jaxpr=program, mapped=mapped, size=axis.size, name=axis.name, checked=self.checked
+            numbers, *operands, jaxpr=program, mapped=mapped, size=axis.size, name=axis.name, checked=self.checked
         )
+        results, found = self.as_batch(results, program, mapped)
+        return (results, found) if primitive.multiple_results else (results[0], found[0])
+
+    def _runs_apart(self, axis: MappedAxis, primitive: Primitive, dims: Sequence[Dim], params: Params) -> bool:
+        is_batched = any(are_batched(dims))
+        if primitive in CALLBACKS:
+            return is_batched or (primitive.effects is not None and bool(dims or params["result_avals"]))
+        if primitive.batch is None and primitive.batch_with_axis is None:
+            return is_batched
+        if primitive is control.cond_p:
+            pays = dims[0] is not None and _must_not_run_in_vain(params)
+        else:
+            pays = primitive is control.while_p or (primitive is control.scan_p and params["length"] >= SHORTEST_SCAN)
+        if not (pays and is_batched and self.side_by_side and axis.size > 1):
+            return False
+        effects = primitive.effects(**params)  # type: ignore[misc]
+        return not any(type(effect) is NamedAxisEffect and effect.in_step for effect in effects)
+
+    def as_batch(self, results: Sequence[Array], program: ClosedJaxpr, mapped: Sequence[bool]) -> Any:
+        """Results that do not depend on the device must be known not to, so they come from the first."""
         varying = _varying(program, mapped)
+        if not self.checked and calls_back(program.effects):
+            varying = [True] * len(results)
         return [y if flag else control.row(y, as_array(0)) for y, flag in zip(results, varying)], first_if(varying)
+
+
+def _must_not_run_in_vain(params: Params) -> bool:
+    """Whether the programs here have an effect, a callback or a loop that might not end."""
+    return any(
+        has_side_effects(eqn.effects)
+        or eqn.primitive in (control.while_p, *CALLBACKS)
+        or _must_not_run_in_vain(eqn.params)
+        for jaxpr in subprograms(params)
+        for eqn in jaxpr.eqns
+    )
 
 
 def _varying(program: Any, inputs: Sequence[bool]) -> list[bool]:

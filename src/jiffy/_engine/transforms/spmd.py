@@ -33,6 +33,7 @@ from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.tracing import MappedAxis, Tracer, named_axis, state, use_trace
 from jiffy._engine.core.transfers import device_put
 from jiffy._engine.primitives import views
+from jiffy._engine.primitives.collectives import dealt
 from jiffy._engine.primitives.control import row
 from jiffy._engine.primitives.families import batch_at, move_axis
 from jiffy._engine.primitives.replication import DeviceAxis, one_copy_p
@@ -99,7 +100,7 @@ def _map_over(
         trace = BatchTrace(MappedAxis(name, size, Devices(check and size > 1)))
         for n, (_, labels) in enumerate(cut):
             if (name,) in labels:
-                values[n] = trace.join(values[n], labels.index((name,)))
+                values[n] = trace.join(*dealt(values[n], labels.index((name,)), name))
                 labels.remove((name,))
         with use_trace(trace), named_axis(name, size), named_axis(DeviceAxis(name, check) if size > 1 else None, size):
             inner = inside(names[1:], values)
@@ -171,10 +172,15 @@ def shard_map(
     return mapped
 
 
-def _spec_along(name: Hashable, axis: int | None, rank: int) -> PartitionSpec | None:
+def spec_along(name: Hashable, axis: int | None, rank: int) -> PartitionSpec | None:
     if axis is not None and not -rank <= axis < rank:
-        raise ValueError(f"{here()}: pmap cannot map axis {axis} of an array of rank {rank}.")
+        raise ValueError(f"{here()}: there is no axis {axis} to map in an array of rank {rank}.")
     return None if axis is None else PartitionSpec(*[None] * (axis % rank), name)
+
+
+class _Unnamed:
+    def __repr__(self) -> str:
+        return "<pmap>"
 
 
 def _pmaps_around() -> list[int]:
@@ -195,7 +201,7 @@ def pmap(
 ) -> Any:
     """Compile `fun` and map it over an axis that has one element for each of this process's devices."""
     check_callable(fun, "pmap")
-    static, name = as_positions(static_broadcasted_argnums), object() if axis_name is None else axis_name
+    static, name = as_positions(static_broadcasted_argnums), _Unnamed() if axis_name is None else axis_name
 
     def axes_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, list[Any]]:
         """The arguments without the static ones, and each leaf's axis."""
@@ -206,7 +212,7 @@ def pmap(
         return moving, broadcast_prefix(({n: axes[n] for n in moving[0]}, 0), moving, is_none)
 
     def mapped_size(leaves: Sequence[Any], axes: Sequence[Any], size: int | None) -> int:
-        sizes = {np.shape(x)[axis] for x, axis in zip(leaves, axes) if _spec_along(name, axis, np.ndim(x))}
+        sizes = {np.shape(x)[axis] for x, axis in zip(leaves, axes) if spec_along(name, axis, np.ndim(x))}
         if len(sizes := sizes | ({size} - {None})) != 1:
             raise ValueError(f"{here()}: pmap needs mapped axes of one size, but got {sorted(sizes) or 'none'}.")
         return sizes.pop()
@@ -248,11 +254,11 @@ def pmap(
                 result = fun(*[positional.get(n, x) for n, x in enumerate(args)], **keywords)
             (found, out_tree), results = tree_flatten(result), []
             for y, axis in zip(map(as_array, found), broadcast_prefix(out_axes, result, is_none)):
-                out_specs.append(_spec_along(name, axis, y.ndim + 1))
+                out_specs.append(spec_along(name, axis, y.ndim + 1))
                 results.append(y if axis is None else batch_at(y, None, 1, axis % (y.ndim + 1)))
             return results
 
-        in_specs = tuple([_spec_along(name, axis, np.ndim(x)) for x, axis in zip(leaves, axes)])
+        in_specs = tuple([spec_along(name, axis, np.ndim(x)) for x, axis in zip(leaves, axes)])
         results = _map_over(on_one_device, tuple(leaves), mesh, [name], in_specs, out_specs, False)
         return out_tree.unflatten(results)
 
@@ -272,7 +278,7 @@ def pmap(
             if any(isinstance(x, Tracer) for x in leaves):
                 raise NotImplementedError(f"{here()}: a pmap across processes cannot be transformed. Use shard_map.")
             mesh = mesh_for(mapped_size(leaves, axes, None) * device.process_count())
-            specs = [_spec_along(name, axis, np.ndim(x)) for x, axis in zip(leaves, axes)]
+            specs = [spec_along(name, axis, np.ndim(x)) for x, axis in zip(leaves, axes)]
             leaves = [
                 make_array_from_process_local_data(NamedSharding(mesh, s), x) if s else x for x, s in zip(leaves, specs)
             ]

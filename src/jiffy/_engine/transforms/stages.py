@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jiffy._engine.backends.cpu.executable import llvm_text, schedule_text
 from jiffy._engine.core.avals import ShapeDtypeStruct
 from jiffy._engine.core.device import current_device
 from jiffy._engine.core.jaxpr import prune
+from jiffy._engine.core.sharding import NamedSharding, PartitionSpec, SingleDeviceSharding, is_spread
 from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.tracing import eval_trace, state
+from jiffy._engine.core.transfers import sharding_constraint_p
 from jiffy._engine.transforms import execution
 from jiffy._engine.transforms.flops import count_flops
 from jiffy._engine.transforms.functions import differences, flatten_arrays
+from jiffy._engine.transforms.sharded import result_shardings
 
 
 class MemoryAnalysis(NamedTuple):
@@ -23,8 +27,8 @@ class MemoryAnalysis(NamedTuple):
 
 
 class _Stage:
-    def __init__(self, traced: Any, name: str, donated: tuple[int, ...]) -> None:
-        self._traced, self._name, self._donated = traced, name, donated
+    def __init__(self, traced: Any, name: str, donated: tuple[int, ...], shardings: Sequence[Any]) -> None:
+        self._traced, self._name, self._donated, self._shardings = traced, name, donated, shardings
         self.in_tree, self.out_tree = traced.in_tree, traced.out_tree
 
     @property
@@ -50,7 +54,7 @@ class Traced(_Stage):
         return self._traced.program
 
     def lower(self) -> Lowered:
-        return Lowered(self._traced, self._name, self._donated)
+        return Lowered(self._traced, self._name, self._donated, self._shardings)
 
 
 class Lowered(_Stage):
@@ -69,15 +73,34 @@ class Lowered(_Stage):
         return printing.module_text(self._traced.program, self._name, debug_info)
 
     def compile(self, compiler_options: dict[str, Any] | None = None) -> Compiled:
-        return Compiled(self._traced, self._name, self._donated)
+        return Compiled(self._traced, self._name, self._donated, self._shardings)
 
 
 class Compiled(_Stage):
     """Machine code for one signature. Call it without the static arguments."""
 
-    def __init__(self, traced: Any, name: str, donated: tuple[int, ...]) -> None:
-        super().__init__(traced, name, donated)
+    def __init__(self, traced: Any, name: str, donated: tuple[int, ...], shardings: Sequence[Any]) -> None:
+        super().__init__(traced, name, donated, shardings)
         self._executable = execution.compiled(traced.program, name, donated, current_device())
+
+    def _layouts(self) -> tuple[list[Any], list[Any]]:
+        program, given = self._traced.program, self._shardings
+        if (mesh := execution.mesh_of(program, next(filter(is_spread, given), current_device()))) is None:
+            one = SingleDeviceSharding(current_device())
+            return [each or one for each in given], [one] * len(program.outvars)
+        wanted = {e.invars[0]: e.params["sharding"] for e in program.eqns[::-1] if e.primitive is sharding_constraint_p}
+        whole = NamedSharding(mesh, PartitionSpec())
+        given = [s if is_spread(s) else wanted.get(var, whole).settled for s, var in zip(given, program.invars)]
+        return given, result_shardings(program, mesh, given)
+
+    @property
+    def input_shardings(self) -> Any:
+        """Of the positional and the keyword arguments. Others work too, and are laid out again where they must be."""
+        return self.in_tree.unflatten(self._layouts()[0])
+
+    @property
+    def output_shardings(self) -> Any:
+        return self.out_tree.unflatten(self._layouts()[1])
 
     def as_text(self) -> str:
         """The LLVM IR for the CPU."""

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from typing import Any
 
 from jiffy._engine.core.array import as_array, is_array_like
+from jiffy._engine.core.mesh import mesh_axes
 from jiffy._engine.core.pytree import broadcast_prefix, is_none, leaf_paths, tree_flatten, tree_leaves
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import MappedAxis, UndefinedPrimal, Zero, named_axis, use_trace
+from jiffy._engine.primitives.collectives import SpreadBatch
 from jiffy._engine.primitives.families import batch_at
 from jiffy._engine.transforms.batching import BatchTrace, with_batch_axis
 from jiffy._engine.transforms.functions import argument_paths, check_callable, looks_like
@@ -75,7 +78,8 @@ def vmap(
             raise ValueError(f"{here()}: vmap got inconsistent sizes for the mapped axes: {', '.join(found)}.")
         trace = BatchTrace(MappedAxis(axis_name, distinct.pop(), spmd_axis_name))
         examples = [_example(trace, leaf, dim) for leaf, dim in zip(leaves, dims)]
-        with use_trace(trace), named_axis(axis_name, trace.axis.size):
+        spread = None if spmd_axis_name is None else named_axis(SpreadBatch(mesh_axes(spmd_axis_name)), 1)
+        with use_trace(trace), named_axis(axis_name, trace.axis.size), spread or nullcontext():
             args, kwargs = in_tree.unflatten(examples)  # A node may note which trace it was built in.
             result = fun(*args, **kwargs)
         return _gathered(trace, result, out_axes)

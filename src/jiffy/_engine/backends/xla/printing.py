@@ -73,6 +73,8 @@ class _Printer(Writer):
 def _without_a_rule(primitive: Primitive, avals: Sequence[ShapedArray], args: Sequence[Array], params: Params) -> Any:
     if type(primitive.kernel) is Pointwise:
         return elementwise.from_kernel(primitive.kernel.element, avals, args, params)
+    if in_turn := getattr(primitive, "in_turn", None):
+        return in_turn(*args, **params)
     rule = linalg.RULES.get(primitive)
     if rule is not None and (results := rule(*args, **params)) is not NotImplemented:
         return results
