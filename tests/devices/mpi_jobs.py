@@ -91,6 +91,8 @@ def exchange():
     for found, everyone in zip(jax.pmap(talk, "i")(np.split(table, COUNT)[RANK]), wanted):
         assert_array_equal(found, np.split(everyone, COUNT)[RANK])
     assert jax.pmap(lambda x: lax.psum(x, "i"), "i")(np.array([RANK])).tolist() == [ranks.sum()]
+    counted = jax.pmap(lambda x: lax.fori_loop(0, 10**5, lambda _, s: (s[0] + RANK, s[1] / 2), (0, x))[0])
+    assert counted(np.ones(LOCAL)).tolist() == [10**5 * RANK] * LOCAL
     seen = []
     jax.pmap(lambda x: jax.debug.callback(seen.append, lax.axis_index("i")), "i")(np.zeros(LOCAL))
     assert seen == [device.id for device in jax.local_devices()]

@@ -76,8 +76,8 @@ LOSSES = {
         lambda w, x: whole(repeated(lambda x: clipped(w) * x, x, 3)),
     ),
     "a long loop": (
-        lambda w, x: total(repeated(partial(times, w), x, 40)),
-        lambda w, x: whole(repeated(partial(jnp.multiply, w), x, 40)),
+        lambda w, x: total(repeated(partial(times, w), x, 40_000)),
+        lambda w, x: whole(repeated(partial(jnp.multiply, w), x, 40_000)),
     ),
     "zeros_like": (
         lambda w, x: total(w * slope_at(jnp.zeros_like(x), x)),

@@ -146,12 +146,12 @@ def count_up(limit):
 
 def test_loops_and_their_derivatives_on_each_device():
     def chain(x, rate):
-        count, x = lax.scan(lambda s, _: ((s[0] + 1, jnp.sin(s[1]) * rate), None), (0, x), length=40)[0]
+        count, x = lax.scan(lambda s, _: ((s[0] + 1, jnp.sin(s[1]) * rate), None), (0, x), length=10_000)[0]
         return count, x
 
     mapped = jax.shard_map(chain, mesh=LINE, in_specs=(P("i"), P()), out_specs=(P(), P("i")))
     count, x = jax.jit(mapped)(A, 1.1)
-    assert count == 40
+    assert count == 10_000
     assert_allclose(x, chain(A, 1.1)[1], rtol=1e-5)
     slopes = [jax.grad(lambda rate, f=f: f(A, rate)[1].sum())(1.1) for f in (mapped, jax.jit(mapped), chain)]
     assert_allclose(slopes, slopes[2], rtol=1e-4)
@@ -181,6 +181,21 @@ def test_a_branch_that_would_never_end_runs_only_where_it_is_chosen():
         return lax.cond(x > 2, lambda: lax.while_loop(lambda n: n < 10, lambda n: n + x - 2, 0 * x), lambda: 0 * x)
 
     assert jax.pmap(f)(np.arange(1, 5)).tolist() == [0, 0, 10, 10]
+
+
+@only_jiffy
+def test_only_work_that_outweighs_the_threads_gets_them():
+    def runs_apart(f, *args):
+        return "side_by_side" in str(jax.make_jaxpr(jax.pmap(f))(*args))
+
+    def repeated(length):
+        return lambda x: lax.fori_loop(0, length, lambda _, x: jnp.sin(x), x)
+
+    def perhaps_squared(x):
+        return lax.cond(x[0, 0] > 0, lambda: x @ x, lambda: x)
+
+    assert runs_apart(repeated(10**5), A[:4]) and not runs_apart(repeated(40), A[:4])
+    assert runs_apart(perhaps_squared, np.ones((4, 200, 200))) and not runs_apart(perhaps_squared, np.ones((4, 8, 8)))
 
 
 @pytest.mark.parametrize("method", [None, "expand_dims"])

@@ -16,10 +16,10 @@ def count_flops(jaxpr: Jaxpr) -> int:
     A `cond` counts as its dearest branch and a `while_loop` as one step. Factorisations, Fourier transforms, sorts,
     scatters and cumulative operations are left out.
     """
-    return sum(map(_of_equation, jaxpr.eqns))
+    return sum(map(flops_of, jaxpr.eqns))
 
 
-def _of_equation(eqn: JaxprEqn) -> int:
+def flops_of(eqn: JaxprEqn) -> int:
     if inner := list(map(count_flops, subprograms(eqn.params))):
         return max(inner) if eqn.primitive is cond_p else sum(inner) * eqn.params.get("length", 1)
     form, avals = eqn.primitive.kernel, [atom.aval for atom in eqn.invars]

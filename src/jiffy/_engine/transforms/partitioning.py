@@ -27,6 +27,7 @@ from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives.collectives import Pairs, deal_p
 from jiffy._engine.primitives.families import move_axis, zeros
 from jiffy._engine.primitives.reductions import reduce_or, reduce_sum
+from jiffy._engine.primitives.replication import one_copy_p
 from jiffy._engine.transforms.programs import bind_on
 from jiffy._engine.transforms.side_by_side import side_by_side_p
 from jiffy._engine.transforms.split_rules import Split, split_of
@@ -133,6 +134,8 @@ class Partitioner(Trace):
         if primitive is deal_p and params["axis_name"] == self.name and not args[0].shape[params["axis"]] % self.pieces:
             with use_trace(self.parent):
                 return self._deal(*args, **params)
+        if primitive is one_copy_p and _cut_of(args[0]) == params["axis"]:  # This process's own copy will do.
+            return bind_on(self.parent, primitive, [args[0].own], params)
         if rule is None and primitive is not sharding_constraint_p:
             if primitive in (control.jit_p, control.checkpoint_p, control.custom_jvp_call_p):
                 return primitive.expand(*args, **params)  # type: ignore[misc]

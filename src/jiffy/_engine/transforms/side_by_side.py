@@ -7,16 +7,18 @@ So does whatever `vmap` would get wrong: a callback, or a branch that must run o
 
 from __future__ import annotations
 
+import math
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, as_array
+from jiffy._engine.core.array import Array
 from jiffy._engine.core.jaxpr import ClosedJaxpr, call, subprograms
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import MappedAxis, NamedAxisEffect, Params, Primitive, has_side_effects
@@ -24,22 +26,28 @@ from jiffy._engine.primitives import control, views
 from jiffy._engine.primitives.callbacks import CALLBACKS, calls_back
 from jiffy._engine.primitives.collectives import dealt
 from jiffy._engine.primitives.families import batch_at, move_axis
+from jiffy._engine.primitives.replication import one_copy_p
 from jiffy._engine.transforms import execution, loop_cache
 from jiffy._engine.transforms.batching import Dim, are_batched, batch_program, first_if
+from jiffy._engine.transforms.flops import flops_of
 from jiffy._engine.transforms.jvp import jvp_flat, jvp_program, nonzero
 from jiffy._engine.transforms.programs import fixed_point, merge, where, where_not
 from jiffy._engine.transforms.scan import bind_scan
 
-SHORTEST_SCAN = 32  # Starting the threads takes a tenth of a millisecond.
+SHORTEST_SCAN = 32
+LEAST_NANOSECONDS = 100_000  # What it takes to hand work to the threads and to collect it.
+MOST_THREADS = 1024
+
+
+@cache
+def _threads_of(process: int) -> ThreadPoolExecutor:
+    """A forked child has none of its parent's threads. One is started whenever none is idle."""
+    return ThreadPoolExecutor(MOST_THREADS)
 
 
 def _on_threads(run: Callable[[int], Any], count: int) -> list[Any]:
-    pool = ThreadPoolExecutor(count)
-    try:
-        others = [pool.submit(run, n) for n in range(1, count)]
-        return [run(0), *(other.result() for other in others)]
-    finally:
-        pool.shutdown(wait=False)
+    others = [_threads_of(os.getpid()).submit(run, n) for n in range(1, count)]
+    return [run(0), *(other.result() for other in others)]
 
 
 def _is_one_callback(program: ClosedJaxpr) -> bool:
@@ -148,11 +156,11 @@ class Devices:
             return is_batched or (primitive.effects is not None and bool(dims or params["result_avals"]))
         if primitive.batch is None and primitive.batch_with_axis is None:
             return is_batched
-        if primitive is control.cond_p:
-            pays = dims[0] is not None and _must_not_run_in_vain(params)
-        else:
-            pays = primitive is control.while_p or (primitive is control.scan_p and params["length"] >= SHORTEST_SCAN)
-        if not (pays and is_batched and self.side_by_side and axis.size > 1):
+        is_long_scan = primitive is control.scan_p and params["length"] >= SHORTEST_SCAN
+        diverges = primitive is control.while_p or (primitive is control.cond_p and dims[0] is not None)
+        if not ((is_long_scan or diverges) and is_batched and self.side_by_side and axis.size > 1):
+            return False
+        if primitive is not control.while_p and _nanoseconds(params) < LEAST_NANOSECONDS:
             return False
         effects = primitive.effects(**params)  # type: ignore[misc]
         return not any(type(effect) is NamedAxisEffect and effect.in_step for effect in effects)
@@ -162,18 +170,18 @@ class Devices:
         varying = _varying(program, mapped)
         if not self.checked and calls_back(program.effects):
             varying = [True] * len(results)
-        return [y if flag else control.row(y, as_array(0)) for y, flag in zip(results, varying)], first_if(varying)
+        return [y if flag else one_copy_p.bind(y, axis=0) for y, flag in zip(results, varying)], first_if(varying)
 
 
-def _must_not_run_in_vain(params: Params) -> bool:
-    """Whether the programs here have an effect, a callback or a loop that might not end."""
-    return any(
-        has_side_effects(eqn.effects)
-        or eqn.primitive in (control.while_p, *CALLBACKS)
-        or _must_not_run_in_vain(eqn.params)
-        for jaxpr in subprograms(params)
-        for eqn in jaxpr.eqns
-    )
+def _nanoseconds(params: Params) -> float:
+    """A guess at how long these programs run. It has no end if they have an effect, a callback or a `while`."""
+    total = 0.0
+    for eqn in (eqn for jaxpr in subprograms(params) for eqn in jaxpr.eqns):
+        if has_side_effects(eqn.effects) or eqn.primitive in (control.while_p, *CALLBACKS):
+            return math.inf
+        elements = sum(var.aval.size for var in eqn.outvars)
+        total += _nanoseconds(eqn.params) or 1 + elements / 4 + flops_of(eqn) / 32
+    return total * max(params.get("length", 1), 1) if total else 0
 
 
 def _varying(program: Any, inputs: Sequence[bool]) -> list[bool]:
