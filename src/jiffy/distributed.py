@@ -30,8 +30,6 @@ def initialize(
     if is_initialized():
         raise RuntimeError("distributed.initialize can be called only once.")
     cards = [] if local_device_ids is None else np.ravel(local_device_ids).tolist()
-    if len(cards) > 1:
-        raise NotImplementedError(f"A process uses one GPU, but local_device_ids is {cards}. Start one for each.")
     job = Job()
     if num_processes not in (None, job.size) or process_id not in (None, job.rank):
         raise RuntimeError(
@@ -40,6 +38,8 @@ def initialize(
         )
     if device.accelerators.possible:
         _choose_card(cards[0] if cards else job.machine.rank)
+    if len(cards) > 1 and device.default_backend() == "gpu":
+        raise NotImplementedError(f"A process uses one GPU, but local_device_ids is {cards}. Start one for each.")
     kinds = job.world.allgather((device.default_backend(), len(device.cpus.devices())))
     if len(set(kinds)) > 1 or kinds[0][0] not in ("cpu", "gpu"):
         raise RuntimeError(

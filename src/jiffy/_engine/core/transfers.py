@@ -85,7 +85,7 @@ def _put(array: Array, placement: Any) -> Array:
     placement = check_placement(placement, array.shape)
     if isinstance(placement, NamedSharding) and isinstance(placement.mesh, AbstractMesh):
         mesh = concrete_mesh(placement.mesh)
-        placement = NamedSharding(mesh, placement.spec) if isinstance(mesh, Mesh) else None
+        placement = NamedSharding(mesh, placement.spec) if isinstance(mesh, Mesh) and not mesh.empty else None
     if placement is not None and len(cpus.made) > 1:
         accelerators.keep_track()
     if is_spread(placement):

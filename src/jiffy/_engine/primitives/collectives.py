@@ -25,7 +25,7 @@ class SpreadBatch(NamedTuple):
     names: tuple[Hashable, ...]
 
 
-def _spread_batches() -> list[Hashable]:
+def spread_batches() -> list[Hashable]:
     return [name for bound, _ in state.axes if type(bound) is SpreadBatch for name in bound.names]
 
 
@@ -50,7 +50,7 @@ class Collective(Primitive):
         self, axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Any], axis_name: Hashable, **params: Any
     ) -> tuple[Array, int | None]:
         if axis.name == axis_name:
-            if axis.is_devices and axis_name in _spread_batches():
+            if axis.is_devices and axis.spmd_name.holds_a_batch:
                 raise NotImplementedError(
                     f"{here()}: {self.name} cannot run along {axis_name!r}, which a vmap has as its spmd_axis_name. "
                     "Put the vmap inside shard_map, and name that axis in its specs."

@@ -128,6 +128,7 @@ class Devices:
     """As an axis's `spmd_name`, says that its members are devices, and whether replication along it is checked."""
 
     checked: bool
+    holds_a_batch: bool = False  # A `vmap` outside was asked to deal its batch out along it.
     side_by_side: bool = True
 
     def batch(self, axis: MappedAxis, primitive: Primitive, operands: Any, dims: Sequence[Dim], params: Params) -> Any:

@@ -33,7 +33,7 @@ from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.tracing import MappedAxis, Tracer, named_axis, state, use_trace
 from jiffy._engine.core.transfers import device_put
 from jiffy._engine.primitives import views
-from jiffy._engine.primitives.collectives import dealt
+from jiffy._engine.primitives.collectives import dealt, spread_batches
 from jiffy._engine.primitives.control import row
 from jiffy._engine.primitives.families import batch_at, move_axis
 from jiffy._engine.primitives.replication import DeviceAxis, one_copy_p
@@ -97,7 +97,7 @@ def _map_over(
             (found, out_tree), specs = tree_flatten(result), _specs(mesh, out_specs, result)
             return [(as_array(y), []) for y in found]
         name, size = names[0], mesh.shape[names[0]]
-        trace = BatchTrace(MappedAxis(name, size, Devices(check and size > 1)))
+        trace = BatchTrace(MappedAxis(name, size, Devices(check and size > 1, size > 1 and name in spread_batches())))
         for n, (_, labels) in enumerate(cut):
             if (name,) in labels:
                 values[n] = trace.join(*dealt(values[n], labels.index((name,)), name))
