@@ -102,6 +102,10 @@ def exchange():
     assert not x.is_fully_addressable and (x * 2).sharding == BY_ROWS and x.sum() == values.sum()
     with pytest.raises(RuntimeError, match="cannot address"):
         np.asarray(x)
+    with jax.debug_nans(True):
+        assert (x * 2).sum() == 2 * values.sum()
+        with pytest.raises(FloatingPointError, match="one process"):
+            jax.jit(lambda x: jnp.sqrt(-1 - x))(x)
     backwards = NamedSharding(Mesh(np.array(jax.devices()[::-1]), ("data",)), P(None, "data"))
     for shard in jax.device_put(x, backwards).addressable_shards:
         assert_array_equal(shard.data, np.split(values, size, 1)[-1 - shard.device.id])

@@ -255,6 +255,16 @@ def test_shardings_reach_derived_arrays():
     assert compiled.input_shardings == ((rows,), {}) and compiled.output_shardings.is_equivalent_to(rows, 2)
 
 
+@only_jiffy
+def test_debug_nans_names_the_operation_on_several_devices():
+    def falling(x):
+        return lax.while_loop(lambda x: x > -3, lambda x: x - 1 + 0 * jnp.sqrt(x), x)
+
+    for run in (jax.jit(jnp.sqrt, in_shardings=NamedSharding(LINE, P("i"))), jax.pmap(jnp.sqrt), jax.pmap(falling)):
+        with jax.debug_nans(True), pytest.raises(FloatingPointError, match="from sqrt"):
+            run(np.float32([4, 1, -1, 0]))
+
+
 def test_only_a_copy_is_donated_to_other_devices():
     x = jnp.asarray(A[:4])
     jax.pmap(jnp.sin, donate_argnums=0)(x)

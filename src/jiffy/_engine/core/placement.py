@@ -117,6 +117,12 @@ def unplaced(x: Any) -> Any:
     return ConcreteArray(x.aval, x._host) if is_here else x
 
 
+def local_value(x: Any) -> np.ndarray:
+    """As much of an array as this process has."""
+    part = getattr(x, "_memory", None)
+    return part._value if isinstance(part, ConcreteArray) else x._value
+
+
 def _members(device: Any) -> Any:
     return {device} if isinstance(device, Device) else device.device_set
 

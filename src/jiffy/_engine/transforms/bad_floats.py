@@ -7,6 +7,7 @@ from typing import Any
 
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.jaxpr import ClosedJaxpr, call
+from jiffy._engine.core.placement import local_value
 from jiffy._engine.core.tracing import Params, Primitive, Trace, check_floats, eval_trace, use_trace
 from jiffy._engine.primitives import control
 from jiffy._engine.transforms.programs import bind_on, without_effects
@@ -15,11 +16,13 @@ from jiffy._engine.transforms.programs import bind_on, without_effects
 def check_results(program: ClosedJaxpr, args: Sequence[Array], results: Sequence[Any], name: str) -> None:
     try:
         for result in results:
-            check_floats(name, result._value, None)
+            check_floats(name, local_value(result), None)
     except FloatingPointError as error:
         found = error
     else:
         return
+    if not all(x.is_fully_addressable for x in results):
+        raise FloatingPointError(f"{found} To find the operation, run the program in one process.")
     with use_trace(_StepByStep()):  # Eager mode checks every operation, so this raises at the first bad one.
         call(without_effects(program), *args)
     raise FloatingPointError(f"{found} Run step by step, no operation made it, so it was among the inputs.")
@@ -37,6 +40,8 @@ class _StepByStep(Trace):
             return args
         if primitive is control.branch_p:
             return params["branches"][int(args[0])]()
+        if in_turn := getattr(primitive, "in_turn", None):
+            return in_turn(*args, **params)
         if primitive.evaluate is None and primitive.expand is not None:
             return primitive.expand(*args, **params)
         return bind_on(eval_trace, primitive, args, params)

@@ -63,12 +63,12 @@ def mesh_of(program: ClosedJaxpr, device: Any) -> Any:
 def run(program: ClosedJaxpr, args: Sequence[Any], name: str, find: Callable[..., Any] = compiled) -> list[Array]:
     """`find` gives the executable, as `compiled` does."""
     device, committed = choose_device(args) if accelerators.possible else (CPU, False)
-    if accelerators.possible and (mesh := mesh_of(program, device)) is not None:
-        with timeline.span(name, "run"):
-            return importlib.import_module("jiffy._engine.transforms.sharded").run(program, args, name, mesh, find)
-    executable = find(program, name, device=CPU if device.on_host else device)
+    mesh = mesh_of(program, device) if accelerators.possible else None
+    executable: Any = find(program, name, device=CPU if device.on_host else device) if mesh is None else None
     with timeline.span(name, "run"):
-        if not device.on_host:
+        if mesh is not None:
+            results = importlib.import_module("jiffy._engine.transforms.sharded").run(program, args, name, mesh, find)
+        elif not device.on_host:
             results = executable.call(args, committed)
         else:
             results = executable.call([arg._value for arg in args])
