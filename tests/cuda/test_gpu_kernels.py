@@ -1,5 +1,6 @@
 """Each way of running work on the GPU, against the same program on the CPU."""
 
+import math
 import re
 from functools import partial
 
@@ -144,6 +145,22 @@ def test_a_loop_reads_its_constant_matrix_in_order():
     (loop,) = (step for step in schedule.steps if type(step) is Loop)
     reads = [load.detail for step in loop.body for nest in nests_in(getattr(step, "body", ())) for load in nest.loads]
     assert {max(k for _, k in at.terms) for buffer, at in reads if buffer.count == 8000} == {500}
+
+
+@pytest.mark.parametrize(
+    "shape, order", [((256, 260), (1, 0)), ((301, 227), (1, 0)), ((17, 100, 43), (0, 2, 1)), ((20, 70, 50), (2, 1, 0))]
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_transposes_go_tile_by_tile(shape, order, dtype):
+    def turned(x, y):
+        return x.transpose(order) * 2 + y
+
+    x = normal(*shape) * 20
+    agree(turned, *(args := (x.astype(dtype), x.transpose(order)[..., :1].astype(dtype))))
+    (launch,) = program_and_schedule(jiffy.make_jaxpr(turned)(*args), "turned")[0].actions
+    rows, columns = shape[-1], shape[order[-1]]
+    threads_along = columns // math.gcd(columns, 4)
+    assert launch.blocks == x.size // rows // columns * math.ceil(rows / 32) * math.ceil(threads_along / 8)
 
 
 PRODUCTS = {

@@ -18,6 +18,9 @@ ACCESS_BYTES = 16
 LARGEST_REPEATED = 200  # Expressions. A larger body is not written out several times for the sake of wide accesses.
 FEWEST_RUNS = 1 << 14  # Below this many threads, more of them are worth more than wide accesses.
 MOST_BLOCKS = 1 << 22
+# For a transpose: a block's warps down and along, and then a warp's threads. With runs of four words, a warp's reads
+# and its writes both fill whole 32-byte sectors, so nothing has to pass through shared memory.
+TILE, SHORTEST_TILED = (4, 2, 8, 4), 16
 
 
 def _is_aligned(buffer: Buffer, at: Any, depth: int, run: int, counters: dict[int, Any]) -> bool:
@@ -36,6 +39,24 @@ def _run_length(nests: Sequence[Nest], depth: int, length: int) -> int:
     if not sizes or sum(len(nest.exprs) for nest in nests) > LARGEST_REPEATED or any(n.ordered for n in nests):
         return 1
     return math.gcd(length, 4, ACCESS_BYTES // max(sizes))
+
+
+def _transposed_loop(plan: Plan) -> int | None:
+    """Which outer loop of the grid walks word by word through an array that the innermost one strides through."""
+    if any(nest.ordered for nest in plan.nests) or plan.lengths[-1] < SHORTEST_TILED:
+        return None
+    for at in (at for nest in plan.nests for at in nest.indices()):
+        if abs(coefficient(at, plan.grid[-1].depth) or 0) > 1:
+            for n, loop in enumerate(plan.grid[:-1]):
+                if coefficient(at, loop.depth) == 1 and plan.lengths[n] >= SHORTEST_TILED:
+                    return n
+    return None
+
+
+def _in_tiles(lengths: Sequence[int], across: int) -> list[int]:
+    """The lengths of the loops over tiles, and then of those within one."""
+    sides = {across: math.prod(TILE[0::2]), len(lengths) - 1: math.prod(TILE[1::2])}
+    return [*(-(-length // sides.get(n, 1)) for n, length in enumerate(lengths)), *TILE]
 
 
 class TeamWriter(ThreadWriter):
@@ -70,19 +91,21 @@ class TeamWriter(ThreadWriter):
         if is_flat and plan.team == 1 and plan.rows >= 4 * FEWEST_RUNS:
             run = _run_length(plan.nests, depths[-1], lengths[-1])
             lengths[-1] //= run
-        rows = math.prod(lengths)
+        is_large = is_flat and plan.team == 1 and plan.rows >= 4 * FEWEST_RUNS and threads is None and row is None
+        across = _transposed_loop(plan) if is_large else None
+        rows = math.prod(lengths if across is None else _in_tiles(lengths, across))
         teams = threads // plan.team if threads else min(rows, MOST_BLOCKS * BLOCK // plan.team)
         launched = threads or -(-teams * plan.team // BLOCK) * BLOCK
 
         def step(number: str, _: Any) -> Sequence[str]:
-            self.unflatten(number, depths, lengths)
-            if run > 1:
-                self._in_runs(plan.nests, depths[-1], run)
-            elif row is not None:
-                self.scopes = self.scopes + [self.scopes[-1]] * len(depths)
-                row()
-            else:
-                self._body(plan.kernel.body, plan.team, set(plan.grid))
+            with self.only_if(self._place_thread(number, depths, lengths, across)):
+                if run > 1:
+                    self._in_runs(plan.nests, depths[-1], run)
+                elif row is not None:
+                    self.scopes = self.scopes + [self.scopes[-1]] * len(depths)
+                    row()
+                else:
+                    self._body(plan.kernel.body, plan.team, set(plan.grid))
             if launched // plan.team < rows and plan.kernel.scratch_bytes:
                 self.barrier(plan.team)
             return ()
@@ -95,6 +118,23 @@ class TeamWriter(ThreadWriter):
         else:
             self._at_outermost_level(bounds, step)
         return launched
+
+    def _place_thread(self, number: str, depths: list[int], lengths: list[int], across: int | None) -> str | None:
+        """Set the grid's counters. Tiles can overhang, so with those it gives whether this thread is inside."""
+        if across is None:
+            self.unflatten(number, depths, lengths)
+            return None
+        within = list(range(-len(TILE), 0))  # Counters that are no loop's.
+        self.unflatten(number, depths + within, _in_tiles(lengths, across))
+        inside = []
+        for side, n in enumerate((across, len(depths) - 1)):
+            counter = self.counters[depths[n]]
+            for depth, length in zip(within[side::2], TILE[side::2]):
+                scaled = self.here(f"mul nuw nsw i64 {counter}, {length}")
+                counter = self.here(f"add nuw nsw i64 {scaled}, {self.counters.pop(depth)}")
+            self.counters[depths[n]] = counter
+            inside.append(self.here(f"icmp ult i64 {counter}, {lengths[n]}"))
+        return self.here(f"and i1 {inside[0]}, {inside[1]}")
 
     def _at_outermost_level(self, bounds: tuple[Any, int, int], step: Callable[..., Sequence[str]]) -> None:
         """With no leading loop for the rows' scope to stand for, it takes the place of the function's own."""
