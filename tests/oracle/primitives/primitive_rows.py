@@ -8,6 +8,7 @@ import numpy as np
 import jiffy
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.tracing import builtin_primitives
+from jiffy._engine.primitives.replication import one_copy_p
 
 ALL, NUMBERS, REALS, INEXACT = "biufc", "iufc", "iuf", "fc"
 V, M, T = (7,), (3, 5), (2, 3, 4)
@@ -298,6 +299,9 @@ collective("axis_index", lambda m, x: x * m.lax.axis_index("i").astype(x.dtype))
 collective("all_gather", lambda m, x: m.lax.all_gather(x, "i", axis=1, tiled=True), ALL)
 collective("ppermute", lambda m, x: m.lax.ppermute(x, "i", [(0, 1), (1, 2), (2, 0)]), ALL)
 collective("all_to_all", lambda m, x: m.lax.all_to_all(x, "i", 0, 1), ALL)
+collective("psum_scatter", lambda m, x: m.lax.psum_scatter(x, "i"))
+row("deal", across(lambda m, x: m.lax.ppermute(x, "i", [(0, 2), (1, 0)])), (3, 3, 2), kinds=ALL, in_jax=False)
+row("one_copy", lambda m, x: one_copy_p.bind(m.numpy.stack([x, x], 1), axis=1), M, kinds=ALL, in_jax=False)
 
 
 # Programs that hold programs.

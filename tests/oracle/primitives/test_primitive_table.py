@@ -103,7 +103,8 @@ def primitives_in(jaxpr):
 
 def test_every_primitive_has_a_row():
     for module in pkgutil.walk_packages(jiffy.__path__, "jiffy."):
-        if not module.name.startswith(("jiffy.compat", "jiffy.__main__")) and not module.name.endswith("cupy_runtime"):
+        needs_an_extra = module.name.endswith(("cupy_runtime", "simulated_nccl"))
+        if not module.name.startswith(("jiffy.compat", "jiffy.__main__")) and not needs_an_extra:
             importlib.import_module(module.name)
     assert {row.primitive for row in ROWS} == set(builtin_primitives)
 
