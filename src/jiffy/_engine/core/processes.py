@@ -31,7 +31,7 @@ class Job:
         try:
             self.mpi = mpi = importlib.import_module("mpi4py.MPI")
         except (ImportError, RuntimeError) as error:
-            advice = 'Install jiffy with the extra "mpi", and an MPI library such as MPICH'
+            advice = 'Install jiffy with the extra "mpi", and an MPI library that it can load, as by "pip install mpich"'
             raise RuntimeError(f"Running on several processes needs mpi4py. {advice}. ({error})") from None
         self.world = mpi.COMM_WORLD.Dup()
         self.rank, self.size = self.world.rank, self.world.size
