@@ -66,6 +66,6 @@ def is_initialized() -> bool:
 
 
 def shutdown() -> None:
-    """Wait for the other processes. MPI itself is closed when the interpreter exits."""
+    """Make no more collective calls, and wait for the other processes. MPI is closed when the interpreter exits."""
     if device.cpus.job is not None:
-        device.cpus.job.meet()
+        device.cpus.job.take_leave()

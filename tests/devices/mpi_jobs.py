@@ -118,6 +118,31 @@ def exchange():
     ]
 
 
+def eager():
+    """Functions that read their arguments when they can."""
+    table, labels = np.arange(32.0).reshape(8, 4), np.int32([2, 1, 3, 3, 1, 2, 1, 1])
+    for function in (
+        lambda x, i: (x[jnp.arange(8), i], x.at[i].add(1), jnp.take_along_axis(x, i[:, None], 1), jnp.array([x, x])),
+        lambda x, i: (jnp.searchsorted(x[:, 0], i), jnp.histogram(x, 3), jnp.nonzero(i > 1, size=5), i**i, 7 % i),
+        lambda x, i: (jnp.bincount(i, length=4), jnp.repeat(i, i, total_repeat_length=9), jnp.quantile(x, i / 4)),
+    ):
+        found = whole(function(*jax.device_put((table, labels), BY_ROWS)))
+        jax.tree.map(partial(assert_allclose, rtol=1e-6), found, function(jnp.asarray(table), jnp.asarray(labels)))
+    assert "shape=(8,)" in str(jax.device_put(labels, BY_ROWS))
+
+
+def disagree():
+    uneven, x = np.ones(LOCAL * (1 + RANK)), jax.device_put(np.ones(8), BY_ROWS)
+    for call in (
+        lambda: jax.make_array_from_process_local_data(BY_ROWS, uneven).mean(),
+        lambda: multihost_utils.process_allgather(uneven),
+        lambda: whole(x) if RANK else x.sum(),
+    ):
+        with pytest.raises(ValueError, match=r"mpi_jobs.py:\d+: every process must make the same collective calls"):
+            call()
+    assert x.sum() == 8
+
+
 def traffic():
     """A collective moves only what it must."""
     size = COUNT * LOCAL
@@ -197,7 +222,9 @@ def fail(how):
             print("Failing at step 3.", file=sys.stderr, flush=True)
             if how == "raise":
                 raise ValueError("a bad batch")
-            sys.exit(0) if how == "exit" else os.kill(os.getpid(), signal.SIGKILL)
+            if how == "shutdown":
+                jax.distributed.shutdown()
+            sys.exit(0) if how != "kill" else os.kill(os.getpid(), signal.SIGKILL)
         x.sum()
 
 

@@ -115,6 +115,9 @@ def test_shardings_follow_the_work():
 def test_arrays_on_single_devices():
     there = jax.device_put(A, DEVICES[2])
     assert (there + 1).device == jax.jit(jnp.sin)(there).device == DEVICES[2]
+    on_one = jax.shard_map(jnp.sin, mesh=Mesh(np.array(DEVICES[2:3]), ("i",)), in_specs=P("i"), out_specs=P("i"))
+    for y in (jnp.zeros_like(there), jax.pmap(jnp.sin, devices=DEVICES[2:3])(A[:1]), on_one(A)):
+        assert y.devices() == {DEVICES[2]}
     with pytest.raises(ValueError, match="incompatible devices"):
         there + jax.device_put(A, DEVICES[1])
 

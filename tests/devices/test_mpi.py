@@ -35,6 +35,8 @@ def job(ranks, each_with, arguments):
         (4, "one device", "train"),
         (4, "one device", "exchange"),
         (3, "one device", "traffic"),
+        (2, "one device", "eager"),
+        (2, "one device", "disagree"),
         (4, "one device", "grid 2"),
         (2, "one device", "programs"),
         (4, "one device", "programs 10 25 2"),
@@ -58,6 +60,7 @@ def test_every_rank_finishes(ranks, each_with, arguments):
     [
         ("one device", "raise", "a bad batch"),
         ("one device", "exit", "Process 1 has ended"),
+        ("one device", "shutdown", "Process 1 has ended"),
         ("one device", "kill", "at step 3"),
         ("a simulated GPU", "exit", "Process 1 has ended"),
     ],

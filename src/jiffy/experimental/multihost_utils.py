@@ -25,7 +25,7 @@ __all__ = [
 
 
 def _from_everyone(x: Any) -> np.ndarray:
-    return np.array(x)[None] if cpus.job is None else cpus.job.gather(np.asarray(x))
+    return np.array(x)[None] if cpus.job is None else cpus.job.checked_gather(np.asarray(x))
 
 
 def assert_equal(in_tree: Any, fail_message: str = "") -> None:

@@ -11,7 +11,7 @@ from jiffy._engine.core.avals import Shape
 from jiffy._engine.core.device import default_backend
 from jiffy._engine.core.placement import PlacedArray
 from jiffy._engine.core.pytree import broadcast_prefix, is_none, tree_flatten
-from jiffy._engine.core.sharding import NamedSharding, as_far_as_it_divides, is_spread
+from jiffy._engine.core.sharding import as_far_as_it_divides, is_spread
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import eval_trace, state
 from jiffy._engine.core.transfers import device_put
@@ -29,9 +29,10 @@ def with_sharding_constraint(x: Any, shardings: Any) -> Any:
     return tree.unflatten(map(device_put, leaves, layouts))
 
 
-def spread_like(x: Any, shape: Shape) -> NamedSharding | None:
-    """Where an array goes that is made in the image of `x`, if that is spread over several devices."""
-    return x.device if type(x) is PlacedArray and is_spread(x.device) and shape == x.shape else None
+def placed_like(x: Any, shape: Shape) -> Any:
+    """Where an array goes that is made in the image of `x`, if that is committed to a device or a sharding."""
+    is_placed = type(x) is PlacedArray and x.committed and (shape == x.shape or not is_spread(x.device))
+    return x.device if is_placed else None
 
 
 def laid_out(result: T, out_sharding: Any) -> T:

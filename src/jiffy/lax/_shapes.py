@@ -18,7 +18,7 @@ from jiffy._engine.primitives.elementwise import convert
 from jiffy._engine.primitives.families import stretch, type_error
 from jiffy._engine.primitives.replication import varying_like
 from jiffy._engine.primitives.splitting import split_p
-from jiffy.lax._hints import laid_out, spread_like
+from jiffy.lax._hints import laid_out, placed_like
 
 
 def _filled(shape: Shape, value: ArrayLike, dtype: Any, weak_type: bool) -> Array:
@@ -45,7 +45,7 @@ def full_like(x: Any, fill_value: ArrayLike, dtype: Any = None, shape: Any = Non
     aval = typeof(x)
     shape = aval.shape if shape is None else as_shape(shape)
     kind = (aval.dtype, aval.weak_type) if dtype is None else (dtypes.requested(dtype, "full_like"), False)
-    return laid_out(varying_like(_filled(shape, fill_value, *kind), x), sharding or spread_like(x, shape))
+    return laid_out(varying_like(_filled(shape, fill_value, *kind), x), sharding or placed_like(x, shape))
 
 
 def empty(shape: Any, dtype: Any, *, out_sharding: Any = None) -> Array:

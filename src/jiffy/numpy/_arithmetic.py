@@ -10,7 +10,7 @@ from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray
 from jiffy._engine.core.source import here
-from jiffy._engine.core.tracing import eval_trace, state
+from jiffy._engine.core.tracing import eval_trace, is_readable, state
 from jiffy._engine.primitives import elementwise
 from jiffy._engine.primitives.elementwise import convert
 from jiffy.numpy._promotion import (
@@ -119,7 +119,7 @@ def _whole_number(x: ArrayLike) -> int | None:
 def _integer_power(base: Array, exponent: Array) -> Array:
     """By repeated squaring, wrapping around as multiplication does."""
     bits = dtypes.iinfo(exponent.dtype).bits
-    if isinstance(exponent, ConcreteArray):
+    if is_readable(exponent):
         bits = max(int(exponent._value.max(initial=1)).bit_length(), 1)
     result, factor = select((exponent & 1) != 0, base, 1), base
     for bit in range(1, bits - (kind_of(exponent) == "i" and bits == dtypes.iinfo(exponent.dtype).bits)):
@@ -172,7 +172,7 @@ def _has_wrong_sign(rest: Array, divisor: Array) -> Array:
 
 def _nonzero_if_integer(divisor: Array) -> Array:
     """An integer remainder by zero is zero, just as it is by one."""
-    if kind_of(divisor) == "f" or (isinstance(divisor, ConcreteArray) and divisor._value.all()):
+    if kind_of(divisor) == "f" or (is_readable(divisor) and divisor._value.all()):
         return divisor
     return select(divisor == 0, 1, divisor)
 

@@ -10,7 +10,7 @@ import numpy as np
 from jiffy import lax
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.source import here
-from jiffy._engine.core.tracing import Effect, Primitive, Tracer
+from jiffy._engine.core.tracing import Effect, Primitive, is_readable
 
 
 class BoundsCheckEffect(Effect):
@@ -47,7 +47,7 @@ def check_in_bounds(index: Any, axis: int, size: int, allow_negative: bool) -> N
     """Raise an IndexError if an integer array is out of range: now if it is known, and otherwise when it is."""
     lowest = -size if allow_negative else 0
     params: dict[str, Any] = {"axis": axis, "size": size, "lowest": lowest, "line": here()}
-    if not isinstance(index, Tracer):
+    if is_readable(index):
         _raise_if_outside(index, **params)
         return
 

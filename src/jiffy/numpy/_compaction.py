@@ -9,7 +9,7 @@ import numpy as np
 import jiffy.numpy as jnp
 from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.tracing import concrete_value
+from jiffy._engine.core.tracing import concrete_value, is_readable
 from jiffy.numpy._arguments import along, as_indices, known, static_count
 from jiffy.numpy._promotion import cast
 
@@ -21,7 +21,7 @@ def true_positions(function: str, mask: Array, size: Any) -> Array:
         return as_indices(np.flatnonzero(known(mask, context)))
     size = static_count(function, "size", size)
     contents = concrete_value(mask)
-    if contents is not None:
+    if contents is not None and is_readable(contents):
         found = np.flatnonzero(np.asarray(contents))[:size]
         return as_indices(np.concatenate([found, np.full(size - found.size, mask.size)]))
     padding = jnp.full(size, mask.size, int)

@@ -13,7 +13,7 @@ from jiffy._engine.core.avals import MAX_RANK
 from jiffy._engine.core.device import accelerators
 from jiffy._engine.core.dtypes import PYTHON_SCALARS, DType
 from jiffy._engine.core.source import here, warn
-from jiffy._engine.core.tracing import Tracer
+from jiffy._engine.core.tracing import Tracer, is_readable
 from jiffy._engine.primitives.elementwise import convert
 from jiffy.numpy._promotion import ensure_array, kind_of, with_rank
 
@@ -66,7 +66,7 @@ class _Survey:
             item = item.__jax_array__()
         if isinstance(item, Array):
             self.types[item.dtype, item.weak_type] = item
-            if isinstance(item, ConcreteArray) and kind_of(item) != "k":
+            if is_readable(item) and kind_of(item) != "k":
                 return item._value
             self.needs_stacking = True
             return item

@@ -17,7 +17,7 @@ from jiffy._engine.primitives.elementwise import convert
 from jiffy._engine.primitives.replication import varying_like
 from jiffy._engine.primitives.views import broadcast_in_dim_p
 from jiffy._engine.transforms.vmap import vmap
-from jiffy.lax._hints import spread_like
+from jiffy.lax._hints import placed_like
 from jiffy.numpy._conversion import asarray, place
 from jiffy.numpy._promotion import broadcast_to, check_arraylike, ensure_arrays, scalar
 
@@ -78,7 +78,7 @@ def _like(function: str, a: Any, fill_value: Any, dtype: Any, shape: Any, device
     aval = typeof(a)
     shape = aval.shape if shape is None else as_shape(shape)
     kind = (aval.dtype, aval.weak_type) if dtype is None else (dtypes.requested(dtype, function), False)
-    device = spread_like(a, shape) if device is None and out_sharding is None else device
+    device = placed_like(a, shape) if device is None and out_sharding is None else device
     return place(varying_like(_fill_with(shape, fill_value, *kind), a), device, out_sharding)
 
 

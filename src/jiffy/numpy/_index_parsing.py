@@ -15,7 +15,7 @@ from jiffy._engine.core.avals import Shape
 from jiffy._engine.core.config import settings
 from jiffy._engine.core.errors import NonConcreteBooleanIndexError
 from jiffy._engine.core.source import here
-from jiffy._engine.core.tracing import Tracer, concrete_value
+from jiffy._engine.core.tracing import Tracer, concrete_value, is_readable
 from jiffy._engine.primitives.elementwise import convert
 from jiffy.numpy._bounds import check_in_bounds
 from jiffy.numpy._conversion import asarray
@@ -69,8 +69,8 @@ def index_dtype(size: int) -> np.dtype:
 
 
 def as_index_array(index: Any) -> Any:
-    """A tracer, or else a NumPy array at full width, since narrowing first could wrap a huge index into range."""
-    if isinstance(index, Tracer):
+    """If it can be read, a NumPy array at full width, since narrowing first could wrap a huge index into range."""
+    if not is_readable(index):
         return index
     if isinstance(index, (list, tuple)):
         return as_index_array(asarray(index)) if any(_holds_tracer(index)) else _nonempty_or_integer(np.asarray(index))
@@ -78,7 +78,7 @@ def as_index_array(index: Any) -> Any:
 
 
 def _holds_tracer(items: Sequence[Any]) -> Any:
-    return (any(_holds_tracer(each)) if isinstance(each, (list, tuple)) else isinstance(each, Tracer) for each in items)
+    return (any(_holds_tracer(each)) if isinstance(each, (list, tuple)) else not is_readable(each) for each in items)
 
 
 def _nonempty_or_integer(values: np.ndarray) -> np.ndarray:
@@ -99,7 +99,7 @@ def normalise(index: Any, axis: int, size: int, policy: Policy) -> Array:
     """An integer array or tracer as a signed array that is wide enough, with negative values counted from the end."""
     if policy.check:
         check_in_bounds(index, axis, size, policy.wrap_negative)
-    if not isinstance(index, Tracer):
+    if is_readable(index):
         return _normalise_known(index, size, policy)
     dtype = dtypes.int64 if index.itemsize == 8 else index_dtype(size)
     if dtypes.kind(index.dtype) == "u":

@@ -14,7 +14,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis, as_shape
 from jiffy._engine.core.source import here
-from jiffy._engine.core.tracing import Tracer, require_concrete
+from jiffy._engine.core.tracing import is_readable, require_concrete
 from jiffy._engine.primitives.elementwise import convert
 from jiffy.lax._hints import laid_out
 from jiffy.numpy._conversion import asarray, to_dtype
@@ -195,7 +195,7 @@ def repeat(
         raise ValueError(f"{here()}: repeat needs one integer, or {length} of them, but got {counts.aval.str_short()}.")
     if total_repeat_length is None:
         counts = require_concrete(counts, "Give repeat a total_repeat_length, to fix the shape of its result.")
-    if not isinstance(counts, Tracer) and (np.asarray(counts) < 0).any():
+    if is_readable(counts) and (np.asarray(counts) < 0).any():
         raise ValueError(f"{here()}: repeat cannot make a negative number of copies.")
     if total_repeat_length is None:
         if counts.size == 1:

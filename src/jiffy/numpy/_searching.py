@@ -9,8 +9,9 @@ import numpy as np
 import jiffy.numpy as jnp
 from jiffy import lax
 from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray, constant
+from jiffy._engine.core.array import Array, ArrayLike, constant
 from jiffy._engine.core.source import here
+from jiffy._engine.core.tracing import is_readable
 from jiffy._engine.primitives.elementwise import convert
 from jiffy.numpy._arguments import along, check_choice, static_count
 from jiffy.numpy._compaction import true_positions
@@ -85,7 +86,7 @@ def searchsorted(
     if a.dtype != v.dtype and dtypes.is_integer(a.dtype) and dtypes.is_integer(v.dtype):
         return _search_across_integer_types(a, v, side, method)
     a, v = (widened(lax.stop_gradient(x)) for x in promote_dtypes(a, v))
-    if isinstance(a, ConcreteArray) and isinstance(v, ConcreteArray):
+    if is_readable(a) and is_readable(v):
         return constant(np.asarray(a).searchsorted(np.asarray(v), side), dtypes.int32)  # type: ignore[call-overload]
     return (_merge if kind_of(a) == "c" else _SEARCHES[method])(a, v, side)
 

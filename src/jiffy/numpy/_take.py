@@ -11,7 +11,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
 from jiffy._engine.core.source import here
-from jiffy._engine.core.tracing import Tracer
+from jiffy._engine.core.tracing import is_readable
 from jiffy.numpy._creation import filled
 from jiffy.numpy._index_parsing import as_index_array, index_dtype, normalise, policy_for
 from jiffy.numpy._indexing import fill_value_for, read
@@ -47,7 +47,7 @@ def take(
     if not size and indices.size:
         raise IndexError(f"{here()}: take cannot pick from an empty axis, and this array has shape {x.shape}.")
     if mode == "wrap":
-        wide = index_dtype(size) if isinstance(indices, Tracer) else np.dtype(np.int64)
+        wide = np.dtype(np.int64) if is_readable(indices) else index_dtype(size)
         indices = (indices if indices.itemsize >= wide.itemsize else indices.astype(wide)) % max(size, 1)
         mode, unique_indices, indices_are_sorted = "clip", False, False
     if mode == "raise":

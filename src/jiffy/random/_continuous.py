@@ -12,7 +12,7 @@ from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import Shape, as_shape
 from jiffy._engine.core.config import settings
 from jiffy._engine.core.dtypes import DType
-from jiffy._engine.core.tracing import concrete_value
+from jiffy._engine.core.tracing import concrete_value, is_readable
 from jiffy._engine.primitives.elementwise import convert, select
 from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import widened
@@ -63,7 +63,10 @@ def _truncated_quantile(unit: Array, low: Array, high: Array) -> Array:
         return lax.erf_inv(rescaled(unit, lax.erf(low / _SQRT2), lax.erf(high / _SQRT2))) * _SQRT2
 
     bounds = [concrete_value(bound) for bound in (low, high)]
-    if all(b is not None and not (side * b.__array__() > _TAIL).any() for b, side in zip(bounds, (1, -1))):
+    if all(
+        b is not None and is_readable(b) and not (side * b.__array__() > _TAIL).any()
+        for b, side in zip(bounds, (1, -1))
+    ):
         return central(low, high)
     # Each formula gets harmless bounds where the other is used, so that its derivative there is not NaN.
     mirrored = high < -_TAIL

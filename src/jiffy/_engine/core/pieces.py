@@ -68,7 +68,7 @@ def make_array_from_single_device_arrays(
         places = [within(index, region) for index in indices.values()]
         return sharding.from_own_part(aval, _assembled(pieces[0], own_shape, places, values))
     everyone = sorted(sharding.devices_indices_map(shape).items(), key=lambda pair: pair[0].process_index)
-    values = list(np.concatenate(cpus.job.gather(np.stack(values))))
+    values = list(np.concatenate(cpus.job.checked_gather(np.stack(values))))
     return device_put(_assembled(pieces[0], shape, [index for _, index in everyone], values), sharding)
 
 

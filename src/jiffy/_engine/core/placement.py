@@ -42,6 +42,11 @@ class PlacedArray(ConcreteArray):
             host = self._host = self.device.download(self.memory(), self.aval)
         return host
 
+    @property
+    def is_cut(self) -> bool:
+        """Whether other processes have some of it."""
+        return isinstance(self._memory, ConcreteArray) and self._memory.shape != self.shape
+
     def memory(self) -> Any:
         if self._memory is None:
             host = self._host
@@ -91,8 +96,11 @@ class PlacedArray(ConcreteArray):
     def __copy__(self) -> ConcreteArray:
         return moved(self, self.device, self.committed)
 
+    def __str__(self) -> str:
+        return repr(self) if self.is_cut else super().__str__()
+
     def __repr__(self) -> str:
-        if isinstance(self._memory, ConcreteArray) and self._memory.shape != self.shape:
+        if self.is_cut:
             return f"Array(shape={self.shape}, dtype={self.dtype.name}, sharding={self.device})"
         return array.DeletedArray.__repr__(self) if self.is_deleted() else super().__repr__()  # type: ignore[arg-type]
 

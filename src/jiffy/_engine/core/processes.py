@@ -6,10 +6,13 @@ import atexit
 import importlib
 import os
 import sys
+import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from jiffy._engine.core.source import here
 
 Routes = tuple[Sequence[tuple[int, int]], Sequence[tuple[int, int]]]  # The (row, peer) sent, and those received.
 
@@ -31,19 +34,20 @@ class Job:
         try:
             self.mpi = mpi = importlib.import_module("mpi4py.MPI")
         except (ImportError, RuntimeError) as error:
-            advice = 'Install jiffy with the extra "mpi", and an MPI library that it can load, as by "pip install mpich"'
+            advice = 'Install jiffy with the extra "mpi", and a library that it can load, as by "pip install mpich"'
             raise RuntimeError(f"Running on several processes needs mpi4py. {advice}. ({error})") from None
         self.world = mpi.COMM_WORLD.Dup()
         self.rank, self.size = self.world.rank, self.world.size
         self.machine = self.world.Split_type(mpi.COMM_TYPE_SHARED)
         self._lines: dict[Line | None, Any] = {None: self.world}
         self.exchanges = self.bytes_sent = 0
+        self._has_left = False
         # A process that ends says how many exchanges it took part in, so that nobody waits for it in a later one.
         self._heard, self._last_exchange = np.zeros(2, np.int64), (sys.maxsize, 0)
         self._listening, self._still_running = self._listen(), self.size - 1
         self._report, self._pid = sys.excepthook, os.getpid()
         sys.excepthook = self._end_the_job
-        atexit.register(self._take_leave)
+        atexit.register(self.take_leave)
 
     def _listen(self) -> Any:
         return self.world.Irecv(self._heard, self.mpi.ANY_SOURCE) if self.size > 1 else self.mpi.REQUEST_NULL
@@ -61,8 +65,10 @@ class Job:
         if self.size > 1:
             os._exit(1)  # The launcher passes on what was printed, and then ends the others.
 
-    def _take_leave(self) -> None:
-        if os.getpid() == self._pid and not self.mpi.Is_finalized():
+    def take_leave(self) -> None:
+        """Tell the others that this process will make no more exchanges, and wait for them to say the same."""
+        if os.getpid() == self._pid and not self._has_left and not self.mpi.Is_finalized():
+            self._has_left = True
             message = np.array([self.exchanges, self.rank], np.int64)
             sent = [self.world.Isend(message, other) for other in range(self.size) if other != self.rank]
             while self._still_running:
@@ -85,6 +91,22 @@ class Job:
     def meet(self, nbytes: int = 0) -> None:
         """Wait for every process. `nbytes` are about to be sent by other means."""
         self._finish([self.world.Ibarrier()], nbytes)
+
+    def agree(self, work: str) -> None:
+        """Raise unless every process is about to do this work. MPI would take any bytes for the expected ones."""
+        own = zlib.crc32(work.encode())
+        sent, extremes = np.array([own, -own], np.int64), np.empty(2, np.int64)
+        self._finish([self.world.Iallreduce(sent, extremes, self.mpi.MAX)], 0)
+        if extremes[0] != -extremes[1]:
+            rank, other = next(pair for pair in enumerate(self.world.allgather(work)) if pair[1] != work)
+            raise ValueError(
+                f"{here()}: every process must make the same collective calls, on arrays of the same shapes, but this "
+                f"one has {work:.300} and process {rank} has {other:.300}."
+            )
+
+    def checked_gather(self, value: np.ndarray, line: Line | None = None) -> np.ndarray:
+        self.agree(f"a gather of {value.dtype}{list(value.shape)}")
+        return self.gather(value, line)
 
     def along(self, line: Line | None) -> Any:
         """The communicator of a line, or of the whole job."""

@@ -261,6 +261,11 @@ def concrete_value(value: Any) -> Any:
     return value.to_concrete_value() if isinstance(value, Tracer) else value
 
 
+def is_readable(value: Any) -> bool:
+    """Whether a shortcut may look at its contents: it is neither traced nor cut among processes."""
+    return not isinstance(value, Tracer) and not (type(value) is placement.PlacedArray and value.is_cut)
+
+
 def require_concrete(value: Any, context: str = "") -> Any:
     """Like `concrete_value`, but an unknown value is an error. `context` is a sentence on what needed it."""
     known = concrete_value(value)

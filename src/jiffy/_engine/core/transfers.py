@@ -75,7 +75,7 @@ def _spread(array: Any, sharding: NamedSharding) -> Array:
     if list(before.items()) != list(sharding.cuts.items()):
         whole = part._value
         for line, axis in reversed(before.items()):
-            whole = np.concatenate(cpus.job.gather(whole, line), axis)
+            whole = np.concatenate(cpus.job.checked_gather(whole, line), axis)
         own = whole[sharding.own_index(array.shape)].copy() if sharding.cuts else whole
         part = ConcreteArray(array.aval.update(own.shape), own)
     return sharding.from_own_part(array.aval, part)

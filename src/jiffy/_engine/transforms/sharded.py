@@ -5,21 +5,22 @@ Within one process the devices share memory, so an array is whole and its shardi
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.device import CPU
-from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core.device import CPU, cpus
+from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, subprograms
 from jiffy._engine.core.mesh import Mesh, PartitionSpec, mesh_axes
 from jiffy._engine.core.placement import PlacedArray
 from jiffy._engine.core.processes import Line
 from jiffy._engine.core.sharding import NamedSharding, own_part
 from jiffy._engine.core.source import here
 from jiffy._engine.core.staging import operation_key, trace_operation
-from jiffy._engine.core.tracing import Params, Primitive
+from jiffy._engine.core.tracing import Params, Primitive, is_readable
 from jiffy._engine.core.transfers import asked_for, device_put
+from jiffy._engine.primitives.exchanges import Exchange
 from jiffy._engine.transforms import execution
 from jiffy._engine.transforms.partitioning import Cut, Partitioner, partition
 
@@ -97,12 +98,23 @@ def own_share(program: ClosedJaxpr, mesh: Mesh, args: Sequence[Any]) -> tuple[Cl
     return local, list(map(own_part, args)), shardings
 
 
+def _exchanges(jaxpr: Jaxpr) -> Iterator[str]:
+    for eqn in jaxpr.eqns:
+        if isinstance(eqn.primitive, Exchange):
+            yield f"{eqn.primitive.name} of {eqn.invars[0].aval.strip_weak_type().str_short()}"
+        for inner in subprograms(eqn.params):
+            yield from _exchanges(inner)
+
+
 def run(program: ClosedJaxpr, args: Sequence[Any], name: str, mesh: Mesh, find: Callable[..., Any]) -> list[Array]:
     if not mesh.is_multi_process:
         return _placed(find(program, name, device=CPU).call([x._value for x in args]), program, mesh, args)
     if any(sharding and sharding.cuts for sharding in map(_sharding_of, program.consts)):
         raise RuntimeError(f"{here()}: {name} closes over an array that spans processes. Pass it as an argument.")
     local, parts, shardings = own_share(program, mesh, args)
+    if exchanged := local.derived("exchanges", lambda: (", ".join(_exchanges(local.jaxpr)),))[0]:
+        cut = [x.aval.strip_weak_type().str_short() for x in args if not is_readable(x)]
+        cpus.job.agree(f"{exchanged}, from {', '.join(cut) or 'whole arrays'}")
     home = mesh.home
     executable = find(local, name, device=home)
     results = executable.call([x._value for x in parts]) if home is CPU else executable.call(parts, True)

@@ -119,7 +119,7 @@ def _map_over(
 
     mapped = inside(list(manual), [x for x, _ in cut])
     results = [_joined(y, leading, spec or PartitionSpec(), manual) for (y, leading), spec in zip(mapped, specs)]
-    if isinstance(mesh, Mesh) and mesh.size > 1:
+    if isinstance(mesh, Mesh) and (mesh.size > 1 or mesh.local_devices != [device.current_device()]):
         results = [device_put(y, NamedSharding(mesh, spec or PartitionSpec())) for y, spec in zip(results, specs)]
     return out_tree.unflatten(results)
 
@@ -263,7 +263,10 @@ def pmap(
         return out_tree.unflatten(results)
 
     elsewhere = backend if device.first_device(backend) is not device.first_device() else None
-    jitted = jit(mapped, static_argnums=static, donate_argnums=donate_argnums, backend=elsewhere)
+    only = devices[0] if devices is not None and len(devices) == 1 and devices[0] is not device.first_device() else None
+    jitted = jit(
+        mapped, static_argnums=static, donate_argnums=donate_argnums, device=only, backend=None if only else elsewhere
+    )
 
     @functools.wraps(fun)
     @api_boundary
