@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import timeit
+from functools import partial
 
 import numpy as np
 
@@ -34,9 +35,10 @@ def two_chains():
     keys = jiffy.random.split(jiffy.random.key(0))
     in_turn, side_by_side = jiffy.jit(lambda keys: lax.map(chain, keys)), jiffy.pmap(chain)
     np.testing.assert_allclose(in_turn(keys), side_by_side(keys), atol=1e-4)
-    rounds = [(best_seconds(lambda: in_turn(keys)), best_seconds(lambda: side_by_side(keys))) for _ in range(5)]
-    one, two = map(min, zip(*rounds))
-    print(f"two chains: one device {one * 1e3:.1f} ms, two devices {two * 1e3:.1f} ms: {one / two:.2f}x")
+    # A virtual core's speed varies with its neighbours. The best of many calls would set one lucky core against two.
+    pairs = np.array([[timeit.timeit(partial(f, keys), number=1) for f in (in_turn, side_by_side)] for _ in range(100)])
+    (one, two), gain = np.median(pairs, 0), np.median(pairs[:, 0] / pairs[:, 1])
+    print(f"two chains: one device {one * 1e3:.1f} ms, two devices {two * 1e3:.1f} ms: {gain:.2f}x")
 
 
 def loss(weights, x, labels):
