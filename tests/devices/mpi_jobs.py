@@ -93,6 +93,11 @@ def exchange():
     assert jax.pmap(lambda x: lax.psum(x, "i"), "i")(np.array([RANK])).tolist() == [ranks.sum()]
     counted = jax.pmap(lambda x: lax.fori_loop(0, 10**5, lambda _, s: (s[0] + RANK, s[1] / 2), (0, x))[0])
     assert counted(np.ones(LOCAL)).tolist() == [10**5 * RANK] * LOCAL
+    halve = partial(lax.while_loop, lambda x: x[0] > 1, lambda x: x / 2)
+    halved = jax.jit(jax.shard_map(halve, mesh=MESH, in_specs=P("data"), out_specs=P("data")))
+    starts = jax.device_put(3.0 ** np.arange(size), BY_ROWS)
+    assert_allclose(whole(halved(starts)), [3**n / 2 ** np.ceil(n * np.log2(3)) for n in range(size)])
+    assert ("side_by_side" in [step.kind for step in jiffy.explain(halved)(starts).steps]) == (LOCAL > 1)
     seen = []
     jax.pmap(lambda x: jax.debug.callback(seen.append, lax.axis_index("i")), "i")(np.zeros(LOCAL))
     assert seen == [device.id for device in jax.local_devices()]

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from functools import partial
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -110,6 +111,14 @@ def test_shardings_follow_the_work():
     assert jax.jit(jnp.cos, in_shardings=wanted)(A).sharding.is_equivalent_to(wanted, 2)
     with jax.set_mesh(GRID):
         assert jax.jit(jnp.cos, out_shardings=P(None, "x"))(A).sharding == wanted
+
+
+@only_jiffy
+def test_a_sharding_that_an_earlier_release_pickled():
+    stored = pickle.loads(Path(__file__).with_name("sharding.pickle").read_bytes())
+    for sharding in (stored, pickle.loads(pickle.dumps(stored))):
+        assert sharding == NamedSharding(GRID, P("x")) and not sharding.is_fully_replicated
+        assert_array_equal(jax.device_put(A, sharding).addressable_data(3), A[4:])
 
 
 def test_arrays_on_single_devices():

@@ -188,6 +188,9 @@ class Mesh(_Axes, ContextDecorator):
 
     __hash__ = _Axes.__hash__
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Mesh, (self.devices, self.axis_names, self.axis_types)  # The rest is this process's own.
+
     @property
     def device_ids(self) -> np.ndarray:
         return np.reshape([member.id for member in self._members], self.axis_sizes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -101,14 +101,18 @@ class NamedSharding(Sharding):
     def __init__(self, mesh: Mesh | AbstractMesh, spec: PartitionSpec, *, memory_kind: str | None = None) -> None:
         if not isinstance(mesh, (Mesh, AbstractMesh)) or not isinstance(spec, PartitionSpec):
             raise TypeError(f"NamedSharding needs a Mesh and a PartitionSpec, but got {mesh!r} and {spec!r}.")
-        self._mesh_axes = [name for entry in spec for name in mesh_axes(entry)]
-        for name in self._mesh_axes:
+        self.mesh, self.spec = mesh, spec
+        for name in self._axis_names:
             if name not in mesh.shape:
                 raise ValueError(f"{here()}: {spec} names the axis {name!r}, which is not found in mesh {mesh}.")
-            if self._mesh_axes.count(name) > 1:
+            if self._axis_names.count(name) > 1:
                 raise ValueError(f"{here()}: {spec} uses the mesh axis {name!r} more than once.")
-        self.mesh, self.spec = mesh, spec
         self.memory_kind = memory_kind or ("device" if isinstance(mesh, Mesh) else None)
+
+    @cached_property
+    def _axis_names(self) -> list[Hashable]:
+        """The mesh axes that it cuts along."""
+        return [name for entry in self.spec for name in mesh_axes(entry)]
 
     @property
     def device_set(self) -> set[Device]:
@@ -118,7 +122,7 @@ class NamedSharding(Sharding):
 
     @property
     def is_fully_replicated(self) -> bool:
-        return all(self.mesh.shape[name] == 1 for name in self._mesh_axes)
+        return all(self.mesh.shape[name] == 1 for name in self._axis_names)
 
     def shard_shape(self, global_shape: Shape) -> Shape:
         pieces = [math.prod(self.mesh.shape[name] for name in mesh_axes(entry)) for entry in self.spec]
@@ -168,7 +172,7 @@ class NamedSharding(Sharding):
     def keeps_only_its_devices_pieces(self) -> bool:
         lines = getattr(self.mesh, "lines", {})
         is_tiled = self.is_fully_addressable or bool(lines)
-        return is_tiled and len(self.cuts) == sum(name in lines for name in self._mesh_axes)
+        return is_tiled and len(self.cuts) == sum(name in lines for name in self._axis_names)
 
     def own_index(self, shape: Shape) -> Index:
         """What this process keeps of an array."""
@@ -204,6 +208,9 @@ class NamedSharding(Sharding):
     def update(self, *, mesh: Any = None, spec: Any = None, memory_kind: str | None = None) -> NamedSharding:
         spec = self.spec if spec is None else PartitionSpec(*spec)
         return NamedSharding(mesh or self.mesh, spec, memory_kind=memory_kind or self.memory_kind)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in ("mesh", "spec", "memory_kind")}  # The rest is this process's own.
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, NamedSharding) and (self.mesh, self.spec, self.memory_kind) == (

@@ -51,7 +51,7 @@ class _Constraint(Primitive):
         if axis.is_devices:  # It describes one device's piece, and says nothing of the whole.
             return x, dim
         if dim is not None:
-            entries, used = [*sharding.spec, *[None] * (dim - len(sharding.spec))], sharding._mesh_axes
+            entries, used = [*sharding.spec, *[None] * (dim - len(sharding.spec))], sharding._axis_names
             names = [name for name in mesh_axes(axis.spmd_name) if name in sharding.mesh.shape and name not in used]
             entries.insert(dim, names or PartitionSpec.UNCONSTRAINED)
             sharding = as_far_as_it_divides(sharding.update(spec=entries), x.shape)

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array
+from jiffy._engine.core.array import Array, as_array
 from jiffy._engine.core.jaxpr import ClosedJaxpr, call, subprograms
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import MappedAxis, NamedAxisEffect, Params, Primitive, has_side_effects
@@ -75,6 +75,13 @@ class _SideBySide(Primitive):
 
         results = list(map(run, range(size))) if _is_one_callback(jaxpr) else _on_threads(run, size)
         return [np.stack([x._value for x in column]) for column in zip(*results)]
+
+    def expand(self, *args: Array, jaxpr: ClosedJaxpr, mapped: Sequence[bool], size: int, **_: Any) -> Any:
+        """A process that is left with one device runs the program like any other code, on its GPU if it has one."""
+        if size > 1:
+            return NotImplemented
+        own = [views.reshape(x, x.shape[1:]) if flag else x for x, flag in zip(args, mapped)]
+        return [batch_at(as_array(y), None, 1) for y in call(jaxpr, *own)]
 
     def in_step(
         self, *args: Array, jaxpr: ClosedJaxpr, mapped: Sequence[bool], size: int, name: Any, checked: bool
