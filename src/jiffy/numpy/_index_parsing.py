@@ -73,12 +73,12 @@ def as_index_array(index: Any) -> Any:
     if not is_readable(index):
         return index
     if isinstance(index, (list, tuple)):
-        return as_index_array(asarray(index)) if any(_holds_tracer(index)) else _nonempty_or_integer(np.asarray(index))
+        return as_index_array(asarray(index)) if any(_unreadable(index)) else _nonempty_or_integer(np.asarray(index))
     return as_index_array(index.__jax_array__()) if hasattr(index, "__jax_array__") else np.asarray(index)
 
 
-def _holds_tracer(items: Sequence[Any]) -> Any:
-    return (any(_holds_tracer(each)) if isinstance(each, (list, tuple)) else not is_readable(each) for each in items)
+def _unreadable(items: Sequence[Any]) -> Any:
+    return (any(_unreadable(each)) if isinstance(each, (list, tuple)) else not is_readable(each) for each in items)
 
 
 def _nonempty_or_integer(values: np.ndarray) -> np.ndarray:

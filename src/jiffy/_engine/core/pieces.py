@@ -12,9 +12,9 @@ from jiffy._engine.core.array import Array, ConcreteArray, as_array, constant
 from jiffy._engine.core.avals import Shape
 from jiffy._engine.core.device import CPU, Device, accelerators, cpus
 from jiffy._engine.core.mesh import Mesh, PartitionSpec
-from jiffy._engine.core.placement import moved
+from jiffy._engine.core.placement import moved, own_part
 from jiffy._engine.core.pytree import broadcast_prefix, tree_flatten, tree_map
-from jiffy._engine.core.sharding import Index, NamedSharding, Shard, Sharding, is_spread, own_part, within
+from jiffy._engine.core.sharding import Index, NamedSharding, Shard, Sharding, is_spread, within
 from jiffy._engine.core.source import here
 from jiffy._engine.core.transfers import device_put
 

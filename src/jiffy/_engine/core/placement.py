@@ -125,10 +125,10 @@ def unplaced(x: Any) -> Any:
     return ConcreteArray(x.aval, x._host) if is_here else x
 
 
-def local_value(x: Any) -> np.ndarray:
-    """As much of an array as this process has."""
+def own_part(x: Any) -> ConcreteArray:
+    """What this process keeps of an array."""
     part = getattr(x, "_memory", None)
-    return part._value if isinstance(part, ConcreteArray) else x._value
+    return part if isinstance(part, ConcreteArray) else x
 
 
 def _members(device: Any) -> Any:

@@ -124,8 +124,11 @@ class NamedSharding(Sharding):
     def is_fully_replicated(self) -> bool:
         return all(self.mesh.shape[name] == 1 for name in self._axis_names)
 
+    def _piece_counts(self) -> list[int]:
+        return [math.prod(self.mesh.shape[name] for name in mesh_axes(entry)) for entry in self.spec]
+
     def shard_shape(self, global_shape: Shape) -> Shape:
-        pieces = [math.prod(self.mesh.shape[name] for name in mesh_axes(entry)) for entry in self.spec]
+        pieces = self._piece_counts()
         if any(map(mesh_axes, self.spec[len(global_shape) :])):
             raise ValueError(f"{here()}: {self.spec} has more axes than an array of shape {tuple(global_shape)}.")
         pieces += [1] * (len(global_shape) - len(pieces))
@@ -236,13 +239,6 @@ class Shard(NamedTuple):
     data: Array
 
 
-def own_part(array: Any) -> ConcreteArray:
-    """What this process keeps of an array."""
-    if not isinstance(array.device, NamedSharding):
-        return array
-    return ConcreteArray(array.aval, array._value) if array._memory is None else array._memory
-
-
 def within(index: Index, region: Index) -> Index:
     """An index into the whole array, as one into a region of it."""
     return tuple(
@@ -274,7 +270,7 @@ def as_far_as_it_divides(placement: Any, shape: Shape) -> Any:
     placement = NamedSharding(mesh_in_scope(), placement) if isinstance(placement, PartitionSpec) else placement
     if not isinstance(placement, NamedSharding):
         return placement
-    counts = [math.prod(placement.mesh.shape[name] for name in mesh_axes(entry)) for entry in placement.spec]
+    counts = placement._piece_counts()
     kept = [None if size % count else entry for entry, size, count in zip(placement.spec, shape, counts)]
     return placement.update(spec=(*kept, *placement.spec[len(shape) :]))
 

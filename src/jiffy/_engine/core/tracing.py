@@ -313,7 +313,7 @@ def check_floats(name: str, value: np.ndarray, source: Source | None, given: Seq
         return x.dtype.kind not in "biu" and x.itemsize > 0 and test(x).any()
 
     for enabled, test, what in ((settings.debug_nans, np.isnan, "nan"), (settings.debug_infs, np.isinf, "inf")):
-        if enabled and holds(test, value) and not any(holds(test, placement.local_value(x)) for x in given):
+        if enabled and holds(test, value) and not any(holds(test, placement.own_part(x)._value) for x in given):
             raise FloatingPointError(f"{describe(source) if source else here()}: invalid value ({what}) from {name}.")
 
 
@@ -331,7 +331,7 @@ class EvalTrace(Trace):
             # An operation that may only be moving a bad value is not to blame for it.
             given = () if getattr(primitive.kernel, "computes", False) else args
             for array in result if primitive.multiple_results else (result,):
-                check_floats(primitive.name, placement.local_value(array), state.source, given)
+                check_floats(primitive.name, placement.own_part(array)._value, state.source, given)
         return result
 
 

@@ -13,7 +13,7 @@ from jiffy._engine.core.array import Array, ConcreteArray, as_array, attach
 from jiffy._engine.core.device import CPU, Device, accelerators, cpus, devices, first_device
 from jiffy._engine.core.jaxpr import ClosedJaxpr
 from jiffy._engine.core.mesh import AbstractMesh, Mesh, PartitionSpec, concrete_mesh, mesh_axes
-from jiffy._engine.core.placement import PlacedArray, moved
+from jiffy._engine.core.placement import PlacedArray, moved, own_part
 from jiffy._engine.core.pytree import broadcast_prefix, is_none, tree_flatten, tree_leaves, tree_map
 from jiffy._engine.core.sharding import (
     NamedSharding,
@@ -22,7 +22,6 @@ from jiffy._engine.core.sharding import (
     as_far_as_it_divides,
     check_placement,
     is_spread,
-    own_part,
 )
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import MappedAxis, Primitive, Tracer, eval_trace, state

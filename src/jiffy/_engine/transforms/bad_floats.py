@@ -7,7 +7,7 @@ from typing import Any
 
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.jaxpr import ClosedJaxpr, call
-from jiffy._engine.core.placement import local_value
+from jiffy._engine.core.placement import own_part
 from jiffy._engine.core.tracing import Params, Primitive, Trace, check_floats, eval_trace, use_trace
 from jiffy._engine.primitives import control
 from jiffy._engine.transforms.programs import bind_on, without_effects
@@ -16,7 +16,7 @@ from jiffy._engine.transforms.programs import bind_on, without_effects
 def check_results(program: ClosedJaxpr, args: Sequence[Array], results: Sequence[Any], name: str) -> None:
     try:
         for result in results:
-            check_floats(name, local_value(result), None)
+            check_floats(name, own_part(result)._value, None)
     except FloatingPointError as error:
         found = error
     else:

@@ -136,7 +136,7 @@ def _lin_transpose(cotangents: Sequence[Any], *args: Any, backward: Any, num_res
 def _lin_batch(
     axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], backward: Any, num_res: int, out_avals: Any
 ) -> Any:
-    if not any(are_batched(dims)) and not axis.is_devices:  # Their rule may have a collective.
+    if not any(are_batched(dims)) and not axis.is_devices:  # On devices, the backward rule may have a collective.
         results = custom_lin_p.bind(*operands, backward=backward, num_res=num_res, out_avals=out_avals)
         return results, [None] * len(results)
 

@@ -13,9 +13,9 @@ from jiffy._engine.core.array import Array
 from jiffy._engine.core.device import CPU, cpus
 from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, subprograms
 from jiffy._engine.core.mesh import Mesh, PartitionSpec, mesh_axes
-from jiffy._engine.core.placement import PlacedArray
+from jiffy._engine.core.placement import PlacedArray, own_part
 from jiffy._engine.core.processes import Line
-from jiffy._engine.core.sharding import NamedSharding, own_part
+from jiffy._engine.core.sharding import NamedSharding
 from jiffy._engine.core.source import here
 from jiffy._engine.core.staging import operation_key, trace_operation
 from jiffy._engine.core.tracing import Params, Primitive, is_readable

@@ -262,11 +262,11 @@ def pmap(
         results = _map_over(on_one_device, tuple(leaves), mesh, [name], in_specs, out_specs, False)
         return out_tree.unflatten(results)
 
-    elsewhere = backend if device.first_device(backend) is not device.first_device() else None
-    only = devices[0] if devices is not None and len(devices) == 1 and devices[0] is not device.first_device() else None
-    jitted = jit(
-        mapped, static_argnums=static, donate_argnums=donate_argnums, device=only, backend=None if only else elsewhere
-    )
+    home = device.first_device(backend)
+    if devices is not None and len(devices) == 1:
+        home = devices[0]
+    elsewhere = None if home is device.first_device() else home
+    jitted = jit(mapped, static_argnums=static, donate_argnums=donate_argnums, device=elsewhere)
 
     @functools.wraps(fun)
     @api_boundary
