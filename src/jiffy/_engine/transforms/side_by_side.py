@@ -8,11 +8,10 @@ So does whatever `vmap` would get wrong: a callback, or a branch that must run o
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, as_array
 from jiffy._engine.core.jaxpr import ClosedJaxpr, call, subprograms
 from jiffy._engine.core.staging import trace_flat
+from jiffy._engine.core.system_threads import Task
 from jiffy._engine.core.tracing import MappedAxis, NamedAxisEffect, Params, Primitive, has_side_effects
 from jiffy._engine.primitives import control, views
 from jiffy._engine.primitives.callbacks import CALLBACKS, calls_back
@@ -39,15 +39,26 @@ LEAST_NANOSECONDS = 100_000  # What it takes to hand work to the threads and to 
 MOST_THREADS = 1024
 
 
-@cache
-def _threads_of(process: int) -> ThreadPoolExecutor:
-    """A forked child has none of its parent's threads. One is started whenever none is idle."""
-    return ThreadPoolExecutor(MOST_THREADS)
-
-
 def _on_threads(run: Callable[[int], Any], count: int) -> list[Any]:
-    others = [_threads_of(os.getpid()).submit(run, n) for n in range(1, count)]
-    return [run(0), *(other.result() for other in others)]
+    threads = min(count, MOST_THREADS)
+
+    def run_share(first: int) -> list[Any]:
+        return list(map(run, range(first, count, threads)))
+
+    others: list[Task] = []
+    with suppress(RuntimeError):  # Under a limit on threads, this one runs the devices that are left.
+        for first in range(1, threads):
+            others.append(Task(run_share, first))
+    try:
+        own = list(map(run_share, [0, *range(len(others) + 1, threads)]))
+    except Exception:
+        for other in others:  # They read memory that is the caller's again once this returns.
+            other.wait()
+        raise
+    for other in others:
+        other.wait()
+    shares = [own[0], *(other.result() for other in others), *own[1:]]
+    return [shares[n % threads][n // threads] for n in range(count)]
 
 
 def _is_one_callback(program: ClosedJaxpr) -> bool:
