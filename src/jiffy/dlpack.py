@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.device import first_device
+from jiffy._engine.core import capsules, dtypes
+from jiffy._engine.core.array import Array, ConcreteArray, typeof
+from jiffy._engine.core.device import CPU, first_device
+from jiffy._engine.core.placement import moved
+from jiffy._engine.core.source import here
 from jiffy._engine.core.transfers import device_put
 
 __all__ = ["from_dlpack", "is_supported_dtype"]
@@ -16,21 +16,40 @@ __all__ = ["from_dlpack", "is_supported_dtype"]
 _CUDA = 2  # DLPack's number for that kind of memory.
 
 
+def _cannot_share(reason: str) -> ValueError:
+    return ValueError(f"{here()}: from_dlpack needs a copy, because {reason}. Drop copy=False.")
+
+
+def _shared(value: Any, device: Any) -> Array:
+    aval = typeof(value)
+    if aval.dtype != value.dtype:
+        raise _cannot_share(f"{value.dtype} becomes {aval.dtype} while 64-bit types are off")
+    if not (value.flags.c_contiguous and value.flags.aligned):
+        raise _cannot_share("the memory is not aligned and in row-major order")
+    if not all(each.on_host for each in getattr(device, "device_set", [device or CPU])):
+        raise _cannot_share(f"the memory is on the host, and not on {device}")
+    return device_put(moved(ConcreteArray(aval, value), CPU, False), device)
+
+
 def from_dlpack(external_array: Any, device: Any = None, copy: bool | None = None) -> Array:
-    """An array with the contents of any object that has `__dlpack__`. They are copied: its owner may write."""
+    """An array with the contents of any object that has `__dlpack__`.
+
+    They are copied, since their owner may write. With `copy=False` they are shared, and the owner must not.
+    """
     if isinstance(external_array, Array):
         return device_put(external_array, device, may_alias=not copy)
     if not hasattr(external_array, "__dlpack__"):
         raise TypeError(f"from_dlpack needs an object with __dlpack__, but got a {type(external_array).__name__}.")
-    if copy is False:
-        raise ValueError("from_dlpack cannot share memory (copy=False): jiffy's arrays must never change.")
     if external_array.__dlpack_device__()[0] == _CUDA:
+        if copy is False:
+            raise _cannot_share("jiffy manages its own memory on a GPU")
         gpu: Any = first_device("gpu")
         return device_put(gpu.from_dlpack(external_array), device)
-    return device_put(np.from_dlpack(external_array), device)
+    value = capsules.view_of(external_array)
+    return _shared(value, device) if copy is False else device_put(value, device)
 
 
 def is_supported_dtype(dtype: Any) -> bool:
     """Whether arrays of this dtype can be exchanged."""
     dtype = dtypes.to_dtype(dtype)
-    return dtypes.kind(dtype) in "biufc" and dtype.name not in dtypes.ML_DTYPE_NAMES
+    return dtype.name in capsules.FLOAT_CODES or dtype in dtypes.NUMPY_DTYPES

@@ -35,6 +35,7 @@ from numpy.exceptions import ComplexWarning
 from jiffy._engine.core.array import Array as _Array
 from jiffy._engine.core.dtypes import ML_DTYPE_NAMES as _ML_DTYPE_NAMES
 from jiffy._engine.core.dtypes import finfo, iinfo, promote_types
+from jiffy._engine.core.dtypes import installed_ml_dtypes as _installed_ml_dtypes
 from jiffy.numpy import _array_api, _extras, _methods
 from jiffy.numpy._arithmetic import (
     absolute,
@@ -249,12 +250,15 @@ __array_api_version__ = _array_api.VERSION
 __array_namespace_info__ = _array_api.ArrayNamespaceInfo
 
 _SUBMODULES = ("fft", "linalg")
-__all__ = sorted({*(name for name in globals() if name[0] != "_"), *_extras.MODULE_OF, *_ML_DTYPE_NAMES, *_SUBMODULES})
+_NAMES = frozenset((*(name for name in globals() if name[0] != "_"), *_extras.MODULE_OF, *_SUBMODULES))
 
 
 def __getattr__(name: str) -> _typing.Any:
     """Load the names that would slow down the import."""
-    if name in _ML_DTYPE_NAMES:
+    value: _typing.Any
+    if name == "__all__":
+        value = sorted(_NAMES | _installed_ml_dtypes())
+    elif name in _ML_DTYPE_NAMES and name in _installed_ml_dtypes():
         value = _scalar_type(name)
     elif name in _SUBMODULES:
         value = _importlib.import_module(f"jiffy.numpy.{name}")
@@ -267,4 +271,4 @@ def __getattr__(name: str) -> _typing.Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *_NAMES, *_installed_ml_dtypes()})

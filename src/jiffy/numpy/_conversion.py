@@ -8,7 +8,7 @@ import numpy as np
 
 from jiffy import dlpack, lax
 from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray, as_array, constant
+from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray, as_array, constant, quiet, without_mask
 from jiffy._engine.core.avals import MAX_RANK
 from jiffy._engine.core.device import accelerators
 from jiffy._engine.core.dtypes import PYTHON_SCALARS, DType
@@ -45,7 +45,8 @@ def to_dtype(x: Array, dtype: DType) -> Array:
 class _Survey:
     """Walks nested sequences to learn what their leaves promote to, and whether NumPy can assemble them."""
 
-    def __init__(self) -> None:
+    def __init__(self, dtype: DType | None) -> None:
+        self.dtype = dtype
         self.types: dict[Any, Any] = {}
         self.needs_stacking = False
 
@@ -70,7 +71,7 @@ class _Survey:
                 return item._value
             self.needs_stacking = True
             return item
-        value = _host_array(item, None)
+        value = _host_array(item, self.dtype)
         self.types[value.dtype, False] = dtypes.canonicalize_dtype(value.dtype)
         return value
 
@@ -79,15 +80,14 @@ def _host_array(data: Any, dtype: DType | None) -> np.ndarray:
     """Anything that NumPy can read as numbers: its own arrays, buffers, ranges, pandas columns."""
     if data is None:
         raise ValueError(f"{here()}: None cannot be an element of an array. Use jnp.nan for a missing number.")
-    if isinstance(data, np.ma.MaskedArray):
-        as_array(data)  # Refuses it.
-    value = np.asarray(data)
-    if value.dtype == object and value.ndim and dtype is not None:
-        return value.astype(dtype)
-    if dtypes.kind(value.dtype) == "?":
-        what = f"dtype {value.dtype}" if value.ndim else f"a {type(data).__name__}"
-        raise TypeError(f"{here()}: arrays hold numbers or booleans, but got {what}.")
-    return value
+    value = without_mask(data)
+    if dtypes.kind(value.dtype) != "?":
+        return value
+    if dtype is not None and dtypes.kind(dtype) in "biufc":
+        return quiet().run(value.astype, dtype)
+    if value.ndim or isinstance(data, (np.ndarray, np.generic)):
+        raise dtypes.unsupported(value.dtype)
+    raise TypeError(f"{here()}: arrays hold numbers or booleans, but got a {type(data).__name__}.")
 
 
 def _stack_nested(item: Any, dtype: DType) -> Array:
@@ -101,7 +101,7 @@ def _stack_nested(item: Any, dtype: DType) -> Array:
 
 
 def _from_sequence(items: Any, dtype: DType | None) -> Array:
-    survey = _Survey()
+    survey = _Survey(dtype)
     items = survey.unwrap(items)
     if dtype is None:
         dtype = dtypes.promote(*survey.types.values())[0] if survey.types else dtypes.default_float()
@@ -172,6 +172,8 @@ def asarray(
     if dtype is device is out_sharding is order is None and not copy and isinstance(a, Array):
         return a
     _check_order("asarray", order)
+    if isinstance(a, np.ndarray) and hasattr(a, "mask"):
+        as_array(a)  # As in JAX, only `array` takes a masked array.
     result = _from_anything(a, None if dtype is None else dtypes.requested(dtype, "asarray"))
     return place(_own_copy(result) if copy and result is a else result, device, out_sharding)
 
@@ -213,9 +215,7 @@ def fromiter(*args: Any, **kwargs: Any) -> Array:
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
-    """Import another library's array through DLPack. It is copied, so that later writes to it cannot show."""
+    """Import another library's array through DLPack. See `jax.dlpack.from_dlpack`."""
     if isinstance(x, Array):
         return asarray(x, device=device, copy=copy)
-    if copy is False:
-        raise ValueError(f"{here()}: from_dlpack must copy, since the source could change the array. Drop copy=False.")
-    return dlpack.from_dlpack(x, device)
+    return dlpack.from_dlpack(x, device, copy)

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from jiffy._engine.core import dtypes
+from jiffy._engine.core import capsules, dtypes
 from jiffy._engine.core.avals import Shape, ShapedArray, ShapeDtypeStruct, shaped
 from jiffy._engine.core.device import accelerators
 from jiffy._engine.core.dtypes import PYTHON_SCALARS, DType
+from jiffy._engine.core.exports import Exporter, refuse_deletion, sealed
 from jiffy._engine.core.source import here
 
 ArrayLike = Any
@@ -91,8 +92,13 @@ class Array:
             "Write `x = x.at[i].set(y)`, which gives an updated array."
         )
 
+    __delitem__ = refuse_deletion
 
-class ConcreteArray(Array):
+    def __bytes__(self) -> bytes:
+        return self.tobytes()
+
+
+class ConcreteArray(Exporter, Array):
     """An array with contents. `_value` is C-contiguous, aligned, of dtype `aval.storage`, and never written again."""
 
     __slots__ = ("_value",)
@@ -118,12 +124,10 @@ class ConcreteArray(Array):
         return self._numbers().item()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        view = self._numbers().view()
-        view.flags.writeable = False
-        return np.array(view, dtype=dtype, copy=copy)
+        return np.array(sealed(self._numbers()), dtype=dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._numbers().__dlpack__(**options)
+        return capsules.export(self._numbers(), **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._value.__dlpack_device__()
@@ -204,7 +208,7 @@ class ConcreteArray(Array):
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore_array, (1, self._value, self.dtype is dtypes.key_dtype, self.weak_type)
+        return _restore_array, (1, sealed(self._value), self.dtype is dtypes.key_dtype, self.weak_type)
 
 
 def _restore_array(version: int, value: np.ndarray, is_key: bool, weak_type: bool) -> ConcreteArray:
@@ -257,9 +261,25 @@ def constant(value: Any, dtype: DType, weak_type: bool = False) -> ConcreteArray
 
 def _not_an_array(value: Any) -> TypeError:
     if isinstance(value, (np.ndarray, np.generic)):
-        return TypeError(f"{here()}: arrays hold numbers or booleans, but this value has dtype {value.dtype}.")
+        return dtypes.unsupported(value.dtype)
     hint = " Convert it with jnp.asarray." if isinstance(value, (list, tuple)) else ""
     return TypeError(f"{here()}: expected an array or a number, but got a {type(value).__name__}.{hint}")
+
+
+def _has_mask(value: Any) -> bool:
+    return type(value) is not np.ndarray and isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray)
+
+
+def _would_lose_mask() -> ValueError:
+    return ValueError(f"{here()}: a masked array would lose its mask. Pass array.filled(value) instead.")
+
+
+def without_mask(data: Any) -> np.ndarray:
+    """`np.asarray`, except that a mask which hides an element is an error."""
+    value = np.asanyarray(data)
+    if _has_mask(value) and np.ma.is_masked(value):
+        raise _would_lose_mask()
+    return np.asarray(value)
 
 
 def as_array(value: ArrayLike) -> Array:
@@ -272,8 +292,8 @@ def as_array(value: ArrayLike) -> Array:
             return constant(value, dtypes.narrow(python_dtype), python_dtype is not dtypes.bool_)
         except OverflowError:
             raise OverflowError(f"{here()}: {value} does not fit in {dtypes.default_int()}.") from None
-    if isinstance(value, np.ma.MaskedArray):
-        raise ValueError(f"{here()}: a masked array would lose its mask. Pass array.filled(value) instead.")
+    if _has_mask(value):
+        raise _would_lose_mask()
     if isinstance(value, (np.ndarray, np.generic, int, float, complex)):
         value = np.asarray(value)
         if dtypes.kind(value.dtype) == "?":

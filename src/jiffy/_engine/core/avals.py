@@ -125,6 +125,8 @@ def shaped(shape: Shape, dtype: DType, weak_type: bool = False, vma: frozenset[H
         raise ValueError(f"An array can have at most {MAX_RANK} axes, but this one would have {len(shape)}.")
     if math.prod(size or 1 for size in shape) > MAX_ELEMENTS:
         raise MemoryError(f"An array can have at most 2**58 elements, but this one has shape {shape}.")
+    if dtypes.kind(dtype) == "?" or not dtypes.storage(dtype).isnative:
+        raise dtypes.unsupported(dtype)
     if len(_interned) > _MAX_INTERNED:
         _interned.clear()
     aval = _interned[key] = object.__new__(ShapedArray)

@@ -13,7 +13,7 @@ import numpy as np
 
 from jiffy._engine.core.config import settings
 from jiffy._engine.core.errors import TypePromotionError
-from jiffy._engine.core.source import warn
+from jiffy._engine.core.source import here, warn
 
 DType = Any  # A `numpy.dtype` or an `ExtendedDType`.
 
@@ -30,6 +30,15 @@ TINY_FLOAT_NAMES = (
 )  # fmt: skip
 TINY_INTEGER_NAMES = ("int1", "int2", "int4", "uint1", "uint2", "uint4")
 ML_DTYPE_NAMES = frozenset(("bfloat16", *TINY_FLOAT_NAMES, *TINY_INTEGER_NAMES))
+
+NUMPY_DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()))
+
+# Every dtype of numbers that arrays can hold. NumPy's `kind` would also pass long doubles and other packages' types.
+_KINDS = {
+    **{dtype.name: dtype.kind for dtype in NUMPY_DTYPES},
+    **dict.fromkeys(("bfloat16", *TINY_FLOAT_NAMES), "f"),
+    **{name: name[0] for name in TINY_INTEGER_NAMES},
+}
 
 
 class extended(np.generic):
@@ -66,8 +75,16 @@ class KeyDType(ExtendedDType):
 key_dtype = KeyDType()
 
 
+@cache
+def installed_ml_dtypes() -> frozenset[str]:
+    """The names that this release of ml_dtypes has. Asking imports it."""
+    return ML_DTYPE_NAMES.intersection(dir(importlib.import_module("ml_dtypes")))
+
+
 def named(name: str) -> np.dtype:
     """The dtype called `name`, importing ml_dtypes if it is one of theirs."""
+    if name in ML_DTYPE_NAMES and name not in installed_ml_dtypes():
+        raise TypeError(f"{here()}: the dtype {name} needs a newer release of ml_dtypes.")
     return np.dtype(getattr(importlib.import_module("ml_dtypes"), name) if name in ML_DTYPE_NAMES else name)
 
 
@@ -85,10 +102,13 @@ def kind(dtype: DType) -> str:
         return "k"
     if dtype == float0:
         return "0"
-    if dtype.name in ML_DTYPE_NAMES:
-        return dtype.name[0] if dtype.name in TINY_INTEGER_NAMES else "f"
-    too_wide = dtype.itemsize > (16 if dtype.kind == "c" else 8)
-    return dtype.kind if dtype.kind in "biufc" and not too_wide else "?"
+    return _KINDS.get(dtype.name, "?")
+
+
+def unsupported(dtype: DType) -> TypeError:
+    return TypeError(
+        f"{here()}: arrays hold numbers or booleans of the dtypes that jax.numpy names, and {dtype} is not one of them."
+    )
 
 
 def is_inexact(dtype: DType) -> bool:
@@ -131,7 +151,7 @@ def requested(spec: Any, function: str) -> DType:
     """Resolve a user's `dtype=` argument, warning if a 64-bit type that was asked for by name is narrowed."""
     asked = to_dtype(spec)
     if kind(asked) == "?":
-        raise TypeError(f"{function} cannot make an array of dtype {asked}: only numbers and booleans are supported.")
+        raise unsupported(asked)
     if kind(asked) == "k" and asked is not key_dtype:
         raise NotImplementedError(f"{function} was asked for {asked}, but jiffy's only extended dtype is that of keys.")
     given = canonicalize_dtype(asked, allow_extended_dtype=True)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core import array
+from jiffy._engine.core import array, capsules
 from jiffy._engine.core.array import ConcreteArray, deleted
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.config import settings
@@ -84,7 +84,8 @@ class PlacedArray(ConcreteArray):
         return self._numbers() if self.device.on_host else self.device.export(self.memory(), self.aval)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._exported().__dlpack__(**options)
+        exported = self._exported()
+        return capsules.export(exported, **options) if type(exported) is np.ndarray else exported.__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._exported().__dlpack_device__()

@@ -113,7 +113,8 @@ def device_put(x: Any, device: Any = None, *, src: Any = None, donate: Any = Fal
         for index, allowed in enumerate(broadcast_prefix(may_alias, x, is_none)):
             if allowed is False and isinstance(array := arrays[index], ConcreteArray) and array.is_fully_addressable:
                 arrays[index] = moved(ConcreteArray(array.aval, array._value.copy()), array.device, array.committed)
-    return treedef.unflatten(arrays)
+    # Deleting or donating a result must leave the argument alone.
+    return treedef.unflatten([y.__copy__() if y is leaf else y for y, leaf in zip(arrays, leaves)])
 
 
 def reshard(xs: Any, out_shardings: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, as_array, constant, is_array_like
+from jiffy._engine.core.array import Array, as_array, constant, is_array_like, without_mask
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.pytree import tree_flatten, tree_leaves
 from jiffy._engine.core.sharding import check_placement
@@ -20,8 +20,8 @@ from jiffy._engine.primitives.callbacks import VMAP_METHODS, debug_callback_p, i
 def _to_storage(result: Any) -> np.ndarray:
     if isinstance(result, Array):
         return result._value
-    value = np.asarray(result)
-    return np.array(value, dtypes.canonicalize_dtype(value.dtype))  # A copy: the callback may reuse its buffer.
+    value = without_mask(result)
+    return np.array(value, dtypes.canonicalize_dtype(value.dtype), order="C")  # A copy: the callback may reuse it.
 
 
 class _FlatCallback:
