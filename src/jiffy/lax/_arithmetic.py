@@ -13,6 +13,7 @@ from numpy.exceptions import ComplexWarning
 
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, as_array
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.pytree import tree_map
 from jiffy._engine.core.source import here, warn
 from jiffy._engine.primitives import elementwise as el
@@ -255,6 +256,7 @@ def select_n(which: ArrayLike, *cases: ArrayLike) -> Array:
     return el.select_n.bind(which, *alike(cases))
 
 
+@fresh_results
 def convert_element_type(operand: ArrayLike, new_dtype: Any) -> Array:
     """Cast to another dtype. Floats saturate when they become integers, and NaN becomes 0."""
     if new_dtype is None:

@@ -14,6 +14,7 @@ from typing import Any
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, as_array, constant
 from jiffy._engine.core.avals import as_axis, as_shape
+from jiffy._engine.core.ownership import fresh_results, renewed
 from jiffy._engine.core.pytree import tree_map
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Primitive, named_axis_size
@@ -84,6 +85,7 @@ def _stacked(x: Any, axis_name: Any, groups: Groups = None) -> Array:
     )
 
 
+@fresh_results
 def _reduce(primitive: Primitive, whole: Reduce, x: Any, axis_name: Any, groups: Groups) -> Array:
     x = as_array(x)
     if groups is not None:
@@ -239,4 +241,4 @@ def pcast(x: Any, axis_name: Any, *, to: str) -> Any:
     if to != "varying":
         raise NotImplementedError(f"{here()}: pcast supports to='varying', but got {to!r}.")
     x, names = tree_map(as_array, x), _names(axis_name)
-    return tree_map(lambda leaf: replication.apply(replication.Action.VARY, leaf, leaf, names), x)
+    return tree_map(lambda leaf: renewed(replication.apply(replication.Action.VARY, leaf, leaf, names)), x)

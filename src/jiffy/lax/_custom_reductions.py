@@ -10,6 +10,7 @@ from jiffy._engine.core.array import Array, ConcreteArray, as_array
 from jiffy._engine.core.avals import Shape, as_shape
 from jiffy._engine.core.dtypes import PYTHON_SCALARS
 from jiffy._engine.core.jaxpr import call
+from jiffy._engine.core.ownership import renewed
 from jiffy._engine.core.pytree import tree_flatten, tree_leaves, tree_unflatten
 from jiffy._engine.core.source import here
 from jiffy._engine.core.staging import trace_flat
@@ -66,7 +67,7 @@ class _Reducer:
         (start,) = self.starts
         if type(start) is not ConcreteArray or start.item() != identity(whole.op, start.dtype):
             reduced = whole.pairwise.bind(start, reduced)
-        return tree_unflatten(self.structure, [reduced])
+        return tree_unflatten(self.structure, [renewed(reduced)])
 
     def _combine(self, a: Sequence[Array], b: Sequence[Array]) -> list[Array]:
         vectors = [views.reshape(x, (x.size,)) for x in (*a, *b)]

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, as_array
 from jiffy._engine.core.avals import as_shape
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives import fourier
 from jiffy._engine.primitives.elementwise import convert
 from jiffy._engine.primitives.fourier import FftType
 
 
+@fresh_results
 def fft(x: ArrayLike, fft_type: FftType | str, fft_lengths: Sequence[int]) -> Array:
     """Transform the last axes, whose lengths on the side of the signal are `fft_lengths`."""
     kind = FftType.__members__.get(fft_type.upper()) if isinstance(fft_type, str) else FftType(fft_type)

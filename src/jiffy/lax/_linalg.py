@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from jiffy._engine.core.array import Array, ArrayLike, as_array
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import views
@@ -140,6 +141,7 @@ def lu_pivots_to_permutation(pivots: ArrayLike, permutation_size: int) -> Array:
     return pivots_to_permutation(pivots, operator.index(permutation_size))
 
 
+@fresh_results
 def ormqr(a: ArrayLike, taus: ArrayLike, c: ArrayLike, *, left: bool = True, transpose: bool = False) -> Array:
     """Multiply `c` by the Q (with `transpose`, by Q^H) that the reflectors in `a` make, without forming Q."""
     a, taus, c = as_array(a), as_array(taus), as_array(c)

@@ -9,6 +9,7 @@ from typing import Any
 from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike, as_array
 from jiffy._engine.core.avals import as_axis
+from jiffy._engine.core.ownership import renewed
 from jiffy._engine.core.pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives import log_sums, views
@@ -44,7 +45,7 @@ def associative_scan(fn: Callable[[Any, Any], Any], elems: Any, reverse: bool = 
             raise TypeError(f"{here()}: associative_scan's function must return {len(a)} arrays, not {len(results)}.")
         return [as_array(result) for result in results]
 
-    return tree_unflatten(structure, scan_by_pairs(combine, arrays, axis, reverse))
+    return tree_unflatten(structure, renewed(scan_by_pairs(combine, arrays, axis, reverse)))
 
 
 def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, as_array, constant, typeof
 from jiffy._engine.core.avals import Shape, as_axis, as_shape
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives import views
 from jiffy._engine.primitives.elementwise import convert
@@ -21,6 +22,7 @@ from jiffy._engine.primitives.splitting import split_p
 from jiffy.lax._hints import laid_out, placed_like
 
 
+@fresh_results
 def _filled(shape: Shape, value: ArrayLike, dtype: Any, weak_type: bool) -> Array:
     if dtype == dtypes.float0:
         return constant(np.zeros(shape, dtype), dtype)
@@ -80,12 +82,14 @@ def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
     return tuple(result)
 
 
+@fresh_results
 def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: Any = None) -> Array:
     """Repeat an array along new leading axes."""
     x, sizes = as_array(operand), as_shape(sizes)
     return laid_out(views.broadcast_in_dim(x, sizes + x.shape, range(len(sizes), len(sizes) + x.ndim)), out_sharding)
 
 
+@fresh_results
 def broadcast_in_dim(
     operand: ArrayLike, shape: Any, broadcast_dimensions: Sequence[int], *, out_sharding: Any = None
 ) -> Array:
@@ -96,18 +100,21 @@ def broadcast_in_dim(
     return laid_out(views.broadcast_in_dim(x, as_shape(shape), dims), out_sharding)
 
 
+@fresh_results
 def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:
     """Broadcast to the shape of `like_arr`."""
     x, shape = as_array(arr), typeof(like_arr).shape
     return views.broadcast_in_dim(x, shape, range(len(shape) - x.ndim, len(shape)))
 
 
+@fresh_results
 def broadcast_to_rank(x: ArrayLike, rank: int) -> Array:
     """Add leading axes of length 1 until there are `rank` axes."""
     x = as_array(x)
     return views.reshape(x, (1,) * (rank - x.ndim) + x.shape)
 
 
+@fresh_results
 def reshape(
     operand: ArrayLike, new_sizes: Any, dimensions: Sequence[int] | None = None, *, out_sharding: Any = None
 ) -> Array:
@@ -123,6 +130,7 @@ def _distinct_axes(name: str, axes: Sequence[int], ndim: int) -> set[int]:
     return positions
 
 
+@fresh_results
 def squeeze(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Remove axes of length 1."""
     x = as_array(array)
@@ -132,6 +140,7 @@ def squeeze(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     return views.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
+@fresh_results
 def expand_dims(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Insert axes of length 1 at these positions of the result."""
     x = as_array(array)
@@ -140,6 +149,7 @@ def expand_dims(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     return views.reshape(x, [1 if axis in axes else next(sizes) for axis in range(rank)])
 
 
+@fresh_results
 def collapse(operand: Array, start_dimension: int, stop_dimension: int | None = None) -> Array:
     """Merge a run of axes into one."""
     x = as_array(operand)
@@ -149,21 +159,25 @@ def collapse(operand: Array, start_dimension: int, stop_dimension: int | None = 
     return views.reshape(x, (*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:]))
 
 
+@fresh_results
 def transpose(operand: ArrayLike, permutation: Sequence[int]) -> Array:
     """Reorder the axes."""
     return views.transpose(operand, permutation)
 
 
+@fresh_results
 def rev(operand: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Reverse the order of the elements along some axes."""
     return views.rev(operand, dimensions)
 
 
+@fresh_results
 def pad(operand: ArrayLike, padding_value: ArrayLike, padding_config: Sequence[tuple[int, int, int]]) -> Array:
     """Add (before, after, between) copies of a value along each axis. Negative amounts at the ends cut."""
     return views.pad(operand, padding_value, padding_config)
 
 
+@fresh_results
 def concatenate(operands: Any, dimension: int) -> Array:
     """Join arrays along an axis that they have."""
     return views.concatenate(list(operands), dimension)
@@ -194,6 +208,7 @@ def unstack(x: ArrayLike, axis: int = 0) -> tuple[Array, ...]:
     return tuple([views.reshape(part, shape) for part in split(x, (1,) * x.shape[axis], axis)])
 
 
+@fresh_results
 def tile(operand: ArrayLike, reps: Sequence[int]) -> Array:
     """Repeat the whole array `reps[i]` times along each axis i."""
     x, reps = as_array(operand), as_shape(reps)

@@ -11,6 +11,7 @@ import numpy as np
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray, as_array
 from jiffy._engine.core.avals import Shape, as_axis, as_shape
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives import dynamic_slices, views
 from jiffy._engine.primitives import elementwise as el
@@ -18,6 +19,7 @@ from jiffy._engine.primitives.families import scalar_like, type_error
 from jiffy.lax._shapes import expand_dims, unstack
 
 
+@fresh_results
 def slice(
     operand: ArrayLike, start_indices: Sequence[int], limit_indices: Sequence[int], strides: Sequence[int] | None = None
 ) -> Array:
@@ -25,6 +27,7 @@ def slice(
     return views.slice_(operand, start_indices, limit_indices, strides)
 
 
+@fresh_results
 def slice_in_dim(
     operand: ArrayLike, start_index: int | None, limit_index: int | None, stride: int = 1, axis: int = 0
 ) -> Array:
@@ -41,6 +44,7 @@ def _without_axis(x: Array, axis: int) -> Array:
     return views.reshape(x, x.shape[:axis] + x.shape[axis + 1 :])
 
 
+@fresh_results
 def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool = True) -> Array:
     """The slice at one fixed position of an axis."""
     x, index = as_array(operand), operator.index(index)

@@ -9,6 +9,7 @@ import numpy as np
 from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray
+from jiffy._engine.core.ownership import fresh_results, renewed
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import eval_trace, is_readable, state
 from jiffy._engine.primitives import elementwise
@@ -60,13 +61,13 @@ def negative(x: ArrayLike, /) -> Array:
 
 def positive(x: ArrayLike, /) -> Array:
     """Elementwise `+x`."""
-    return ensure_array("positive", x)
+    return renewed(ensure_array("positive", x))
 
 
 def absolute(x: ArrayLike, /) -> Array:
     """The magnitude of each element."""
     x = ensure_array("absolute", x)
-    return x if kind_of(x) in "bu" else lax.abs(x)
+    return renewed(x) if kind_of(x) in "bu" else lax.abs(x)
 
 
 def fabs(x: ArrayLike, /) -> Array:
@@ -92,7 +93,7 @@ def reciprocal(x: ArrayLike, /) -> Array:
 def real(val: ArrayLike, /) -> Array:
     """The real part of each element."""
     x = ensure_array("real", val)
-    return lax.real(x) if kind_of(x) == "c" else x
+    return lax.real(x) if kind_of(x) == "c" else renewed(x)
 
 
 def imag(val: ArrayLike, /) -> Array:
@@ -104,7 +105,7 @@ def imag(val: ArrayLike, /) -> Array:
 def conjugate(x: ArrayLike, /) -> Array:
     """The complex conjugate of each element."""
     x = ensure_array("conjugate", x)
-    return lax.conj(x) if kind_of(x) == "c" else x
+    return lax.conj(x) if kind_of(x) == "c" else renewed(x)
 
 
 def _whole_number(x: ArrayLike) -> int | None:
@@ -236,6 +237,7 @@ def _euclid(x: Array, y: Array) -> Array:
     return pair[0]
 
 
+@fresh_results
 def gcd(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The greatest common divisor of each pair of integers."""
     (x, y), dtype = _magnitudes("gcd", x1, x2)

@@ -13,6 +13,7 @@ import numpy as np
 from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, as_array
+from jiffy._engine.core.ownership import fresh_results, renewed
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
 from jiffy.numpy._conversion import asarray
@@ -180,6 +181,7 @@ def fmin(x1: ArrayLike, x2: ArrayLike) -> Array:
     return select(less(x, y) | isnan(y), x, y)
 
 
+@fresh_results
 def clip(
     arr: ArrayLike = None,
     /,
@@ -210,7 +212,7 @@ def nan_to_num(
     if kind_of(x) == "c":
         return lax.complex(*[nan_to_num(part(x), copy, nan, posinf, neginf) for part in (lax.real, lax.imag)])
     if kind_of(x) != "f":
-        return x
+        return renewed(x)
     largest = float(dtypes.finfo(x.dtype).max)
     result = select(isnan(x), asarray(nan, x.dtype), x)
     # As in JAX, and unlike NumPy, an infinity that replaced a NaN is replaced in its turn. blackjax counts on that.

@@ -12,6 +12,7 @@ from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis, as_shape
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Tracer
 from jiffy._engine.primitives.elementwise import convert
@@ -121,11 +122,13 @@ def _assemble(blocks: Any) -> tuple[Array, int]:
     return jnp.concatenate([with_rank(part, rank) for part in parts], -depth), depth
 
 
+@fresh_results
 def block(arrays: Any) -> Array:
     """Join nested lists of arrays: the innermost lists along the last axis, the next along the one before."""
     return _assemble(arrays)[0]
 
 
+@fresh_results
 def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
     """Rotate by `k` quarter turns, from the first of two axes towards the second."""
     x = ensure_array("rot90", m)

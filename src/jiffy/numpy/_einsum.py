@@ -13,6 +13,7 @@ from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import Shape
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
 from jiffy.lax._hints import laid_out
@@ -123,6 +124,7 @@ def _without_broadcast_axes(x: Array, labels: str, sizes: dict[str, int]) -> Ter
     return reshaped(x, tuple([sizes[label] for label in kept])), kept
 
 
+@fresh_results
 def einsum(
     subscripts: Any,
     /,

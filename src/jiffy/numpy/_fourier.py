@@ -13,6 +13,7 @@ from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, constant
 from jiffy._engine.core.avals import as_shape
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
 from jiffy.numpy._arguments import check_choice, static_count
@@ -59,6 +60,7 @@ def _over_last_axes(x: Array, kind: str, lengths: tuple[int, ...]) -> Array:
     return _over_last_axes(x, kind, lengths[1:]) if kind == "IRFFT" else x
 
 
+@fresh_results
 def _transform(function: str, kind: str, a: ArrayLike, s: Sizes, axes: Any, norm: str | None) -> Array:
     check_choice(function, "norm", norm, _OTHER_DIRECTION)
     x = ensure_array(function, a)
@@ -187,6 +189,7 @@ def rfftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = Non
     return _frequencies("rfftfreq", np.arange(n // 2 + 1), n, d, dtype, device)
 
 
+@fresh_results
 def _half_turn(function: str, x: ArrayLike, axes: Any, direction: int) -> Array:
     x = ensure_array(function, x)
     for axis in as_axes(axes, x.ndim):

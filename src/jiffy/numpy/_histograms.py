@@ -10,6 +10,7 @@ from typing import Any
 import jiffy.numpy as jnp
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
 from jiffy.lax._hints import laid_out
@@ -66,6 +67,7 @@ def bincount(
     return laid_out(convert(_tally(bins, w, length), to_numeric(w.dtype)), out_sharding)
 
 
+@fresh_results
 def _edges(function: str, x: Array, bins: Any, range: Any) -> Array:
     if isinstance(bins, str):
         raise NotImplementedError(f"{here()}: {function} has no rule {bins!r}. Give a number of bins, or their edges.")

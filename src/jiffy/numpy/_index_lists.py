@@ -12,6 +12,7 @@ import jiffy.numpy as jnp
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_shape
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Tracer
 from jiffy._engine.primitives.elementwise import convert
@@ -19,6 +20,7 @@ from jiffy.numpy._arguments import as_indices, check_choice, is_sequence, known,
 from jiffy.numpy._promotion import ensure_array, ensure_arrays
 
 
+@fresh_results
 def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
     """The indices of the main diagonal of an array with `ndim` sides of length `n`."""
     return (jnp.arange(static_count("diag_indices", "n", n)),) * static_count("diag_indices", "ndim", ndim)

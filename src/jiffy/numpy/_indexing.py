@@ -9,6 +9,7 @@ from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ConcreteArray, constant
 from jiffy._engine.core.avals import Shape, shaped
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import eval_trace, state
 from jiffy._engine.primitives.elementwise import convert
@@ -116,6 +117,7 @@ def in_order_and_unique(selection: Selection, indices_are_sorted: bool, unique_i
     }
 
 
+@fresh_results
 def read(
     x: Array,
     index: Any,

@@ -13,6 +13,7 @@ from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis, as_shape
+from jiffy._engine.core.ownership import fresh_results, renewed
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import is_readable, require_concrete
 from jiffy._engine.primitives.elementwise import convert
@@ -46,6 +47,7 @@ def _whole(function: str, arrays: ArrayLike, dtype: Any) -> Array:
     return x if dtype is None else to_dtype(x, dtypes.requested(dtype, function))
 
 
+@fresh_results
 def concatenate(arrays: Any, axis: int | None = 0, dtype: Any = None) -> Array:
     """Join arrays along an axis that they have. With `axis=None`, they are flattened first."""
     if isinstance(arrays, (Array, np.ndarray)) and (axis is None or arrays.ndim > 1):
@@ -69,6 +71,7 @@ def concat(arrays: Any, /, *, axis: int | None = 0) -> Array:
     return concatenate(arrays, axis)
 
 
+@fresh_results
 def stack(arrays: Any, axis: int = 0, out: None = None, dtype: Any = None) -> Array:
     """Join arrays of one shape along a new axis."""
     refuse_out("stack", out)
@@ -129,7 +132,7 @@ def _split(function: str, ary: ArrayLike, sections: Any, axis: int) -> list[Arra
         if count < 1 or (length % count and function != "array_split"):
             raise ValueError(f"{here()}: {function} cannot cut an axis of size {length} into {count} equal parts.")
         sizes = [length // count + (part < length % count) for part in range(count)]
-    return list(lax.split(x, tuple(sizes), axis)) if len(sizes) > 1 else [x]
+    return list(lax.split(x, tuple(sizes), axis)) if len(sizes) > 1 else [renewed(x)]
 
 
 def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
@@ -158,6 +161,7 @@ def dsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
     return _split("dsplit", ary, indices_or_sections, 2)
 
 
+@fresh_results
 def tile(A: ArrayLike, reps: Any) -> Array:
     """Lay out copies of an array, `reps` of them along each axis."""
     x, counts = ensure_array("tile", A), as_shape(reps)
@@ -176,6 +180,7 @@ def _repeat_evenly(x: Array, count: int, axis: int) -> Array:
     return reshaped(lax.broadcast_in_dim(x, (*before, length, count, *after), kept), (*before, length * count, *after))
 
 
+@fresh_results
 def repeat(
     a: ArrayLike,
     repeats: Any,

@@ -10,6 +10,7 @@ from typing import Any
 import jiffy.numpy as jnp
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import Shape, as_axis
+from jiffy._engine.core.ownership import fresh_results, renewed
 from jiffy._engine.core.pytree import tree_leaves
 from jiffy._engine.core.source import here
 from jiffy._engine.transforms.vmap import vmap
@@ -99,7 +100,7 @@ def vectorize(
             _check_outputs(result, outputs, sizes)
             return result
 
-        return _map_over_loops(on_cores, list(arrays.values()), loop_shapes)
+        return renewed(_map_over_loops(on_cores, list(arrays.values()), loop_shapes))
 
     return vectorized
 
@@ -116,9 +117,10 @@ def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: ArrayLike, *arg
         mapped = vmap(mapped, in_axes=-1, out_axes=-1)
     for _ in range(axis):
         mapped = vmap(mapped)
-    return mapped(x)
+    return renewed(mapped(x))
 
 
+@fresh_results
 def apply_over_axes(func: Callable[..., Array], a: ArrayLike, axes: Sequence[int]) -> Array:
     """Apply a reduction `func(a, axis)` over each axis in turn, keeping those axes with size 1."""
     x = ensure_array("apply_over_axes", a)

@@ -11,6 +11,7 @@ import numpy as np
 from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, attach
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Tracer, eval_trace, state
 from jiffy._engine.primitives.elementwise import convert
@@ -112,6 +113,7 @@ def _as_words(x: Array) -> Array:
     return convert(x, dtypes.uint8) if kind_of(x) == "b" else x
 
 
+@fresh_results
 def view(self: Array, dtype: Any = None, type: None = None) -> Array:
     """Read the same bytes as another dtype. If its size differs, so does the length of the last axis."""
     if type is not None:
@@ -132,6 +134,7 @@ def view(self: Array, dtype: Any = None, type: None = None) -> Array:
     return lax.complex(words[..., ::2], words[..., 1::2]) if dtypes.kind(dtype) == "c" else convert(words, dtype)
 
 
+@fresh_results
 def byteswap(self: Array) -> Array:
     """Reverse the bytes of each number."""
     if kind_of(self) == "c":

@@ -13,6 +13,7 @@ from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, constant
 from jiffy._engine.core.avals import as_axis
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import require_concrete
 from jiffy._engine.primitives.elementwise import convert
@@ -133,6 +134,7 @@ def _pad_constant(x: Array, widths: list[list[int]], values: Any) -> Array:
     return x
 
 
+@fresh_results
 def pad(array: ArrayLike, pad_width: Any, mode: str | Callable[..., Any] = "constant", **kwargs: Any) -> Array:
     """Extend an array at both ends of each axis, in any of NumPy's modes and with their options.
 

@@ -11,6 +11,7 @@ import jiffy.numpy as jnp
 from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, constant
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Tracer
 from jiffy._engine.primitives.elementwise import convert
@@ -63,6 +64,7 @@ def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -
     return jnp.convolve(*(p if p.size else jnp.zeros(1, p.dtype) for p in pair))
 
 
+@fresh_results
 def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> tuple[Array, Array]:
     """The quotient and the remainder, which is as long as `u` unless its leading zeros are trimmed."""
     dividend, divisor = _coefficients("polydiv", u, v)

@@ -16,6 +16,7 @@ from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray, as_array, 
 from jiffy._engine.core.avals import Shape, as_axis, as_shape
 from jiffy._engine.core.config import settings
 from jiffy._engine.core.dtypes import PYTHON_SCALARS, DType
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here, warn
 from jiffy._engine.core.tracing import require_concrete
 from jiffy._engine.primitives.elementwise import convert, select_n
@@ -269,6 +270,7 @@ def public(function: F, name: str, doc: str) -> F:
     return function
 
 
+@fresh_results
 def broadcast_to(array: ArrayLike, shape: Any, *, out_sharding: Any = None) -> Array:
     """Repeat an array along new leading axes and along its axes of size 1, to fill `shape`."""
     x, shape = ensure_array("broadcast_to", array), as_shape(shape)

@@ -11,6 +11,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import Shape, as_axis
 from jiffy._engine.core.dtypes import DType
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import require_concrete
 from jiffy._engine.primitives import reductions as primitives
@@ -52,6 +53,7 @@ def as_mask(function: str, where: ArrayLike, shape: Shape) -> Array:
     return broadcast_to(mask, shape)
 
 
+@fresh_results
 def reduce_with(
     function: str,
     x: Array,

@@ -7,6 +7,7 @@ import operator
 from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.ownership import renewed
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import require_concrete
 from jiffy._engine.primitives.elementwise import convert
@@ -19,19 +20,19 @@ from jiffy.numpy._promotion import INEXACT, ensure_array, kind_of, promote_one, 
 def floor(x: ArrayLike, /) -> Array:
     """Round down. Integers stay as they are."""
     x = ensure_array("floor", x)
-    return x if kind_of(x) in "biu" else lax.floor(x)
+    return renewed(x) if kind_of(x) in "biu" else lax.floor(x)
 
 
 def ceil(x: ArrayLike, /) -> Array:
     """Round up. Integers stay as they are."""
     x = ensure_array("ceil", x)
-    return x if kind_of(x) in "biu" else lax.ceil(x)
+    return renewed(x) if kind_of(x) in "biu" else lax.ceil(x)
 
 
 def trunc(x: ArrayLike) -> Array:
     """Round towards zero. Integers stay as they are."""
     x = ensure_array("trunc", x)
-    return x if kind_of(x) in "biu" else select(x < 0, lax.ceil(x), lax.floor(x))
+    return renewed(x) if kind_of(x) in "biu" else select(x < 0, lax.ceil(x), lax.floor(x))
 
 
 def rint(x: ArrayLike, /) -> Array:
@@ -76,7 +77,7 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     x = ensure_array("round", a)
     decimals = operator.index(require_concrete(decimals, "round needs to know its number of decimals."))
     if kind_of(x) in "iu":
-        return x if decimals >= 0 else _round_integers(x, 10 ** min(-decimals, 20))
+        return renewed(x) if decimals >= 0 else _round_integers(x, 10 ** min(-decimals, 20))
     if kind_of(x) == "c":
         return lax.complex(round(lax.real(x), decimals), round(lax.imag(x), decimals))
     if kind_of(x) != "f":

@@ -11,6 +11,7 @@ import jiffy.numpy as jnp
 from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import concrete_value
 from jiffy.numpy._arguments import along, as_indices, check_choice, known
@@ -122,6 +123,7 @@ def _cycled(function: str, values: Array, count: int, dtype: Any) -> Array:
     return resize(jnp.astype(values, dtype), count)
 
 
+@fresh_results
 def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = True) -> Array:
     """A copy in which the elements where `mask` holds are `vals`, in turn and repeating. Needs `inplace=False`."""
     _refuse_inplace("place", inplace)
@@ -135,6 +137,7 @@ def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = T
     return jnp.reshape(jnp.where(mask, new, jnp.ravel(x)), x.shape)
 
 
+@fresh_results
 def put(a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str | None = None, *, inplace: bool = True) -> Array:
     """A copy with values, repeated as needed, at indices into the flattened array. Needs `inplace=False`."""
     _refuse_inplace("put", inplace)
@@ -151,6 +154,7 @@ def put(a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str | None = None, *, 
     return jnp.reshape(updated, x.shape)
 
 
+@fresh_results
 def put_along_axis(
     arr: ArrayLike,
     indices: ArrayLike,
@@ -170,6 +174,7 @@ def put_along_axis(
     return jnp.reshape(x.at[tuple(index)].set(jnp.astype(values, x.dtype), mode=mode), original.shape)
 
 
+@fresh_results
 def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: bool = True) -> Array:
     """A copy with `val`, repeated as needed, on the main diagonal. Needs `inplace=False`.
 

@@ -11,6 +11,7 @@ import numpy as np
 from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike, typeof
 from jiffy._engine.core.avals import Shape, as_axis, as_shape
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Tracer
 from jiffy._engine.primitives.views import reshape_p, transpose_p
@@ -60,6 +61,7 @@ def _resolve_shape(x: Array, wanted: Any) -> Shape:
     return sizes
 
 
+@fresh_results
 def reshape(a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = None, out_sharding: Any = None) -> Array:
     """The same elements in another shape. One size may be -1, to take up what is left."""
     x = ensure_array("reshape", a)
@@ -72,12 +74,14 @@ def reshape(a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = N
     raise error(f"{here()}: the order of a reshape is 'C' or 'F', but got {order!r}.")
 
 
+@fresh_results
 def ravel(a: ArrayLike, order: str = "C", *, out_sharding: Any = None) -> Array:
     """All the elements as a vector."""
     x = ensure_array("ravel", a)
     return laid_out(reshaped(x, (x.aval.size,)) if order == "C" else reshape(x, x.size, order), out_sharding)
 
 
+@fresh_results
 def transpose(a: ArrayLike, axes: Any = None) -> Array:
     """Put the axes in the given order, by default reversed."""
     x = ensure_array("transpose", a)
@@ -95,6 +99,7 @@ def permute_dims(a: ArrayLike, /, axes: Any) -> Array:
     return transpose(a, axes)
 
 
+@fresh_results
 def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     """Exchange two axes."""
     x = ensure_array("swapaxes", a)
@@ -112,6 +117,7 @@ def matrix_transpose(x: ArrayLike, /) -> Array:
     return swapaxes(x, -1, -2)
 
 
+@fresh_results
 def moveaxis(a: ArrayLike, source: Any, destination: Any) -> Array:
     """Move axes to new positions, keeping the others in order."""
     x = ensure_array("moveaxis", a)
@@ -131,6 +137,7 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
     return moveaxis(x, axis, start - (start > axis))
 
 
+@fresh_results
 def squeeze(a: ArrayLike, axis: Any = None) -> Array:
     """Remove the given axes of size 1, or all of them."""
     x = ensure_array("squeeze", a)
@@ -140,6 +147,7 @@ def squeeze(a: ArrayLike, axis: Any = None) -> Array:
     return lax.squeeze(x, axes) if axes else x
 
 
+@fresh_results
 def expand_dims(a: ArrayLike, axis: Any) -> Array:
     """Insert axes of size 1 at these positions of the result."""
     x = ensure_array("expand_dims", a)
@@ -149,6 +157,7 @@ def expand_dims(a: ArrayLike, axis: Any) -> Array:
     return reshaped(x, tuple([1 if each in new else next(sizes) for each in range(rank)]))
 
 
+@fresh_results
 def _one_or_all(arrays: list[Array]) -> Any:
     return arrays[0] if len(arrays) == 1 else arrays
 
@@ -169,6 +178,7 @@ def atleast_3d(*arys: ArrayLike) -> Any:
     return _one_or_all([reshaped(x, x.shape + (1,) * (3 - x.ndim)) for x in matrices])
 
 
+@fresh_results
 def flip(m: ArrayLike, axis: Any = None) -> Array:
     """Reverse the elements along some axes, or all of them."""
     x = ensure_array("flip", m)
@@ -199,6 +209,7 @@ def _roll_one_axis(x: Array, shift: Any, axis: int) -> Array:
     return lax.concatenate([lax.slice_in_dim(x, cut, length, axis=axis), lax.slice_in_dim(x, 0, cut, axis=axis)], axis)
 
 
+@fresh_results
 def roll(a: ArrayLike, shift: Any, axis: Any = None) -> Array:
     """Shift elements along axes, wrapping around. With no axis, the array is rolled as if it were flat."""
     x = ensure_array("roll", a)

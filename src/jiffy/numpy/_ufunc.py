@@ -11,6 +11,7 @@ from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
+from jiffy._engine.core.ownership import fresh_results, renewed
 from jiffy._engine.core.source import here
 from jiffy._engine.transforms.jit import eval_shape
 from jiffy._engine.transforms.vmap import vmap
@@ -37,7 +38,7 @@ def _elementwise(name: str, func: Function, *args: ArrayLike) -> Any:
     arrays = broadcast_arrays(*ensure_arrays(name, *args))
     for _ in range(arrays[0].ndim):
         func = vmap(func)
-    return func(*arrays)
+    return renewed(func(*arrays))
 
 
 class ufunc:
@@ -93,6 +94,7 @@ class ufunc:
     def _step(self, total: Array, element: Array) -> Array:
         return to_dtype(asarray(self._call(total, element)), total.dtype)
 
+    @fresh_results
     def reduce(
         self,
         a: ArrayLike,
@@ -129,6 +131,7 @@ class ufunc:
         result = to_dtype(lax.scan(step, first, (rows, mask))[0], dtype)
         return keep_axes(result, shape, axes) if keepdims else result
 
+    @fresh_results
     def accumulate(self, a: ArrayLike, axis: int = 0, dtype: Any = None, out: None = None) -> Array:
         """Combine the elements along an axis from first to last, keeping every partial result."""
         x = self._operand("accumulate", a, out)
@@ -144,6 +147,7 @@ class ufunc:
             rows = lax.concatenate([rows[:1], later], 0)
         return to_dtype(moveaxis(rows, 0, axis), dtype)
 
+    @fresh_results
     def at(self, a: ArrayLike, indices: Any, b: ArrayLike = None, /, *, inplace: bool = True) -> Array:
         """A copy of `a` with the function applied at each index in turn. It must be given `inplace=False`."""
         if inplace:

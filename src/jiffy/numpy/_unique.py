@@ -10,6 +10,7 @@ from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Tracer
 from jiffy.numpy._compaction import take_or_fill, true_positions
@@ -65,6 +66,7 @@ def sorted_runs(x: Array, equal_nan: bool = True) -> tuple[Array, Array]:
     return order, jnp.concatenate([jnp.ones(1, bool), jnp.any(differs, axis=1)])
 
 
+@fresh_results
 def unique(
     ar: ArrayLike,
     return_index: bool = False,

@@ -8,6 +8,7 @@ from typing import Any
 from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here, warn
 from jiffy._engine.primitives.elementwise import convert
 from jiffy.lax._hints import laid_out
@@ -91,6 +92,7 @@ def _is_box(selection: Selection) -> bool:
     return all([type(entry) is int or (type(entry) is range and entry.step == 1) for entry in selection.entries])
 
 
+@fresh_results
 def update(
     name: str,
     x: Array,
@@ -188,6 +190,7 @@ class IndexedArray:
     min = _update_method("min", "A copy after `x[index] = minimum(x[index], values)`.")
     max = _update_method("max", "A copy after `x[index] = maximum(x[index], values)`.")
 
+    @fresh_results
     def apply(
         self,
         func: Callable[[Array], Array],
