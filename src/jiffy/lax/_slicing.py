@@ -14,8 +14,8 @@ from jiffy._engine.core.avals import Shape, as_axis, as_shape
 from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives import dynamic_slices, views
-from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives.families import scalar_like, type_error
+from jiffy._engine.primitives.positions import index_dtype, position, stray_index
 from jiffy.lax._shapes import expand_dims, unstack
 
 
@@ -56,21 +56,19 @@ def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool =
     return part if keepdims else _without_axis(part, axis)
 
 
-def _start(start: Any, size: int, from_end: bool) -> Array:
+def _start(start: Any, shape: Shape, axis: int, window: int, from_end: bool) -> Array:
     if type(start) is ConcreteArray and not start.aval.shape and dtypes.is_integer(start.aval.dtype):
         start = int(start)
     if type(start) is int or isinstance(start, np.integer):
-        start = int(start) + size if from_end and start < 0 else int(start)
-        return scalar_like(min(max(start, 0), size), dtypes.int32 if size < 2**31 else dtypes.int64, False)
+        place = int(start) + shape[axis] if from_end and start < 0 else int(start)
+        if 0 <= place <= shape[axis] - window:
+            return scalar_like(place, index_dtype(shape[axis]), False)
+        return position(stray_index(int(start)), shape, axis, from_end, window)
     start = as_array(start)
-    if not from_end or dtypes.kind(start.dtype) != "i":
-        return start
-    if size >= 2**31 or start.itemsize < 4:
-        start = el.convert(start, dtypes.int32 if size < 2**31 else dtypes.int64)
-    return el.select(el.lt(start, 0), el.add(start, size), start)
+    return position(start, shape, axis, True, window) if from_end and dtypes.kind(start.dtype) == "i" else start
 
 
-def _corner(name: str, shape: Shape, starts: Any, from_end: bool | Sequence[bool]) -> list[Array]:
+def _corner(name: str, shape: Shape, starts: Any, box: Shape, from_end: bool | Sequence[bool]) -> list[Array]:
     if not isinstance(starts, (tuple, list)):
         vector = as_array(starts)
         if vector.ndim != 1:
@@ -79,24 +77,26 @@ def _corner(name: str, shape: Shape, starts: Any, from_end: bool | Sequence[bool
     flags = from_end if isinstance(from_end, Sequence) else (from_end,) * len(shape)
     if not len(starts) == len(flags) == len(shape):
         raise type_error(name, f"needs one index for each axis of shape {shape}, but got {len(starts)}")
-    return list(map(_start, starts, shape, flags))
+    if len(box) != len(shape):
+        raise type_error(name, f"cannot fit a box of shape {box} in shape {shape}")
+    return [_start(start, shape, axis, box[axis], bool(flags[axis])) for axis, start in enumerate(starts)]
 
 
 def dynamic_slice(
     operand: ArrayLike, start_indices: Any, slice_sizes: Sequence[int], *, allow_negative_indices: Any = True
 ) -> Array:
     """A box of fixed size at a computed corner. A box that would stick out is moved inside."""
-    x = as_array(operand)
-    corner = _corner("dynamic_slice", x.aval.shape, start_indices, allow_negative_indices)
-    return dynamic_slices.dynamic_slice(x, corner, as_shape(slice_sizes))
+    x, sizes = as_array(operand), as_shape(slice_sizes)
+    corner = _corner("dynamic_slice", x.aval.shape, start_indices, sizes, allow_negative_indices)
+    return dynamic_slices.dynamic_slice(x, corner, sizes)
 
 
 def dynamic_update_slice(
     operand: ArrayLike, update: ArrayLike, start_indices: Any, *, allow_negative_indices: Any = True
 ) -> Array:
     """`operand` with `update` written at a computed corner. A box that would stick out is moved inside."""
-    x = as_array(operand)
-    corner = _corner("dynamic_update_slice", x.aval.shape, start_indices, allow_negative_indices)
+    x, update = as_array(operand), as_array(update)
+    corner = _corner("dynamic_update_slice", x.aval.shape, start_indices, update.aval.shape, allow_negative_indices)
     return dynamic_slices.dynamic_update_slice(x, update, corner)
 
 

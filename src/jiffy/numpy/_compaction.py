@@ -24,11 +24,11 @@ def true_positions(function: str, mask: Array, size: Any) -> Array:
     if contents is not None and is_readable(contents):
         found = np.flatnonzero(np.asarray(contents))[:size]
         return as_indices(np.concatenate([found, np.full(size - found.size, mask.size)]))
-    padding = jnp.full(size, mask.size, int)
     if not size or not mask.size:
-        return padding
-    slots = jnp.where(mask, jnp.cumsum(mask, dtype=int) - 1, size)
-    return padding.at[slots].set(lax.iota(padding.dtype, mask.size), mode="drop")
+        return jnp.full(size, mask.size, int)
+    # What is not wanted goes to a spare slot. Left out of range, it would fail checkify's index checks.
+    slots = jnp.where(mask, jnp.minimum(jnp.cumsum(mask, dtype=int) - 1, size), size)
+    return jnp.full(size + 1, mask.size, int).at[slots].set(lax.iota(slots.dtype, mask.size), mode="drop")[:size]
 
 
 def take_or_fill(x: Array, positions: Array, fill_value: ArrayLike) -> Array:
@@ -36,7 +36,8 @@ def take_or_fill(x: Array, positions: Array, fill_value: ArrayLike) -> Array:
     fill = jnp.broadcast_to(cast(fill_value, x.dtype), (positions.size, *x.shape[1:]))
     if not len(x):
         return fill
-    return jnp.where(along(positions < len(x), 0, x.ndim), jnp.take(x, positions, 0, mode="clip"), fill)
+    taken = jnp.take(x, jnp.minimum(positions, len(x) - 1), 0, mode="clip")
+    return jnp.where(along(positions < len(x), 0, x.ndim), taken, fill)
 
 
 def compact(function: str, x: Array, mask: Array, size: Any, fill_value: ArrayLike | None) -> Array:

@@ -29,10 +29,12 @@ from jiffy.numpy._searching import searchsorted
 
 def _tally(bins: Array, weights: Array | None, length: int) -> Array:
     """The count or total weight in each bin. Bin numbers from `length` up are left out."""
+    # They go to a spare bin. Left out of range, they would fail checkify's index checks.
+    bins = jnp.clip(bins, max=length)
     if weights is None:
-        return jnp.zeros(length, int).at[bins].add(1, mode="drop")
+        return jnp.zeros(length + 1, int).at[bins].add(1, mode="drop")[:length]
     weights = widened(convert(weights, to_numeric(weights.dtype)))
-    return jnp.zeros(length, weights.dtype).at[bins].add(weights, mode="drop")
+    return jnp.zeros(length + 1, weights.dtype).at[bins].add(weights, mode="drop")[:length]
 
 
 def _checked_weights(function: str, weights: ArrayLike, shape: tuple[int, ...]) -> Array:

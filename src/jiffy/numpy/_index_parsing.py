@@ -16,13 +16,13 @@ from jiffy._engine.core.config import settings
 from jiffy._engine.core.errors import NonConcreteBooleanIndexError
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Tracer, concrete_value, is_readable
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives import positions
+from jiffy._engine.primitives.positions import index_dtype, stray_index
 from jiffy.numpy._bounds import check_in_bounds
 from jiffy.numpy._conversion import asarray
-from jiffy.numpy._promotion import common_shape, select
+from jiffy.numpy._promotion import common_shape
 
 _MODES = {"clip": "CLIP", "fill": "FILL_OR_DROP", "drop": "FILL_OR_DROP", "promise_in_bounds": "PROMISE_IN_BOUNDS"}
-_INT32_MAX = 2**31 - 1
 
 
 class Policy(NamedTuple):
@@ -64,10 +64,6 @@ class Selection(NamedTuple):
     shape: Shape
 
 
-def index_dtype(size: int) -> np.dtype:
-    return dtypes.int32 if size < _INT32_MAX else dtypes.int64
-
-
 def as_index_array(index: Any) -> Any:
     """If it can be read, a NumPy array at full width, since narrowing first could wrap a huge index into range."""
     if not is_readable(index):
@@ -86,39 +82,26 @@ def _nonempty_or_integer(values: np.ndarray) -> np.ndarray:
     return values if values.size else values.astype(np.intp)
 
 
-def _normalise_known(index: np.ndarray, size: int, policy: Policy) -> Array:
-    if index.size and (index.min() < 0 or index.max() >= size):
-        if index.dtype == np.uint64:
-            index = np.minimum(index, size)
-        index = index.astype(np.int64)
-        index = np.clip(np.where(index < 0, index + size, index) if policy.wrap_negative else index, -1, size)
-    return constant(index, index_dtype(size))
-
-
-def normalise(index: Any, axis: int, size: int, policy: Policy) -> Array:
+def normalise(index: Any, shape: Shape, axis: int, policy: Policy) -> Array:
     """An integer array or tracer as a signed array that is wide enough, with negative values counted from the end."""
+    size = shape[axis]
     if policy.check:
         check_in_bounds(index, axis, size, policy.wrap_negative)
     if is_readable(index):
-        return _normalise_known(index, size, policy)
-    dtype = dtypes.int64 if index.itemsize == 8 else index_dtype(size)
-    if dtypes.kind(index.dtype) == "u":
-        return convert(
-            lax.min(index, constant(size, index.dtype)) if index.itemsize >= dtype.itemsize else index, dtype
-        )
-    index = convert(index, dtype)
-    return select(index < 0, index + size, index) if policy.wrap_negative else index
+        least, most = (int(index.min()), int(index.max())) if index.size else (0, -1)
+        if most < size and least >= (-size if policy.wrap_negative else 0):
+            return constant(index.astype(np.int64) % size if least < 0 else index, index_dtype(size))
+        index = stray_index(index)
+    return positions.position(index, shape, axis, policy.wrap_negative)
 
 
-def _integer_entry(index: int, axis: int, size: int, policy: Policy) -> Any:
-    position = index + size if index < 0 and policy.wrap_negative else index
-    if 0 <= position < size:
+def _integer_entry(index: int, shape: Shape, axis: int, policy: Policy) -> Any:
+    position = index + shape[axis] if index < 0 and policy.wrap_negative else index
+    if 0 <= position < shape[axis]:
         return position
     if policy.check:
-        check_in_bounds(np.asarray(index), axis, size, policy.wrap_negative)
-    if size and not policy.skips:
-        return min(max(position, 0), size - 1)
-    return constant(size, index_dtype(size))
+        check_in_bounds(np.asarray(index), axis, shape[axis], policy.wrap_negative)
+    return positions.position(stray_index(index), shape, axis, policy.wrap_negative)
 
 
 def _slice_entry(item: slice, size: int) -> range:
@@ -179,9 +162,9 @@ def _is_mask(item: Any) -> bool:
 
 def _mask_entries(mask: np.ndarray, axis: int, shape: Shape) -> list[Array]:
     covered = shape[axis : axis + mask.ndim]
-    if mask.shape != covered:
+    if any(length not in (0, size) for length, size in zip(mask.shape, covered)):  # An empty mask fits any axis.
         raise IndexError(f"{here()}: a boolean index of shape {mask.shape} does not match axes of sizes {covered}.")
-    return [constant(positions, index_dtype(size)) for positions, size in zip(np.nonzero(mask), covered)]
+    return [constant(found, index_dtype(size)) for found, size in zip(np.nonzero(mask), covered)]
 
 
 def parse_index(index: Any, shape: Shape, policy: Policy) -> Selection:
@@ -205,13 +188,13 @@ def parse_index(index: Any, shape: Shape, policy: Policy) -> Selection:
                 position = len(plain)
             advanced_items.append(number)
             if type(item) is int:
-                entries.append(_integer_entry(item, axis, shape[axis], policy))
+                entries.append(_integer_entry(item, shape, axis, policy))
             elif _is_mask(item):
                 advanced_shapes.append((int(np.count_nonzero(item)),))
                 entries += _mask_entries(item, axis, shape) if item.ndim else []
             else:
                 advanced_shapes.append(item.shape)
-                entries.append(normalise(item, axis, shape[axis], policy))
+                entries.append(normalise(item, shape, axis, policy))
     advanced = common_shape(*advanced_shapes)
     if advanced is None:
         raise IndexError(f"{here()}: index arrays of shapes {', '.join(map(str, advanced_shapes))} do not broadcast.")

@@ -13,9 +13,10 @@ from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import eval_trace, state
 from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.positions import index_dtype
 from jiffy.numpy._conversion import asarray
 from jiffy.numpy._creation import filled
-from jiffy.numpy._index_parsing import Policy, Selection, index_dtype, parse_index, policy_for
+from jiffy.numpy._index_parsing import Policy, Selection, parse_index, policy_for
 from jiffy.numpy._promotion import kind_of, scalar, select
 from jiffy.numpy._shapes import reshaped
 

@@ -213,5 +213,6 @@ def repeat(
             return laid_out(result, out_sharding)
         # The source of a position is the number of runs that have ended by then.
         ends = lax.cumsum(broadcast_to(convert(counts, dtypes.default_int()), (length,)), 0)
-        sources = lax.cumsum(filled((total,), 0, ends.dtype).at[ends].add(1, mode="drop"), 0)
+        endings = filled((total + 1,), 0, ends.dtype).at[lax.min(ends, total)].add(1, mode="drop")
+        sources = lax.min(lax.cumsum(endings[:total], 0), length - 1)
     return laid_out(x.at[(slice(None),) * axis + (sources,)].get(mode="clip", indices_are_sorted=True), out_sharding)

@@ -14,10 +14,13 @@ from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import concrete_value
+from jiffy._engine.primitives.elementwise import convert
 from jiffy.numpy._arguments import along, as_indices, check_choice, known
 from jiffy.numpy._compaction import compact
 from jiffy.numpy._editing import flat_or_along, resize
+from jiffy.numpy._index_parsing import policy_for
 from jiffy.numpy._promotion import ensure_array, ensure_arrays, kind_of, promote_dtypes, refuse_out
+from jiffy.numpy._updates import update
 
 
 def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0) -> Array:
@@ -52,7 +55,8 @@ def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, 
         if callable(piece):
             # Outside its own region a piece may be singular, and must not put a NaN in the gradient.
             inputs = jnp.where(applies, x, lax.stop_gradient(x))
-            piece = jnp.vectorize(lambda value, piece=piece: jnp.asarray(piece(value, *args, **kw)))(inputs)
+            of_arrays = jnp.vectorize(lambda value, f=piece: jnp.asarray(f(value, *args, **kw)), signature="()->()")
+            piece = of_arrays(inputs)
         result = jnp.where(applies, jnp.asarray(piece, x.dtype), result)
     return result
 
@@ -133,7 +137,8 @@ def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = T
     if not x.size:
         return x
     mask = jnp.ravel(jnp.astype(mask, bool))
-    new = jnp.take(_cycled("place", values, x.size, x.dtype), jnp.cumsum(mask, dtype=int) - 1, mode="clip")
+    turns = jnp.maximum(jnp.cumsum(mask, dtype=int) - 1, 0)
+    new = convert(jnp.take(_cycled("place", values, x.size, x.dtype), turns, mode="clip"), x.dtype, x.weak_type)
     return jnp.reshape(jnp.where(mask, new, jnp.ravel(x)), x.shape)
 
 
@@ -150,7 +155,8 @@ def put(a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str | None = None, *, 
         return x
     if mode is not None:
         indices = indices % x.size if mode == "wrap" else jnp.clip(indices, 0, x.size - 1)
-    updated = jnp.ravel(x).at[indices].set(_cycled("put", values, indices.size, x.dtype), mode="clip")
+    values = _cycled("put", values, indices.size, x.dtype)
+    updated = update("set", jnp.ravel(x), indices, values, policy_for(None, "clip"))
     return jnp.reshape(updated, x.shape)
 
 

@@ -12,8 +12,9 @@ from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import is_readable
+from jiffy._engine.primitives.positions import index_dtype
 from jiffy.numpy._creation import filled
-from jiffy.numpy._index_parsing import as_index_array, index_dtype, normalise, policy_for
+from jiffy.numpy._index_parsing import as_index_array, normalise, policy_for
 from jiffy.numpy._indexing import fill_value_for, read
 from jiffy.numpy._promotion import common_shape, ensure_array, refuse_out
 from jiffy.numpy._shapes import ravel, reshaped
@@ -66,7 +67,12 @@ def take_along_axis(
     *,
     wrap_negative_indices: bool | None = None,
 ) -> Array:
-    """Pick along an axis with separate indices for each position in the other axes, such as `argsort` gives."""
+    """Pick along an axis with separate indices for each position in the other axes, such as `argsort` gives.
+
+    `mode="one_hot"` is `"fill"` with zero as the default `fill_value`.
+    """
+    if mode in ("one_hot", lax.GatherScatterMode.ONE_HOT):
+        mode, fill_value = "fill", 0 if fill_value is None else fill_value
     x, indices = ensure_array("take_along_axis", arr), _integers("take_along_axis", indices, TypeError)
     x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
     shape = None
@@ -78,7 +84,7 @@ def take_along_axis(
             f"except along axis {axis}, but got shape {indices.shape} for an array of shape {x.shape}."
         )
     policy = policy_for(mode, "fill", wrap_negative_indices is not False)
-    indices = normalise(indices, axis, x.shape[axis], policy)
+    indices = normalise(indices, x.shape, axis, policy)
     if 0 in shape:
         return filled(shape, 0, x.dtype, x.weak_type)
     if not x.size:

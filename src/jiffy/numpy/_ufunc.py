@@ -18,6 +18,8 @@ from jiffy._engine.transforms.vmap import vmap
 from jiffy.numpy import _arithmetic, _bitwise, _comparison, _cumulative, _elementary, _reductions
 from jiffy.numpy._conversion import asarray, to_dtype
 from jiffy.numpy._creation import filled
+from jiffy.numpy._index_parsing import policy_for
+from jiffy.numpy._indexing import read
 from jiffy.numpy._promotion import (
     broadcast_arrays,
     broadcast_to,
@@ -161,7 +163,7 @@ class ufunc:
         if not others:
             return x.at[indices].apply(self._call)
         numbered = reshaped(lax.iota(dtypes.default_int(), x.size), x.shape)
-        positions = numbered.at[indices].get(mode="fill", fill_value=x.size)
+        positions = read(numbered, indices, policy_for(None, "fill"), x.size)
 
         def step(flat: Array, item: tuple[Array, Array]) -> tuple[Array, None]:
             old = flat.at[item[0]].get(mode="clip")
@@ -187,7 +189,8 @@ class ufunc:
         lengths = reshaped(stops - starts, (starts.size,) + (1,) * (x.ndim - 1))
 
         def step(offset: Array, totals: Array) -> Array:
-            return select(offset < lengths, self._step(totals, rows.at[starts + offset].get(mode="clip")), totals)
+            following = rows.at[lax.min(starts + offset, len(rows) - 1)].get(mode="clip")
+            return select(offset < lengths, self._step(totals, following), totals)
 
         return to_dtype(moveaxis(lax.fori_loop(1, _reductions.max(lengths), step, rows[starts]), 0, axis), dtype)
 

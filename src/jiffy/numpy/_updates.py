@@ -11,11 +11,12 @@ from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray
 from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here, warn
 from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.positions import index_dtype
 from jiffy.lax._hints import laid_out
 from jiffy.numpy import _arithmetic, _comparison
 from jiffy.numpy._conversion import asarray, to_dtype
 from jiffy.numpy._creation import filled
-from jiffy.numpy._index_parsing import Policy, Selection, index_dtype, parse_index, policy_for
+from jiffy.numpy._index_parsing import Policy, Selection, parse_index, policy_for
 from jiffy.numpy._indexing import for_numpy, in_order_and_unique, read, static_slice, windows_of
 from jiffy.numpy._promotion import broadcast_to, cast, check_arraylike, common_shape, kind_of, public, scalar
 from jiffy.numpy._shapes import reshaped

@@ -170,6 +170,8 @@ row(
     in_jax=False,
 )
 START = Fixed((), -7, 7)
+row("position", lambda m, x, i: x[i], M, Fixed(V, -3, 2, "int8"), kinds=ALL)
+row("position", lambda m, x, i: x.at[i].get(mode="clip"), M, Fixed(V, 0, 9, "uint32"))
 row("dynamic_slice", lambda m, x, i, j: m.lax.dynamic_slice(x, (i, j), (1, 3)), M, START, START, kinds=ALL)
 row("dynamic_slice", lambda m, x, i: m.lax.dynamic_slice_in_dim(x, i, 5, 1), M, Fixed((), 0, 9, "uint8"), kinds=ALL)
 row(

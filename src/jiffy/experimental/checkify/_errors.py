@@ -106,7 +106,11 @@ def _raise(*values: np.ndarray, treedef: PyTreeDef, debug: bool) -> list[np.ndar
     return []
 
 
-_EFFECTS = frozenset([Effect()])
+class _CheckEffect(Effect):
+    raises = True
+
+
+_EFFECTS = frozenset([_CheckEffect()])
 
 check_p: Primitive = Primitive(
     "check",
