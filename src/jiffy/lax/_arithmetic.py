@@ -18,7 +18,7 @@ from jiffy._engine.core.pytree import tree_map
 from jiffy._engine.core.source import here, warn
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import views
-from jiffy._engine.primitives.families import alike, check_kind, check_same_dtype
+from jiffy._engine.primitives.families import Elementwise, alike, check_kind, check_same_dtype, type_error
 from jiffy._engine.primitives.kernel.expr import is_opaque
 
 
@@ -124,24 +124,31 @@ def ne(x: ArrayLike, y: ArrayLike) -> Array:
     return el.ne(x, y)
 
 
+def _ordered(comparison: Elementwise, x: ArrayLike, y: ArrayLike) -> Array:
+    x, y = alike((x, y))
+    if dtypes.kind(x.aval.dtype) == "c":
+        raise type_error(comparison.name, f"cannot order {x.dtype}. Compare real parts or magnitudes")
+    return comparison(x, y)
+
+
 def lt(x: ArrayLike, y: ArrayLike) -> Array:
     """x < y."""
-    return el.lt(x, y)
+    return _ordered(el.lt, x, y)
 
 
 def le(x: ArrayLike, y: ArrayLike) -> Array:
     """x <= y."""
-    return el.le(x, y)
+    return _ordered(el.le, x, y)
 
 
 def gt(x: ArrayLike, y: ArrayLike) -> Array:
     """x > y."""
-    return el.gt(x, y)
+    return _ordered(el.gt, x, y)
 
 
 def ge(x: ArrayLike, y: ArrayLike) -> Array:
     """x >= y."""
-    return el.ge(x, y)
+    return _ordered(el.ge, x, y)
 
 
 def bitwise_not(x: ArrayLike) -> Array:
@@ -204,7 +211,8 @@ def mulhi(x: ArrayLike, y: ArrayLike, /) -> Array:
     bits, signed = dtypes.iinfo(dtype).bits, dtypes.kind(dtype) == "i"
     if bits < 64:
         wide = dtypes.named(f"{'int' if signed else 'uint'}{64 if bits == 32 else 32}")
-        return el.convert(el.shift_right_logical(el.mul(el.convert(x, wide), el.convert(y, wide)), bits), dtype)
+        product = el.mul(el.convert(x, wide), el.convert(y, wide))
+        return el.convert(el.shift_right_logical(product, bits), dtype, x.weak_type and y.weak_type)
     # Long multiplication in 32-bit digits. The high digits keep the sign, and so do the carries that hold one.
     down = el.shift_right_arithmetic if signed else el.shift_right_logical
     (x_high, x_low), (y_high, y_low) = ((down(z, 32), el.and_(z, 0xFFFFFFFF)) for z in (x, y))

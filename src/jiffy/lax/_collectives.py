@@ -14,6 +14,7 @@ from typing import Any
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, as_array, constant
 from jiffy._engine.core.avals import as_axis, as_shape
+from jiffy._engine.core.mesh import mesh_in_scope
 from jiffy._engine.core.ownership import fresh_results, renewed
 from jiffy._engine.core.pytree import tree_map
 from jiffy._engine.core.source import here
@@ -206,9 +207,20 @@ def pswapaxes(x: Any, axis_name: Any, axis: int, *, axis_index_groups: Groups = 
     return all_to_all(x, axis_name, axis, axis, axis_index_groups=axis_index_groups)
 
 
+def _in_mesh_order(names: tuple[Hashable, ...]) -> tuple[Hashable, ...]:
+    """Axes of devices as their mesh orders them, or as their maps nest. Any of a `vmap` leaves the order as it is."""
+    for order in (mesh_in_scope().manual_axes, [axis.name for axis, _ in replication.device_axes()]):
+        if all(name in order or named_axis_size(name) == 1 for name in names):
+            return tuple(sorted(names, key=lambda name: order.index(name) if name in order else 0))
+    return names
+
+
 def ppermute(x: Any, axis_name: Any, perm: Sequence[tuple[int, int]]) -> Any:
-    """Send values along (source, destination) pairs. A member that nobody sends to gets zeros."""
-    names, size = _names(axis_name), axis_size(axis_name)
+    """Send values along (source, destination) pairs. A member that nobody sends to gets zeros.
+
+    Along several axes of a mesh, devices are numbered in the mesh's order, whatever the order of the names.
+    """
+    names, size = _in_mesh_order(_names(axis_name)), axis_size(axis_name)
     pairs = tuple([(operator.index(source) % size, operator.index(destination) % size) for source, destination in perm])
     if any(len(set(ends)) != len(pairs) for ends in zip(*pairs)):
         raise ValueError(

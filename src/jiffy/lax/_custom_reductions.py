@@ -167,6 +167,8 @@ def reduce_window(
     reducer = _Reducer("reduce_window", operand, init_value, computation)
     x, whole = reducer.arrays[0], reducer.built_in()
     geometry = window_geometry(x.shape, window_dimensions, window_strides, padding, base_dilation, window_dilation)
+    if min(geometry[0], default=1) < 1:
+        raise type_error("reduce_window", f"needs a window that holds an element, but got shape {geometry[0]}")
     if whole in _WINDOWED:
         return reducer.finish(whole, _WINDOWED[whole](x, *geometry))
     windows.check_geometry("reduce_window", x.shape, *geometry)

@@ -34,7 +34,7 @@ def dot_general(
         x, y = as_array(lhs), as_array(rhs)
         lhs, rhs = with_precision(x, y, precision)
         if lhs is not x or rhs is not y:
-            dtype = dtype or dtypes.promote_types(x.dtype, y.dtype)
+            dtype = dtype or products.product_dtype(x.dtype, y.dtype)
             return laid_out(convert(products.dot_general(lhs, rhs, dimension_numbers, dtype), dtype), out_sharding)
     return laid_out(products.dot_general(lhs, rhs, dimension_numbers, dtype, allows_tf32(precision)), out_sharding)
 

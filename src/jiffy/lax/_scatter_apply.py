@@ -10,6 +10,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, as_array
 from jiffy._engine.core.avals import as_shape
 from jiffy._engine.primitives import indexing
+from jiffy._engine.primitives.elementwise import convert
 from jiffy._engine.primitives.index_layout import CLIP, GatherScatterMode, ScatterDimensionNumbers
 from jiffy._engine.transforms.vmap import vmap
 
@@ -31,7 +32,7 @@ def scatter_apply(
     mode = GatherScatterMode.from_any(mode)
 
     def apply(values: Array) -> Array:
-        return lax.convert_element_type(lax.reshape(vmap(func)(lax.reshape(values, (values.size,))), shape), x.dtype)
+        return convert(lax.reshape(vmap(func)(lax.reshape(values, (values.size,))), shape), x.dtype, x.weak_type)
 
     values = apply(indexing.read_back(x, indices, shape, numbers, mode))
     if (mode is CLIP or not unique_indices) and values.size > 1:
@@ -39,7 +40,9 @@ def scatter_apply(
         hits = indexing.scatter_add_p(lax.full(x.shape, 0, dtypes.int32), indices, ones, numbers, mode)
         repeats = indexing.read_back(hits, indices, shape, numbers, mode)
         most = lax.reduce_max(repeats, range(len(shape)))
-        values = lax.fori_loop(
-            ones.dtype.type(1), most, lambda n, v: lax.select(lax.lt(n, repeats), apply(v), v), values
-        )
+
+        def again(done: Array, values: Array) -> Array:
+            return lax.select(lax.lt(convert(done, repeats.dtype), repeats), apply(values), values)
+
+        values = lax.fori_loop(ones.dtype.type(1), most, again, values)
     return indexing.scatter_p(x, indices, values, numbers, mode, bool(unique_indices), bool(indices_are_sorted))

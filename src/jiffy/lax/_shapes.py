@@ -73,6 +73,8 @@ def shape_as_value(shape: Sequence[int]) -> Array:
 def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
     """The shape that these shapes broadcast to by NumPy's rules."""
     sizes = list(map(as_shape, shapes))
+    if any(size < 0 for shape in sizes for size in shape):
+        raise type_error("broadcast_shapes", f"takes no negative sizes, but got {sizes}")
     rank, result = max(map(len, sizes), default=0), []
     for lengths in zip(*[(1,) * (rank - len(shape)) + shape for shape in sizes]):
         stretched = set(lengths) - {1}

@@ -9,6 +9,7 @@ import numpy as np
 from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray
+from jiffy._engine.core.config import numpy_dtype_promotion
 from jiffy._engine.core.ownership import fresh_results, renewed
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import eval_trace, is_readable, state
@@ -117,6 +118,14 @@ def _whole_number(x: ArrayLike) -> int | None:
     return None
 
 
+def _wide_enough(base: Array, exponent: ArrayLike) -> Array:
+    """An integer base in the dtype that it would have if the exponent were traced, so that both wrap around alike."""
+    if isinstance(exponent, int) or base.weak_type or not dtypes.is_integer(base.dtype):
+        return base
+    with numpy_dtype_promotion("standard"):
+        return convert(base, dtypes.promote(base, exponent)[0])
+
+
 def _integer_power(base: Array, exponent: Array) -> Array:
     """By repeated squaring, wrapping around as multiplication does."""
     bits = dtypes.iinfo(exponent.dtype).bits
@@ -134,7 +143,7 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Elementwise `x1 ** x2`."""
     whole = _whole_number(x2)
     if whole is not None:
-        return lax.integer_pow(promote_one("power", x1, NUMERIC), whole)
+        return lax.integer_pow(_wide_enough(promote_one("power", x1, NUMERIC), x2), whole)
     if type(x2) is float and x2 in (2.0, 3.0, 4.0) and isinstance(x1, Array) and kind_of(x1) == "f":
         return lax.integer_pow(x1, int(x2))
     check_arraylike("power", x1, x2)

@@ -15,12 +15,14 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, as_array
 from jiffy._engine.core.ownership import fresh_results, renewed
 from jiffy._engine.core.source import here
+from jiffy._engine.primitives import elementwise
 from jiffy._engine.primitives.elementwise import convert
 from jiffy.numpy._conversion import asarray
 from jiffy.numpy._creation import filled
 from jiffy.numpy._promotion import (
     ANY,
     broadcast_arrays,
+    broadcast_shapes,
     check_arraylike,
     common_shape,
     ensure_array,
@@ -84,17 +86,20 @@ def _comparison(name: str, operation: Binary, on_numbers: Callable[[int, int], b
     def compare(x: ArrayLike, y: ArrayLike, /) -> Array:
         if _is_integer(x) and _is_integer(y):
             return _compare_integers(name, operation, on_numbers, x, y)
-        return operation(*promote_pair(name, x, y))
+        x, y = promote_pair(name, x, y)
+        if not orders and kind_of(x) == "0":  # float0 has one value.
+            return filled(broadcast_shapes(x.shape, y.shape), on_numbers(0, 0), dtypes.bool_)
+        return operation(x, y)
 
     return public(compare, name, doc + " Complex numbers are ordered by real part, then imaginary part." * orders)
 
 
-equal = _comparison("equal", lax.eq, operator.eq, "Elementwise `x == y`.")
-not_equal = _comparison("not_equal", lax.ne, operator.ne, "Elementwise `x != y`.")
-less = _comparison("less", lax.lt, operator.lt, "Elementwise `x < y`.")
-less_equal = _comparison("less_equal", lax.le, operator.le, "Elementwise `x <= y`.")
-greater = _comparison("greater", lax.gt, operator.gt, "Elementwise `x > y`.")
-greater_equal = _comparison("greater_equal", lax.ge, operator.ge, "Elementwise `x >= y`.")
+equal = _comparison("equal", elementwise.eq, operator.eq, "Elementwise `x == y`.")
+not_equal = _comparison("not_equal", elementwise.ne, operator.ne, "Elementwise `x != y`.")
+less = _comparison("less", elementwise.lt, operator.lt, "Elementwise `x < y`.")
+less_equal = _comparison("less_equal", elementwise.le, operator.le, "Elementwise `x <= y`.")
+greater = _comparison("greater", elementwise.gt, operator.gt, "Elementwise `x > y`.")
+greater_equal = _comparison("greater_equal", elementwise.ge, operator.ge, "Elementwise `x >= y`.")
 
 
 def isnan(x: ArrayLike, /) -> Array:

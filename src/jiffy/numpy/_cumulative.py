@@ -14,12 +14,12 @@ from jiffy._engine.primitives.elementwise import convert
 from jiffy.numpy._conversion import to_dtype
 from jiffy.numpy._promotion import ensure_array, kind_of, refuse_out, scalar
 from jiffy.numpy._reductions import accumulator_dtype
-from jiffy.numpy._shapes import ravel
+from jiffy.numpy._shapes import ravel, reshaped
 
 
 def _running(function: str, multiplies: bool, a: ArrayLike, axis: int | None, dtype: Any) -> Array:
     x = ensure_array(function, a)
-    x, axis = (ravel(x), 0) if axis is None or not x.ndim else (x, as_axis(axis, x.ndim))
+    x, axis = (ravel(x), 0) if axis is None else (reshaped(x, x.shape or (1,)), as_axis(axis, x.ndim or 1))
     if dtype is not None:
         dtype = dtypes.requested(dtype, function)
     else:

@@ -75,13 +75,14 @@ def _transform(function: str, kind: str, a: ArrayLike, s: Sizes, axes: Any, norm
         return x
     lengths = [x.shape[axis] for axis in axes] if s is None else list(as_shape(s))
     if s is None and kind == "IRFFT":
-        lengths[-1] = 2 * (lengths[-1] - 1)
-    if min(lengths) < 1:
+        lengths[-1] = max(2 * (lengths[-1] - 1), 0)
+    # An empty array has an empty transform, unless that is half a spectrum, which always holds frequency zero.
+    if min(lengths) < 1 and (s is not None or x.size or (kind == "RFFT" and not lengths[-1])):
         raise ValueError(f"{here()}: {function} needs at least one point along each axis, but has {lengths}.")
     last = tuple(range(-len(axes), 0))
-    sizes = [*lengths[:-1], lengths[-1] // 2 + 1] if kind == "IRFFT" else lengths
+    sizes = [*lengths[:-1], lengths[-1] // 2 + 1] if kind == "IRFFT" and lengths[-1] else lengths
     result = _over_last_axes(fit_last_axes(jnp.moveaxis(x, axes, last), sizes), kind, tuple(lengths))
-    if norm in ("ortho", "forward"):
+    if norm in ("ortho", "forward") and result.size:
         factor = math.prod(lengths) ** (0.5 if norm == "ortho" else 1.0)
         result = result * (factor if kind.startswith("I") else 1 / factor)
     return jnp.moveaxis(result, last, axes)
@@ -171,7 +172,7 @@ def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None =
 
 def _frequencies(function: str, cycles: np.ndarray, n: int, d: ArrayLike, dtype: Any, device: Any) -> Array:
     dtype, spacing = dtypes.requested(float if dtype is None else dtype, function), ensure_array(function, d)
-    if not n or spacing.ndim or not dtypes.is_inexact(dtype):
+    if (cycles.size and not n) or spacing.ndim or not dtypes.is_inexact(dtype):
         raise ValueError(f"{here()}: {function} needs at least one point, a scalar spacing and a float dtype.")
     wide = dtypes.float32 if dtypes.is_narrow_float(dtype) else dtype
     return place(convert(constant(cycles / n, wide) / convert(spacing, wide), dtype), device)

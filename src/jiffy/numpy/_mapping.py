@@ -41,11 +41,11 @@ def _loop_shape(shape: Shape, core: CoreAxes, sizes: dict[str, int]) -> Shape:
     return shape[:loops]
 
 
-def _check_outputs(result: Any, outputs: list[CoreAxes] | None, sizes: dict[str, int]) -> None:
+def _check_outputs(result: Any, outputs: list[CoreAxes], sizes: dict[str, int]) -> None:
     results = result if isinstance(result, tuple) else (result,)
-    if outputs is not None and len(results) != len(outputs):
+    if len(results) != len(outputs):
         raise TypeError(f"{here()}: the signature has {len(outputs)} outputs, but the function gave {len(results)}.")
-    for value, core in zip(results, outputs or [()] * len(results)):
+    for value, core in zip(results, outputs):
         for shape in map(jnp.shape, tree_leaves(value)):
             if _loop_shape(shape, core, sizes):
                 raise ValueError(f"{here()}: an output of shape {shape} does not match core axes {core}.")
@@ -97,7 +97,8 @@ def vectorize(
         def on_cores(*values: Array) -> Any:
             bound = {**given, **dict(zip(arrays, values))}
             result = pyfunc(*(bound[position] for position in range(len(args))), **{key: bound[key] for key in kwargs})
-            _check_outputs(result, outputs, sizes)
+            if outputs is not None:
+                _check_outputs(result, outputs, sizes)
             return result
 
         return renewed(_map_over_loops(on_cores, list(arrays.values()), loop_shapes))

@@ -144,6 +144,8 @@ def pad(array: ArrayLike, pad_width: Any, mode: str | Callable[..., Any] = "cons
     if isinstance(pad_width, dict):
         by_axis = {as_axis(axis, x.ndim): _pairs("pad_width", width, 1)[0] for axis, width in pad_width.items()}
         pad_width = [by_axis.get(axis, (0, 0)) for axis in range(x.ndim)]
+    if not callable(mode):
+        check_choice("pad", "mode", mode, _MODES)
     if not x.ndim:
         return x
     widths = _length_pairs("pad_width", pad_width, x.ndim)
@@ -153,7 +155,6 @@ def pad(array: ArrayLike, pad_width: Any, mode: str | Callable[..., Any] = "cons
             x = jnp.apply_along_axis(mode, axis, x, tuple(pair), axis, kwargs)
         return x
 
-    check_choice("pad", "mode", mode, _MODES)
     margin, option_name, default = _MODES[mode]
     option = kwargs.pop(option_name, default) if option_name else default
     if kwargs:

@@ -56,16 +56,18 @@ def ensure_arrays(function: str, *args: ArrayLike) -> list[Array]:
 
 def scalar(value: Any, dtype: DType, weak_type: bool = False) -> ConcreteArray:
     """A Python number as an untraced array of this dtype. Integers wrap around, as they do in a cast."""
-    # 0.0 and -0.0 are equal as keys, so zeros are told apart by their text.
-    key = (value if value and type(value) is not complex else repr(value), dtype, weak_type)
+    # 0.0 and -0.0 are equal as keys, so zeros are told apart by their text. So are 300 and 300.0, of which only one
+    # wraps around, and whether an integer may wrap depends on the default width.
+    kind = type(value)
+    key = (value if value and kind is not complex else repr(value), kind, dtype, weak_type, settings.enable_x64)
     known = _scalars.get(key)
     if known is None:
-        if type(value) is int and dtypes.is_integer(dtype):
+        if kind is int and dtypes.is_integer(dtype):
             fallback = dtypes.default_int()
             if not any(dtypes.lowest(each) <= value <= dtypes.highest(each) for each in (dtype, fallback)):
                 raise OverflowError(f"{here()}: {value} does not fit in {dtype}.")
             value = np.asarray(value)
-        elif type(value) is int and dtypes.is_inexact(dtype):
+        elif kind is int and dtypes.is_inexact(dtype):
             value = float(value)
         if len(_scalars) > _MAX_CACHED_SCALARS:
             _scalars.clear()
@@ -133,6 +135,8 @@ def _mismatch(shapes: Sequence[Shape]) -> ValueError:
 def broadcast_shapes(*shapes: Any) -> Shape:
     """The shape that arrays of these shapes broadcast to."""
     known = [as_shape(shape) for shape in shapes]
+    if any(size < 0 for shape in known for size in shape):
+        raise TypeError(f"{here()}: a shape cannot have a negative size, but got {', '.join(map(str, known))}.")
     result = common_shape(*known)
     if result is None:
         raise _mismatch(known)

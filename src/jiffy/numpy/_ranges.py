@@ -40,6 +40,10 @@ def arange(
         start, stop = 0, start
     start, stop = _known_number(start, "start"), _known_number(stop, "stop")
     step = 1 if step is None else _known_number(step, "step")
+    if any(isinstance(value, complex) for value in (start, stop, step)):
+        raise ValueError(f"{here()}: arange takes real numbers, but got {start}, {stop} and {step}. Use linspace.")
+    if dtype == dtypes.bool_ and not {start, stop, step} <= {0, 1, 2}:
+        raise TypeError(f"{here()}: booleans cannot count from {start} to {stop}.")
     if step == 0:
         raise ValueError(f"{here()}: arange cannot take a step of zero.")
     if not all(isinstance(value, int) for value in (start, stop, step)):

@@ -12,6 +12,7 @@ from jiffy._engine.core.avals import Shape, as_axis, as_shape
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Tracer, require_concrete
 from jiffy._engine.primitives.elementwise import convert
+from jiffy.numpy._comparison import clip
 from jiffy.numpy._conversion import place
 from jiffy.numpy._promotion import ensure_array, refuse_out, scalar, select
 from jiffy.numpy._reductions import sum
@@ -23,7 +24,7 @@ def _compare_with_diagonal(function: str, compare: Any, shape: Shape, k: ArrayLi
     if isinstance(k, Tracer):
         if k.ndim or not dtypes.is_integer(k.dtype):
             raise ValueError(f"{here()}: {function}'s k must be one integer, but got {k.aval.str_short()}.")
-        k = convert(k, dtypes.int32)
+        k = convert(clip(k, -shape[-2], shape[-1]), dtypes.int32)
     else:
         k = max(-shape[-2], min(operator.index(k), shape[-1]))
     leading = (1,) * (len(shape) - 2)

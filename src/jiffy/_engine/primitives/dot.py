@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -13,7 +14,9 @@ import numpy as np
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, as_array
 from jiffy._engine.core.avals import Shape, ShapedArray, shaped
+from jiffy._engine.core.config import numpy_dtype_promotion
 from jiffy._engine.core.dtypes import DType
+from jiffy._engine.core.errors import TypePromotionError
 from jiffy._engine.core.tracing import Primitive
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import views
@@ -33,6 +36,22 @@ def _sizes(shape: Shape, axes: Shape) -> Shape:
     return tuple([shape[axis] for axis in axes])
 
 
+def product_dtype(x: DType, y: DType) -> DType:
+    """The dtype of a product of two dtypes, whatever the settings: the one that they promote to, or else the larger."""
+    if x == y:
+        return x
+    with numpy_dtype_promotion("standard"), suppress(TypePromotionError):
+        promoted = dtypes.promote_types(x, y)
+        if promoted.itemsize < 8 or max(x.itemsize, y.itemsize) >= 8:  # 64 bits may be switched off.
+            return promoted
+    return max(x, y, key=_capacity)
+
+
+def _capacity(dtype: DType) -> tuple[int, float]:
+    kind = dtypes.kind(dtype)
+    return "buifc".index(kind), float(dtypes.finfo(dtype).max if kind in "fc" else dtypes.highest(dtype))
+
+
 @lru_cache(maxsize=4096)
 def _dot_type(
     x: ShapedArray, y: ShapedArray, dimension_numbers: Numbers, preferred_element_type: DType | None, **_: bool
@@ -48,7 +67,7 @@ def _dot_type(
             raise type_error("dot_general", f"{problem} and axes {of_y} of {y.shape}")
     shape = _sizes(x.shape, x_batch + _free(x.ndim, x_summed, x_batch))
     shape += _sizes(y.shape, _free(y.ndim, y_summed, y_batch))
-    dtype = preferred_element_type or (x.dtype if x.dtype == y.dtype else dtypes.promote_types(x.dtype, y.dtype))
+    dtype = preferred_element_type or product_dtype(x.dtype, y.dtype)
     return shaped(shape, dtype, x.weak_type and y.weak_type)
 
 

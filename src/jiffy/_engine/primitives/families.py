@@ -226,7 +226,7 @@ class Elementwise(Primitive):
             dtype = check_same_dtype(self.name, avals)
             check_kind(self.name, dtype, self.kinds)
             dtype = self.result(dtype) if self.result else dtype
-            weak = dtype != dtypes.bool_ and all(aval.weak_type for aval in avals)
+            weak = all(aval.weak_type for aval in avals)
             aval = shaped(broadcast_shape(self.name, avals), dtype, weak)
             if len(self._types) > 1024:
                 self._types.clear()

@@ -244,7 +244,7 @@ slice_p = _linear(
 
 def slice_(x: Any, starts: Sequence[int], limits: Sequence[int], strides: Sequence[int] | None = None) -> Array:
     x, starts, limits = as_array(x), _ints(starts), _ints(limits)
-    steps = None if strides is None or all(step == 1 for step in strides) else _ints(strides)
+    steps = None if strides is None or tuple(strides) == (1,) * x.aval.ndim else _ints(strides)
     if limits == x.aval.shape and starts == (0,) * len(limits) and steps is None:
         return x
     return slice_p.bind(x, start_indices=starts, limit_indices=limits, strides=steps)
@@ -430,7 +430,7 @@ pad_p = _linear(
 def pad(x: Any, value: Any, padding_config: Sequence[Sequence[int]]) -> Array:
     x, value = alike((x, value))
     config = tuple(map(_ints, padding_config))
-    if config == ((0, 0, 0),) * x.aval.ndim and x.aval.dtype == value.aval.dtype:
+    if config == ((0, 0, 0),) * x.aval.ndim and x.aval.dtype == value.aval.dtype and not value.aval.ndim:
         return x
     return pad_p.bind(x, value, padding_config=config)
 
