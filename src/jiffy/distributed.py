@@ -46,7 +46,8 @@ def initialize(
             "The processes of a job must all be on CPUs or have a GPU each, and have as many CPU devices. "
             f"By rank, their platforms and counts are {kinds}."
         )
-    threads.share_machine(max((os.cpu_count() or 1) // job.machine.size, 1))
+    own = threads.allowance()
+    threads.share_machine(threads.fair_share(own, job.machine.allgather(own)))
     device.join(job)
 
 

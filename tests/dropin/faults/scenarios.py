@@ -167,9 +167,9 @@ def idle_workers_sleep():
 
 
 def threads_cannot_be_started():
-    import _thread
+    from jiffy._engine.core import system_threads
 
-    start, started = _thread.start_new_thread, []
+    start, started = system_threads.start, []
 
     def start_only_two(*args):
         if len(started) == 2:
@@ -177,7 +177,7 @@ def threads_cannot_be_started():
         started.append(start(*args))
         return started[-1]
 
-    _thread.start_new_thread = start_only_two
+    system_threads.start = start_only_two
     compute(1)
     assert len(started) == 2
 

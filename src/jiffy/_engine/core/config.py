@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from jiffy._engine.core import forks
+
 
 class _Settings(threading.local):
     """Class attributes are the process-wide values and instance attributes a thread's overrides.
@@ -17,9 +19,11 @@ class _Settings(threading.local):
 
     trace_key: int = 0  # Equal whenever all the settings that shape a traced program are equal.
 
-    if TYPE_CHECKING:
+    # gevent's `local` sees only the attributes that the class had at first. On Python's, this would slow every read.
+    if TYPE_CHECKING or threading.local.__module__ != "_thread":
 
-        def __getattr__(self, name: str) -> Any: ...
+        def __getattr__(self, name: str) -> Any:
+            return getattr(type(self), name)
 
 
 settings = _Settings()
@@ -28,9 +32,7 @@ _options: dict[str, Option] = {}
 _trace_keys: dict[tuple[Any, ...], int] = {}
 _overriding_threads: dict[int, dict[str, Any]] = {}
 _lock = threading.RLock()
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+forks.locks.append(_lock)
 
 
 def _trace_key(overrides: dict[str, Any]) -> int:

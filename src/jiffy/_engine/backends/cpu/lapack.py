@@ -7,85 +7,63 @@ The general eigenproblem and the reductions that lead to it have no recipe, and 
 from __future__ import annotations
 
 import ctypes
-import importlib
 import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
+from jiffy._engine.backends.cpu import blas_library, runtime
 from jiffy._engine.backends.cpu.host import SCRATCH_BYTES
 from jiffy._engine.backends.cpu.library_calls import native_calls
 from jiffy._engine.backends.cpu.matrix_loops import SIGNATURE, Block, MatrixLoop
 from jiffy._engine.compiler.schedule import Call
 from jiffy._engine.core import dtypes
 from jiffy._engine.primitives.linalg import lu, qr, spectral, triangular
-from jiffy._engine.primitives.linalg.family import MatrixPrimitive, routine_name, workspace
+from jiffy._engine.primitives.linalg.family import (
+    LARGEST_COUNT,
+    MatrixPrimitive,
+    calling_lapack,
+    routine_name,
+    workspace,
+)
 
 # In multiplications, roughly. OpenBLAS's threads spin after a call and slow jiffy's own, so they must earn their keep.
 WORTH_OPENBLAS_THREADS = 1 << 27
+SELDOM_THREADED = 1 << 14  # Below this, libraries factorise on the calling thread.
 WORK_PER_SHARE, WORK_PER_CALL = 100_000, 3_000
-_LARGEST_COUNT = 2**31 - 1  # Fortran's integers.
-_BLAS = ("trsm", "trsv")
 
 Recipe = Callable[..., Any]
 
 
-@cache
-def _routine_address(name: str) -> int:
-    module = importlib.import_module(f"scipy.linalg.cython_{'blas' if name[1:] in _BLAS else 'lapack'}")
-    capsule = module.__pyx_capi__[name]
-    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-    unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    return unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name_of(capsule))
-
-
-@cache
-def _thread_controls() -> tuple[int, ...]:
-    """The addresses of the functions that get and set the thread count of SciPy's OpenBLAS, if that is what it uses."""
-    found = importlib.import_module("threadpoolctl").ThreadpoolController().select(internal_api="openblas")
-    for library in [ctypes.CDLL(each["filepath"]) for each in found.info()]:
-        # NumPy's own copy has 64-bit integers, and other names.
-        for prefix in ("scipy_openblas", "openblas"):
-            if hasattr(library, f"{prefix}_set_num_threads"):
-                functions = [getattr(library, f"{prefix}_{verb}_num_threads") for verb in ("get", "set")]
-                return tuple([ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions])
-    return ()
+def _pass_pointers(writer: Any, pointers: list[str]) -> None:
+    writer.most_operands = max(writer.most_operands, len(pointers))
+    for position, pointer in enumerate(pointers):
+        slot = writer.emit(writer.scope, f"getelementptr ptr, ptr %buffers, i64 {position}")
+        writer.scope.lines.append(f"store ptr {pointer}, ptr {slot}")
 
 
 def _launch(writer: Any, function: str, pointers: list[str], count: int, shares: int, scratch: str) -> None:
-    scope = writer.scope
-    writer.most_operands = max(writer.most_operands, len(pointers))
-    for position, pointer in enumerate(pointers):
-        slot = writer.emit(scope, f"getelementptr ptr, ptr %buffers, i64 {position}")
-        scope.lines.append(f"store ptr {pointer}, ptr {slot}")
+    _pass_pointers(writer, pointers)
     if shares < 2:
-        scope.lines.append(f"call void {function}(ptr %buffers, i64 0, i64 {count}, ptr {scratch})")
-        return
-    writer.uses_threads = True
-    writer.module.declarations["declare void @jiffy_parallel(ptr, ptr, i64, i64, ptr)"] = None
-    scope.lines.append(
-        f"call void @jiffy_parallel(ptr {function}, ptr %buffers, i64 {count}, i64 {shares}, ptr {scratch})"
-    )
+        run = f"call void {function}(ptr %buffers, i64 0, i64 {count}, ptr {scratch})"
+    else:
+        writer.uses_threads = True
+        writer.module.declarations["declare void @jiffy_parallel(ptr, ptr, i64, i64, ptr)"] = None
+        run = f"call void @jiffy_parallel(ptr {function}, ptr %buffers, i64 {count}, i64 {shares}, ptr {scratch})"
+    writer.module.declarations |= dict.fromkeys(f"declare void @jiffy_{verb}_lapack()" for verb in ("enter", "leave"))
+    writer.scope.lines += ["call void @jiffy_enter_lapack()", run, "call void @jiffy_leave_lapack()"]
 
 
-# A count of 1 is never written back: it may be another call's doing, which will itself restore the true count.
-_SET_IF_SEVERAL = """entry:
-%several = icmp sgt i32 %found, 1
-br i1 %several, label %change, label %done
-change:
-call void %set(i32 %wanted)
-br label %done
-done:
-ret void"""
+def _launch_on_openblas_threads(writer: Any, function: str, pointers: list[str], count: int, scratch: str) -> None:
+    """By way of Python, for the precautions that those need."""
+    pointer_list = ctypes.c_void_p * (len(pointers) + 2)
 
+    def launch(address: int) -> None:
+        kernel, memory = pointer_list.from_address(address)[-2:]
+        calling_lapack(runtime.kernel_runner(), kernel, address, count, memory)
 
-def _on_one_thread(writer: Any, launch: Callable[[], None]) -> None:
-    get, set_ = map(writer.imported, _thread_controls())
-    change = writer.module.define("threads", "internal void {}(ptr %set, i32 %found, i32 %wanted)", _SET_IF_SEVERAL)
-    found = writer.emit(writer.scope, f"call i32 {get}()")
-    writer.scope.lines.append(f"call void {change}(ptr {set_}, i32 {found}, i32 1)")
-    launch()
-    writer.scope.lines.append(f"call void {change}(ptr {set_}, i32 {found}, i32 {found})")
+    _pass_pointers(writer, [*pointers, function, scratch])
+    writer._call_host(writer.imported(launch))
 
 
 def _prepare(recipe: Recipe, writer: Any, call: Call, pointers: list[str]) -> bool:
@@ -93,19 +71,25 @@ def _prepare(recipe: Recipe, writer: Any, call: Call, pointers: list[str]) -> bo
     batch, results, _ = call.primitive.signature(*[aval for _, aval in call.operands], **call.params)
     items = [aval.update(shape=aval.shape[len(batch) :]) for _, aval in call.operands] + results
     loop = MatrixLoop(items)
-    if recipe(loop, *loop.blocks, **call.params) is NotImplemented or loop.largest_integer > _LARGEST_COUNT:
+    if recipe(loop, *loop.blocks, **call.params) is NotImplemented or loop.largest_integer > LARGEST_COUNT:
         return False
-    writer.module.declarations["declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)"] = None
-    function = writer.module.define("matrices", SIGNATURE, loop.body())
     names = [routine_name(name, items[0].dtype) for name in loop.routines]
-    pointers = pointers + [writer.imported(_routine_address(name)) for name in names]
+    shared = list(map(blas_library.shared_routine, names))
+    if not all(shared):
+        return False
     count, work = math.prod(batch), _work(items, call)
     shares = min(count, count * (work + WORK_PER_CALL) // WORK_PER_SHARE) if loop.scratch_bytes <= SCRATCH_BYTES else 1
-    launch = partial(_launch, writer, function, pointers, count, shares, writer.workspace(loop.scratch_bytes))
-    if names and (work < WORTH_OPENBLAS_THREADS or shares > 1) and _thread_controls():
-        _on_one_thread(writer, launch)
-    else:
-        launch()
+    wants_threads = bool(names) and work >= WORTH_OPENBLAS_THREADS and shares < 2
+    serial = [None] if wants_threads else list(map(blas_library.serial_routine, names))
+    may_start_threads = not all(serial) and work >= SELDOM_THREADED
+
+    writer.module.declarations["declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)"] = None
+    function, scratch = writer.module.define("matrices", SIGNATURE, loop.body()), writer.workspace(loop.scratch_bytes)
+    pointers = pointers + list(map(writer.imported, serial if all(serial) else shared))
+    if may_start_threads and blas_library.is_openblas():
+        _launch_on_openblas_threads(writer, function, pointers, count, scratch)
+    else:  # A library's threads and the pool's would multiply.
+        _launch(writer, function, pointers, count, 1 if may_start_threads else shares, scratch)
     return True
 
 

@@ -6,10 +6,8 @@ run: only code generation, and the one pass that turns small stack slots into re
 
 from __future__ import annotations
 
-import ctypes
 import hashlib
 import itertools
-import os
 import weakref
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
@@ -19,7 +17,8 @@ from llvmlite import binding as llvm
 
 from jiffy._engine.backends.cpu import disk_cache, memory
 from jiffy._engine.backends.cpu.host import processor
-from jiffy._engine.core import timeline
+from jiffy._engine.core import forks, timeline
+from jiffy._engine.core.system_threads import immortal as immortal
 
 # LLVM ends the process when it runs out of memory, so it starts only if this much can be had.
 _FIXED_HEADROOM, _HEADROOM_PER_CHARACTER = 16 << 20, 100
@@ -28,9 +27,7 @@ _LIBRARIES_PER_LINKER = 64
 
 _library_numbers = itertools.count()
 
-if hasattr(os, "register_at_fork"):  # A child that was forked while another thread was inside LLVM could never use it.
-    _lock = llvm.ffi.lib._lock
-    os.register_at_fork(before=_lock.__enter__, after_in_parent=_lock.__exit__, after_in_child=_lock.__exit__)
+forks.locks.append(llvm.ffi.lib._lock)  # A child that was forked while another thread was in LLVM could never use it.
 
 
 def _require_headroom(nbytes: int) -> None:
@@ -45,12 +42,6 @@ def _machine(effort: int) -> Any:
     cpu = processor()
     placement = {"reloc": "pic", "codemodel": "small"} if "windows" not in cpu.triple else {"jit": True}
     return llvm.Target.from_triple(cpu.triple).create_target_machine(cpu.name, cpu.features, effort, **placement)
-
-
-def immortal(value: Any) -> Any:
-    """Keep an object even while the interpreter shuts down, when parked threads may still be using it."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
-    return value
 
 
 @lru_cache(maxsize=1)

@@ -15,6 +15,9 @@ declare void @PyThread_release_lock(ptr)
 declare i32 @yield_processor()
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 
+; In a forked child whose pool has yet to start, the Python function that starts it.
+@pool_starter = internal global ptr null
+
 ; A METH_FASTCALL function. `table` is a NumPy array of words: the program's address, whether to release the GIL,
 ; and then what the program itself needs. `arrays` are NumPy arrays. A program that fails has set a Python exception.
 define ptr @enter(ptr %table_array, ptr %arrays, i64 %count) {
@@ -32,12 +35,20 @@ brief:
   %brief_status = call i32 %program(ptr %arrays, ptr %table)
   br label %finish
 lengthy:
+  %starter = load ptr, ptr @pool_starter
+  %is_settled = icmp eq ptr %starter, null
+  br i1 %is_settled, label %release, label %start_pool
+start_pool:
+  %start_status = call i32 @jiffy_call_host(ptr %starter, ptr null)
+  %has_started = icmp eq i32 %start_status, 0
+  br i1 %has_started, label %release, label %finish
+release:
   %thread = call ptr @PyEval_SaveThread()
   %lengthy_status = call i32 %program(ptr %arrays, ptr %table)
   call void @PyEval_RestoreThread(ptr %thread)
   br label %finish
 finish:
-  %status = phi i32 [%brief_status, %brief], [%lengthy_status, %lengthy]
+  %status = phi i32 [%brief_status, %brief], [%start_status, %start_pool], [%lengthy_status, %release]
   call void @set_float_mode(i64 %mode)
   %failed = icmp ne i32 %status, 0
   br i1 %failed, label %raise, label %return
@@ -73,6 +84,16 @@ finish:
   call void @set_float_mode(i64 %mode)
   %status = zext i1 %failed to i32
   ret i32 %status
+}
+
+; Runs all of a kernel's steps on a thread that comes from Python.
+define void @run_kernel(ptr %kernel, ptr %buffers, i64 %steps, ptr %scratch) {
+  %mode = call i64 @float_mode()
+  %flushing = or i64 %mode, $flush_bits
+  call void @set_float_mode(i64 %flushing)
+  call void %kernel(ptr %buffers, i64 0, i64 %steps, ptr %scratch)
+  call void @set_float_mode(i64 %mode)
+  ret void
 }
 
 ; One job at a time, cut into shares. `unclaimed` holds the first and the end of the shares that nobody has taken.
@@ -203,8 +224,14 @@ define void @jiffy_copy(ptr %buffers, i64 %begin, i64 %end, ptr %scratch) {
 }
 
 ; Where a worker thread stays for good. Its lock starts out held, so acquiring it sleeps until someone releases it.
-define void @work_forever(i64 %number, ptr %lock, ptr %scratch) {
+; `worker` is three words: its number, its lock and its scratch memory.
+define void @work_forever(ptr %worker) {
 start:
+  %number = load i64, ptr %worker
+  %second = getelementptr i64, ptr %worker, i64 1
+  %lock = load ptr, ptr %second
+  %third = getelementptr i64, ptr %worker, i64 2
+  %scratch = load ptr, ptr %third
   %mode = call i64 @float_mode()
   %flushing = or i64 %mode, $flush_bits
   call void @set_float_mode(i64 %flushing)
@@ -241,12 +268,63 @@ sleep:
 
 define void @set_workers(i64 %count) {
   store atomic i64 %count, ptr @workers release, align 8
+  store ptr null, ptr @pool_starter
+  ret void
+}
+
+; LAPACK takes locks of its own, so a fork waits until no program is inside it, and keeps them out meanwhile.
+@in_lapack = internal global i64 0, align 128
+@is_forking = internal global i64 0
+
+define internal void @wait_for_zero(ptr %word) {
+  br label %look
+look:
+  %value = load atomic i64, ptr %word seq_cst, align 8
+  %is_zero = icmp eq i64 %value, 0
+  br i1 %is_zero, label %done, label %give_way
+give_way:
+  %ignored = call i32 @yield_processor()
+  br label %look
+done:
+  ret void
+}
+
+define void @jiffy_enter_lapack() {
+  br label %try
+try:
+  %before = atomicrmw add ptr @in_lapack, i64 1 seq_cst
+  %forking = load atomic i64, ptr @is_forking seq_cst, align 8
+  %is_open = icmp eq i64 %forking, 0
+  br i1 %is_open, label %done, label %back_off
+back_off:
+  call void @jiffy_leave_lapack()
+  call void @wait_for_zero(ptr @is_forking)
+  br label %try
+done:
+  ret void
+}
+
+define void @jiffy_leave_lapack() {
+  %before = atomicrmw sub ptr @in_lapack, i64 1 seq_cst
+  ret void
+}
+
+define void @close_lapack() {
+  store atomic i64 1, ptr @is_forking seq_cst, align 8
+  call void @wait_for_zero(ptr @in_lapack)
+  ret void
+}
+
+define void @open_lapack() {
+  store atomic i64 0, ptr @is_forking seq_cst, align 8
   ret void
 }
 
 ; A forked child has the pool's memory but none of its threads.
-define void @forget_workers() {
+define void @forget_workers(ptr %starter) {
+  store ptr %starter, ptr @pool_starter
   store i64 0, ptr @workers
+  store i64 0, ptr @in_lapack
   store i32 0, ptr @busy
   store i64 0, ptr @unclaimed
   store [$most_threads x i32] zeroinitializer, ptr @asleep

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import ctypes
 import os
 import re
@@ -17,6 +16,8 @@ import numpy as np
 from jiffy._engine.backends.cpu import linking
 from jiffy._engine.backends.cpu.host import SCRATCH_BYTES, processor
 from jiffy._engine.backends.cpu.threads import MOST_THREADS, num_threads
+from jiffy._engine.core import forks, system_threads
+from jiffy._engine.core.system_threads import immortal, python_api
 
 DATA_OFFSET = object.__basicsize__  # Where a NumPy array object keeps the address of its elements.
 SHARES_PER_THREAD = 8  # Enough that a thread which starts late, or is descheduled, delays little.
@@ -63,7 +64,8 @@ define internal void @relax() {
   ret void
 }
 """
-_FOR_PROGRAMS = ("jiffy_call_host", "jiffy_parallel", "jiffy_copy")
+_FOR_PROGRAMS = ("jiffy_call_host", "jiffy_parallel", "jiffy_copy", "jiffy_enter_lapack", "jiffy_leave_lapack")
+_FOR_PYTHON = ("enter", "run_kernel", "work_forever", "set_workers", "forget_workers", "close_lapack", "open_lapack")
 
 
 def _address(function: Any) -> int:
@@ -90,11 +92,23 @@ def _library() -> Any:
     imports = {name: _address(getattr(ctypes.pythonapi, name)) for name in re.findall(r"declare \w+ @(Py\w+)", text)}
     system: Any = ctypes
     yielding = system.windll.kernel32.SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield
-    exports = ("enter", "work_forever", "set_workers", "forget_workers", *_FOR_PROGRAMS)
-    library = linking.immortal(linking.load(text, 0, exports, imports | {"yield_processor": _address(yielding)}))
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_restart_pool)
+    imports["yield_processor"] = _address(yielding)
+    library = immortal(linking.load(text, 0, _FOR_PYTHON + _FOR_PROGRAMS, imports))
+    forks.locks.append(_LapackClosed(library))
     return library
+
+
+class _LapackClosed:
+    """A lock that waits for the programs that are inside LAPACK, and keeps others out."""
+
+    def __init__(self, library: Any) -> None:
+        self._close, self._open = (ctypes.CFUNCTYPE(None)(library[f"{verb}_lapack"]) for verb in ("close", "open"))
+
+    def __enter__(self) -> None:
+        self._close()
+
+    def __exit__(self, *exception: object) -> None:
+        self._open()
 
 
 def symbols() -> dict[str, int]:
@@ -103,48 +117,63 @@ def symbols() -> dict[str, int]:
 
 
 @cache
+def kernel_runner() -> Callable[[int, int, int, int], None]:
+    """A function of a kernel's address, its buffers, its steps and its scratch memory. It releases the GIL."""
+    address = ctypes.c_void_p
+    return ctypes.CFUNCTYPE(None, address, address, ctypes.c_int64, address)(_library()["run_kernel"])
+
+
+@cache
 def _method_definition() -> Any:
-    name = linking.immortal(ctypes.create_string_buffer(b"compiled program"))
-    return linking.immortal((ctypes.c_void_p * 4)(ctypes.addressof(name), _library()["enter"], _METH_FASTCALL, None))
+    name = immortal(ctypes.create_string_buffer(b"compiled program"))
+    return immortal((ctypes.c_void_p * 4)(ctypes.addressof(name), _library()["enter"], _METH_FASTCALL, None))
 
 
 def as_builtin(table: np.ndarray) -> Callable[..., Any]:
     """A function of NumPy arrays that runs the program described by `table`, at the cost of a C builtin."""
-    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return prototype(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(_method_definition()), table, None)
+    new_function = python_api("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    return new_function(ctypes.addressof(_method_definition()), table, None)
 
 
-_pool_lock = threading.Lock()
-_pool_started = False
+_pool_lock = threading.RLock()
+_pool_is_wanted = _pool_started = False
 worker_names: dict[int, str] = {}  # By thread identifier.
 
 
-def start_pool() -> None:
-    """Workers are bare threads that never return to Python, so they hold no GIL and do not delay exit."""
-    global _pool_started
+def _start_worker(number: int) -> None:
+    lock, scratch = python_api("PyThread_allocate_lock", ctypes.c_void_p)(), np.empty(SCRATCH_BYTES + 64, np.uint8)
+    python_api("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 1)
+    words = np.array([number, lock, -(-immortal(scratch).ctypes.data // 64) * 64], np.uint64)
+    thread = system_threads.start(_library()["work_forever"], immortal(words).ctypes.data)
+    worker_names[thread] = f"jiffy worker {number + 1}"
+
+
+def start_pool(_: object = None) -> None:
+    """Workers are bare threads that never enter Python, so they hold no GIL and do not delay exit."""
+    global _pool_is_wanted, _pool_started
     with _pool_lock:
         if _pool_started:
             return
-        _pool_started, library = True, _library()
-        work = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)(library["work_forever"])
-        new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
-        acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
-            ("PyThread_acquire_lock", ctypes.pythonapi)
-        )
-        set_workers = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(library["set_workers"])
+        set_workers, count = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(_library()["set_workers"]), num_threads() - 1
+        _pool_is_wanted = _pool_started = True
+        set_workers(0)
         # Under a limit on threads or memory there are fewer workers, which changes no result.
         with suppress(RuntimeError, MemoryError):
-            for number in range(num_threads() - 1):
-                lock, scratch = new_lock(), linking.immortal(np.empty(SCRATCH_BYTES + 64, np.uint8))
-                acquire(lock, 1)
-                thread = _thread.start_new_thread(work, (number, lock, -(-scratch.ctypes.data // 64) * 64))
-                worker_names[thread] = f"jiffy worker {number + 1}"
+            for number in range(count):
+                _start_worker(number)
                 set_workers(number + 1)
 
 
-def _restart_pool() -> None:
-    global _pool_lock, _pool_started
-    ctypes.PYFUNCTYPE(None)(_library()["forget_workers"])()
-    was_started, _pool_lock, _pool_started = _pool_started, threading.Lock(), False
-    if was_started:
-        start_pool()
+def _forget_pool() -> None:
+    """A child may never compute, or may first pin itself to some cores, so its pool waits for a lengthy call."""
+    global _pool_started, _pool_lock
+    _pool_lock = threading.RLock()
+    worker_names.clear()
+    _pool_started = False
+    if _library.cache_info().currsize:
+        starter = id(start_pool) if _pool_is_wanted else None
+        ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(_library()["forget_workers"])(starter)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_pool)

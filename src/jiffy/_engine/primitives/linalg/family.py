@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core import dtypes
+from jiffy._engine.core import dtypes, forks
 from jiffy._engine.core.array import Array, ConcreteArray, constant
 from jiffy._engine.core.avals import Shape, ShapedArray, shaped
 from jiffy._engine.core.dtypes import DType
 from jiffy._engine.core.source import here
+from jiffy._engine.core.system_threads import on_ample_stack
 from jiffy._engine.core.tracing import Primitive, Rule, eval_trace, use_trace
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import views
@@ -22,6 +23,7 @@ from jiffy._engine.primitives.families import all_batched_first, check_kind, che
 
 # From this many small matrices on, NumPy calls that span the batch beat a LAPACK call for each matrix.
 _MANY_MATRICES = 500
+LARGEST_COUNT = 2**31 - 1  # Of Fortran's integers.
 _COMPLEX_NAMES = {"syevd": "heevd", "sytrd": "hetrd", "orgqr": "ungqr", "ormqr": "unmqr"}
 _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 
@@ -37,9 +39,24 @@ def routine(name: str, dtype: DType, library: str = "lapack") -> Callable[..., A
     return getattr(importlib.import_module(f"scipy.linalg.{library}"), routine_name(name, dtype))
 
 
+def calling_lapack(function: Callable[..., Any], *args: Any) -> Any:
+    """Make a call in which OpenBLAS may use its threads. It then needs a deep stack, and would hang a fork."""
+    return forks.undisturbed(on_ample_stack, function, *args)
+
+
 def workspace(*sizes: int) -> int:
     """Enough scratch elements for LAPACK to use its blocked Householder algorithms."""
-    return 64 * (max(sizes) + 66)
+    return min(64 * (max(sizes) + 66), LARGEST_COUNT)
+
+
+def check_workspace(name: str, shape: Shape, size: int) -> None:
+    """LAPACK works such sizes out for itself, and does not notice when they wrap round."""
+    if size > LARGEST_COUNT:
+        raise shape_error(
+            name,
+            f"with vectors is beyond LAPACK for a matrix of shape {shape}: it needs a workspace of {size:,} numbers, "
+            f"and can count {LARGEST_COUNT:,}",
+        )
 
 
 def shape_error(name: str, problem: str) -> ValueError:
@@ -130,19 +147,24 @@ class MatrixPrimitive(Primitive):
     def _evaluate(self, *values: np.ndarray, **params: Any) -> Any:
         values = tuple([x.astype(np.float32) if dtypes.is_narrow_float(x.dtype) else x for x in values])
         avals = [shaped(x.shape, x.dtype) for x in values]
-        batch, items, wholes = self.signature(*avals, **params)
+        batch, items, _ = self.signature(*avals, **params)
         if not all([x.size for x in values]) or math.prod(batch) >= _MANY_MATRICES:
             with use_trace(eval_trace):
                 expanded = self.expand(*map(ConcreteArray, avals, values), **params)
             if expanded is not NotImplemented:
                 return [x._value for x in expanded] if self.multiple_results else expanded._value
-        if not batch:
-            return self._returned(self._evaluate_item(values, items, params))
-        outputs = [np.empty(whole.shape, whole.dtype) for whole in wholes]
+        return self._returned(calling_lapack(self._evaluate_items, values, batch, items, params))
+
+    def _evaluate_items(
+        self, values: Sequence[np.ndarray], batch: Shape, items: Sequence[ShapedArray], params: Any
+    ) -> Sequence[Any]:
+        if not batch:  # SciPy may have been built with wider integers.
+            return [np.asarray(x, item.dtype) for x, item in zip(self._evaluate_item(values, items, params), items)]
+        outputs = [np.empty(batch + item.shape, item.dtype) for item in items]
         for at in np.ndindex(batch):
             for output, result in zip(outputs, self._evaluate_item([x[at] for x in values], items, params)):
                 output[at] = result
-        return self._returned(outputs)
+        return outputs
 
     def expand(self, *operands: Array, **params: Any) -> Any:
         batch, items, wholes = self.signature(*[x.aval for x in operands], **params)

@@ -21,7 +21,15 @@ from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import views
 from jiffy._engine.primitives.families import check_kind, instantiate
 from jiffy._engine.primitives.linalg import matrices as mx
-from jiffy._engine.primitives.linalg.family import MatrixPrimitive, check_square, routine, shape_error, workspace
+from jiffy._engine.primitives.linalg.family import (
+    LARGEST_COUNT,
+    MatrixPrimitive,
+    check_square,
+    check_workspace,
+    routine,
+    shape_error,
+    workspace,
+)
 from jiffy._engine.primitives.linalg.lu import solve
 from jiffy._engine.primitives.reductions import argmax_p
 
@@ -37,7 +45,9 @@ def _eigh_results(x: ShapedArray, lower: bool, compute_vectors: bool) -> list[Sh
 
 
 def eigh_workspace(n: int, compute_vectors: bool) -> int:
-    return workspace(n) + compute_vectors * (2 * n * n + 6 * n)
+    for_vectors = compute_vectors * (2 * n * n + 6 * n)
+    check_workspace("eigh", (n, n), for_vectors + 1)
+    return min(workspace(n) + for_vectors, LARGEST_COUNT)
 
 
 def _eigh_single(x: np.ndarray, lower: bool, compute_vectors: bool) -> Any:
@@ -103,10 +113,26 @@ def _svd_results(x: ShapedArray, full_matrices: bool, compute_uv: bool, driver: 
     return [_real_vector(rank, x)] + [shaped(shape, x.dtype) for shape in shapes if compute_uv]
 
 
+def _least_svd_workspaces(shape: Shape, dtype: DType, full_matrices: bool, compute_uv: bool, driver: str) -> list[int]:
+    """What LAPACK cannot do without: of the matrix's own dtype, and then of real numbers if that is complex."""
+    short, long = sorted(shape)
+    is_reduced_first = long >= short * (17 / 9 if dtype.kind == "c" else 11 / 6)  # By QR, to a square.
+    linear = 8 * short + (long if (full_matrices and compute_uv) or not is_reduced_first else 0)
+    if driver != "gesdd" or not compute_uv:
+        return [linear]
+    if dtype.kind != "c":
+        return [(3 + is_reduced_first) * short**2 + linear]
+    real = max(5 * short, 0 if is_reduced_first else 2 * (short + long)) * short + 7 * short
+    return [is_reduced_first * short**2 + linear, real]
+
+
 def svd_workspace(shape: Shape, dtype: DType, full_matrices: bool, compute_uv: bool, driver: str) -> int:
+    least = _least_svd_workspaces(shape, dtype, full_matrices, compute_uv, driver)
+    check_workspace("svd", shape, max(least))
     query = routine(f"{driver}_lwork", dtype)
-    # The size comes back as a float, which may have been rounded down.
-    return int(query(*shape, compute_uv=compute_uv, full_matrices=full_matrices and compute_uv)[0].real * (1 + 1e-6))
+    # The size comes back as a float, which may have been rounded down. Some of its terms may have wrapped round.
+    best = int(query(*shape, compute_uv=compute_uv, full_matrices=full_matrices and compute_uv)[0].real * (1 + 1e-6))
+    return min(max(best, least[0]), LARGEST_COUNT)
 
 
 def _svd_single(x: np.ndarray, full_matrices: bool, compute_uv: bool, driver: str) -> Any:
