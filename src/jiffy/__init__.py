@@ -44,6 +44,12 @@ from jiffy._engine.core.pieces import (
     make_array_from_single_device_arrays,
 )
 from jiffy._engine.core.sharding import NamedSharding, Shard
+from jiffy._engine.core.transfer_guards import (
+    transfer_guard,
+    transfer_guard_device_to_device,
+    transfer_guard_device_to_host,
+    transfer_guard_host_to_device,
+)
 from jiffy._engine.core.transfers import (
     block_until_ready,
     copy_to_host_async,
@@ -59,10 +65,6 @@ from jiffy.compat.settings import (
     debug_key_reuse,
     default_prng_impl,
     legacy_prng_key,
-    transfer_guard,
-    transfer_guard_device_to_device,
-    transfer_guard_device_to_host,
-    transfer_guard_host_to_device,
 )
 
 __version__ = "0.1.0"

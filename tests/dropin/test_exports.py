@@ -37,7 +37,10 @@ class Unversioned:
     """The same, for a library from before version 1.0."""
 
     def __init__(self, x):
-        self.__dlpack__, self.__dlpack_device__ = lambda stream=None: x.__dlpack__(), x.__dlpack_device__
+        self.x, self.__dlpack_device__ = x, x.__dlpack_device__
+
+    def __dlpack__(self, stream=None):
+        return self.x.__dlpack__()
 
 
 def out_of_band(x):

@@ -4,12 +4,6 @@ from typing import Any
 
 from jiffy._engine.core.config import Option, anything, boolean, one_of
 
-# Transfers between the host and a device are never refused or logged.
-transfer_guard = Option("jax_transfer_guard", None, anything)
-transfer_guard_device_to_device = Option("jax_transfer_guard_device_to_device", None, anything)
-transfer_guard_device_to_host = Option("jax_transfer_guard_device_to_host", None, anything)
-transfer_guard_host_to_device = Option("jax_transfer_guard_host_to_device", None, anything)
-
 # A leaked tracer is always an error when it is used, and is never looked for before that.
 check_tracer_leaks = checking_leaks = Option("jax_check_tracer_leaks", False)
 
@@ -25,6 +19,16 @@ def _only_off(value: Any) -> bool:
 
 
 debug_key_reuse = Option("jax_debug_key_reuse", False, _only_off)
+
+# These would be checks or change results. Declaring them refuses any other value, from the environment too.
+for _flag in ("check_static_indices", "disallow_mesh_context_manager", "no_execution", "no_tracing", "thread_guard"):
+    Option(f"jax_{_flag}", False, _only_off)
+for _flag in ("divide", "nan", "oob"):
+    Option(f"jax_error_checking_behavior_{_flag}", "ignore", one_of("ignore"))
+Option("jax_allow_f16_reductions", True, lambda value: not _only_off(not boolean(value)))
+Option("jax_array_garbage_collection_guard", None, one_of(None, "allow"))
+Option("jax_explicit_x64_dtypes", "warn", lambda value: one_of("warn")(getattr(value, "name", value)))
+Option("jax_random_seed_offset", 0, lambda value: int(one_of("0")(str(value))))
 
 # These tune XLA and its cache.
 for _flag in (

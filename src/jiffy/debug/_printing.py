@@ -9,12 +9,21 @@ import string
 from collections.abc import Callable
 from typing import Any
 
-from jiffy._engine.core.array import ConcreteArray
-from jiffy._engine.core.device import current_device
+import numpy as np
+
+from jiffy._engine.core.device import current_device, device_count
 from jiffy._engine.core.pytree import tree_leaves
 from jiffy._engine.core.sharding import Sharding, SingleDeviceSharding
 from jiffy._engine.core.source import here
+from jiffy._engine.core.tracing import concrete_value, state
 from jiffy._engine.transforms.callbacks import debug_callback
+
+
+def _refuse_pieces(partitioned: bool) -> None:
+    if partitioned and not state.axes and device_count() > 1:
+        raise NotImplementedError(
+            f"{here()}: outside a map, a callback gets whole arrays, so it cannot be `partitioned`. Use shard_map."
+        )
 
 
 def callback(
@@ -28,6 +37,7 @@ def callback(
 
     Given only options, this returns a function that takes the rest.
     """
+    _refuse_pieces(partitioned)
     if callback is None and not args and not kwargs:
         return lambda function, /, *args, **kwargs: debug_callback(function, args, kwargs, ordered)
     return debug_callback(callback, args, kwargs, ordered)  # type: ignore[arg-type]
@@ -51,12 +61,22 @@ class _FieldChecker(string.Formatter):
             )
 
 
-def _to_stdout(fmt: str, args: Any, kwargs: Any) -> None:
-    builtins.print(fmt.format(*args, **kwargs), flush=True)
+def _to_stdout(text: str) -> None:
+    builtins.print(text, flush=True)
 
 
-def _to_logger(fmt: str, args: Any, kwargs: Any) -> None:
-    logging.getLogger("jiffy.debug").info("%s", fmt.format(*args, **kwargs))
+def _to_logger(text: str) -> None:
+    logging.getLogger("jiffy.debug").info("%s", text)
+
+
+@functools.lru_cache(64)  # The same function for the same options lets a loop that is traced again reuse its code.
+def _formatting(write: Callable[[str], None], options: tuple[Any, ...], formatters: tuple[Any, ...]) -> Any:
+    def show(fmt: str, args: Any, kwargs: Any) -> None:
+        with np.printoptions(**dict(options), formatter=dict(formatters) or None):
+            text = fmt.format(*args, **kwargs)
+        write(text)
+
+    return show
 
 
 def _show(write: Callable[..., None], ordered: bool, unchecked: bool, fmt: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -66,7 +86,10 @@ def _show(write: Callable[..., None], ordered: bool, unchecked: bool, fmt: Any, 
         raise TypeError(f"{here()}: the format comes first, as in debug.print('{{}}', x), but got {fmt!r}.")
     if not unchecked:
         _FieldChecker().vformat(fmt, args, kwargs)
-    return debug_callback(write, (fmt, args, kwargs), {}, ordered)
+    options: dict[str, Any] = dict(np.get_printoptions())
+    formatters = options.pop("formatter") or {}
+    show = _formatting(write, tuple(options.items()), tuple(formatters.items()))
+    return debug_callback(show, (fmt, args, kwargs), {}, ordered)
 
 
 def print(
@@ -78,6 +101,7 @@ def print(
     **kwargs: Any,
 ) -> Any:
     """Print `fmt.format(*args, **kwargs)` with run-time values. Lines always come in program order."""
+    _refuse_pieces(partitioned)
     return _show(_to_stdout, ordered, skip_format_check, fmt, *args, **kwargs)
 
 
@@ -90,10 +114,16 @@ def log(
     **kwargs: Any,
 ) -> Any:
     """Like `print`, to the logger `jiffy.debug` at level INFO."""
+    _refuse_pieces(partitioned)
     return _show(_to_logger, ordered, skip_format_check, fmt, *args, **kwargs)
 
 
 def inspect_array_sharding(value: Any, *, callback: Callable[[Sharding], None]) -> None:
-    """Call `callback` with the sharding of each array in `value`, which for a traced one is the default device."""
-    for leaf in tree_leaves(value):
-        callback(leaf.sharding if isinstance(leaf, ConcreteArray) else SingleDeviceSharding(current_device()))
+    """Call `callback` with the sharding of each array in `value`. A traced one has one only if there is one device."""
+    for leaf in map(concrete_value, tree_leaves(value)):
+        if leaf is None and device_count() > 1:
+            raise NotImplementedError(
+                f"{here()}: a traced array has no sharding yet. Inspect a result of the function, or read "
+                "jit(f).lower(...).compile().output_shardings."
+            )
+        callback(getattr(leaf, "sharding", None) or SingleDeviceSharding(current_device()))

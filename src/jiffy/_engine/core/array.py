@@ -325,6 +325,17 @@ def typeof(x: Any) -> ShapedArray:
     return aval if isinstance(aval, ShapedArray) else as_array(x).aval
 
 
+def _struct_like(x: Any) -> ShapeDtypeStruct:
+    """The stand-in for an array or a number, with its sharding if it is committed to one."""
+    aval = typeof(x)
+    keeps_sharding = isinstance(x, ShapeDtypeStruct) or (isinstance(x, ConcreteArray) and x.committed)
+    sharding = x.sharding if keeps_sharding else None
+    return ShapeDtypeStruct(aval.shape, aval.dtype, sharding=sharding, weak_type=aval.weak_type)
+
+
+ShapeDtypeStruct.like = staticmethod(_struct_like)
+
+
 def attach(name: str, member: Callable[..., Any] | property) -> None:
     """Give every array and tracer a method or property that is written in a higher layer."""
     setattr(Array, name, member)

@@ -167,6 +167,9 @@ class ShapeDtypeStruct:
         self.shape, self.dtype = tuple(shape), dtypes.to_dtype(dtype)
         self.sharding, self.weak_type = sharding, weak_type
 
+    if TYPE_CHECKING:
+        like: Any  # Set by `array.py`, which knows the types of values.
+
     @property
     def ndim(self) -> int:
         return len(self.shape)

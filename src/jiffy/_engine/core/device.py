@@ -125,6 +125,7 @@ class _Accelerators:
     """`possible` is false while every array is sure to be on the first CPU device. Fast paths then skip placement."""
 
     _has_placed = False
+    guarded = False  # Whether a transfer guard has ever been on.
     everyone: Sequence[Device] = ()  # The GPUs of a job.
     place_new_array: Callable[[Any], Any]
 
@@ -136,7 +137,7 @@ class _Accelerators:
         self._lock = threading.Lock()
 
     def keep_track(self) -> None:
-        """An array is about to be placed on one of several CPU devices."""
+        """An array is about to be placed on one of several CPU devices, or transfers are to be guarded."""
         self.possible = self._has_placed = True
 
     @property

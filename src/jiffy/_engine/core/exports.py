@@ -55,6 +55,7 @@ def _for_request(array: Any, flags: int) -> np.ndarray:
     if not flags & _FORMAT:
         key = id(array)
         _lent[key] = weakref.ref(array, lambda _: _lent.pop(key, None)), value
+        value = value if value.dtype in NUMPY_DTYPES else value.reshape(-1).view(np.uint8)
     elif value.dtype not in NUMPY_DTYPES:
         name = value.dtype.type.__name__  # `np.asarray` comes this way first, and a dtype is slow to print.
         raise BufferError(f"The buffer protocol has no format for {name}. Use x.tobytes() or np.asarray(x).")

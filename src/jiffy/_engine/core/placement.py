@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core import array, capsules
+from jiffy._engine.core import array, capsules, transfer_guards
 from jiffy._engine.core.array import ConcreteArray, deleted
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.config import settings
@@ -27,10 +27,11 @@ class PlacedArray(ConcreteArray):
     """Its contents are on the host, on its device or both, and cross over when they are first needed.
 
     `device` is a sharding if there are several. If those are GPUs, or cut it among processes, its memory is this
-    process's part, as an array.
+    process's part, as an array. `_label` is set if it was put on its one device by a sharding that has more to say.
     """
 
-    __slots__ = ("device", "committed", "_host", "_memory")
+    __slots__ = ("device", "committed", "_host", "_memory", "_label")
+    _label: Any
 
     def __init__(self, aval: ShapedArray, device: Any, committed: bool, host: Any = None, memory: Any = None) -> None:
         self.aval, self.device, self.committed, self._host, self._memory = aval, device, committed, host, memory
@@ -41,6 +42,11 @@ class PlacedArray(ConcreteArray):
         if host is None:
             host = self._host = self.device.download(self.memory(), self.aval)
         return host
+
+    def _numbers(self) -> np.ndarray:
+        if accelerators.guarded and self._host is None and not self.device.on_host:
+            transfer_guards.report(transfer_guards.device_to_host, self)
+        return super()._numbers()
 
     @property
     def is_cut(self) -> bool:
@@ -95,7 +101,8 @@ class PlacedArray(ConcreteArray):
         return self._exported().__cuda_array_interface__
 
     def __copy__(self) -> ConcreteArray:
-        return moved(self, self.device, self.committed)
+        copy = moved(self, self.device, self.committed)
+        return labelled(copy, self._label) if hasattr(self, "_label") else copy
 
     def __str__(self) -> str:
         return repr(self) if self.is_cut else super().__str__()
@@ -114,6 +121,13 @@ def moved(x: Any, device: Any, committed: bool) -> ConcreteArray:
     if not committed and device is first_device() and (device is CPU or not x.aval.shape):
         return ConcreteArray(x.aval, x._value)
     return PlacedArray(x.aval, device, committed, x._value)
+
+
+def labelled(x: Any, sharding: Any) -> ConcreteArray:
+    """`x`, on the one device of a sharding that it then reports as its own."""
+    result: Any = moved(x, *sharding.device_set, True)
+    result._label = sharding
+    return result
 
 
 def unplaced(x: Any) -> Any:
@@ -151,6 +165,11 @@ def choose_device(args: Sequence[Any]) -> tuple[Any, bool]:
                     "Move one with jax.device_put."
                 )
             chosen = chosen or x.device
+    if accelerators.guarded:
+        transfer_guards.check_arrivals(args)
+        for x in args if chosen is not None and not isinstance(chosen, Device) else ():
+            if isinstance(x.device, Device) and transfer_guards.is_argument(x):
+                transfer_guards.report(transfer_guards.device_to_device, x)
     return chosen or current_device(), chosen is not None
 
 
@@ -159,6 +178,8 @@ def evaluate(primitive: Any, args: Sequence[Any], params: Any, on_host: Callable
     if primitive.evaluate is None or not all([isinstance(x, ConcreteArray) for x in args]):
         return on_host(primitive, args, params)  # It binds other primitives, or reports the tracer.
     if PlacedArray not in map(type, args) and settings.default_device is None and first_device() is CPU:
+        if accelerators.guarded:
+            transfer_guards.check_arrivals(args)
         return on_host(primitive, args, params)
     device, committed = choose_device(args)
     if not isinstance(device, Device):
@@ -179,6 +200,8 @@ def evaluate(primitive: Any, args: Sequence[Any], params: Any, on_host: Callable
 
 
 def _on_default_device(x: ConcreteArray) -> ConcreteArray:
+    if accelerators.guarded:
+        transfer_guards.note_new(x)
     return moved(x, current_device(), False)
 
 

@@ -26,6 +26,11 @@ class Sharding:
     memory_kind: str | None = "device"
 
     @property
+    def plain(self) -> Sharding | None:
+        """Without anything that it says of the order of elements in memory."""
+        return self
+
+    @property
     def device_set(self) -> set[Device]:
         return {first_device()}
 
@@ -251,6 +256,7 @@ def within(index: Index, region: Index) -> Index:
 
 def is_spread(placement: Any) -> bool:
     """Whether it is a sharding over several devices."""
+    placement = placement.plain if isinstance(placement, Sharding) else None
     return isinstance(placement, NamedSharding) and placement.mesh.size > 1
 
 
@@ -260,7 +266,8 @@ def check_placement(placement: Any, shape: Shape) -> Any:
         placement = NamedSharding(mesh_in_scope(), placement)
     if isinstance(placement, Sharding):
         placement.shard_shape(shape)
-    elif placement is not None and not isinstance(placement, Device):
+        return placement.plain
+    if placement is not None and not isinstance(placement, Device):
         raise ValueError(f"{here()}: expected one of jax.devices(), a Sharding or None, but got {placement!r}.")
     return placement
 

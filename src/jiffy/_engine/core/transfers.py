@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core import dtypes
+from jiffy._engine.core import dtypes, transfer_guards
 from jiffy._engine.core.array import Array, ConcreteArray, as_array, attach
 from jiffy._engine.core.device import CPU, Device, accelerators, cpus, devices, first_device
 from jiffy._engine.core.jaxpr import ClosedJaxpr
 from jiffy._engine.core.mesh import AbstractMesh, Mesh, PartitionSpec, concrete_mesh, mesh_axes
-from jiffy._engine.core.placement import PlacedArray, moved, own_part
+from jiffy._engine.core.placement import PlacedArray, labelled, moved, own_part
 from jiffy._engine.core.pytree import broadcast_prefix, is_none, tree_flatten, tree_leaves, tree_map
 from jiffy._engine.core.sharding import (
     NamedSharding,
@@ -87,9 +87,15 @@ def _put(array: Array, placement: Any) -> Array:
         placement = NamedSharding(mesh, placement.spec) if isinstance(mesh, Mesh) and not mesh.empty else None
     if placement is not None and len(cpus.made) > 1:
         accelerators.keep_track()
+    if accelerators.guarded and placement is not None and transfer_guards.is_argument(array):
+        if isinstance(array, ConcreteArray) and array.devices() != getattr(placement, "device_set", {placement}):
+            transfer_guards.report(transfer_guards.device_to_device, array)
     if is_spread(placement):
         return _spread(array, placement)
-    if not accelerators.possible or not isinstance(array, ConcreteArray):
+    if not isinstance(array, ConcreteArray):
+        return array
+    is_named = isinstance(placement, NamedSharding) and state.trace is eval_trace
+    if not (accelerators.possible or is_named or (placement is not None and type(array) is PlacedArray)):
         return array
     if placement is not None:
         device = placement if isinstance(placement, Device) else next(iter(placement.device_set))
@@ -97,7 +103,7 @@ def _put(array: Array, placement: Any) -> Array:
             raise ValueError(
                 f"{here()}: {device} belongs to process {device.process_index}, so this one cannot use it."
             )
-        array = moved(array, device, True)
+        array = labelled(array, placement) if is_named else moved(array, device, True)
     if type(array) is PlacedArray and not array.device.on_host:
         array.memory()
     return array
@@ -112,7 +118,8 @@ def device_put(x: Any, device: Any = None, *, src: Any = None, donate: Any = Fal
     if may_alias is not None:
         for index, allowed in enumerate(broadcast_prefix(may_alias, x, is_none)):
             if allowed is False and isinstance(array := arrays[index], ConcreteArray) and array.is_fully_addressable:
-                arrays[index] = moved(ConcreteArray(array.aval, array._value.copy()), array.device, array.committed)
+                copy = moved(ConcreteArray(array.aval, array._value.copy()), array.device, array.committed)
+                arrays[index] = labelled(copy, array._label) if hasattr(array, "_label") else copy
     # Deleting or donating a result must leave the argument alone.
     return treedef.unflatten([y.__copy__() if y is leaf else y for y, leaf in zip(arrays, leaves)])
 
@@ -156,6 +163,8 @@ def live_arrays(platform: str | None = None) -> list[Array]:
 
 
 def _sharding_of(array: Any) -> Sharding:
+    if hasattr(array, "_label"):
+        return array._label
     return array.device if isinstance(array.device, Sharding) else SingleDeviceSharding(array.device)
 
 
@@ -172,4 +181,10 @@ for _name, _member in {
 }.items():
     setattr(ConcreteArray, _name, _member)
 
-attach("to_device", lambda array, device, /, *, stream=None: device_put(array, device))
+
+def to_device(array: Array, device: Any, /, *, stream: Any = None) -> Array:
+    """This array on a device or sharding."""
+    return device_put(array, device)
+
+
+attach("to_device", to_device)

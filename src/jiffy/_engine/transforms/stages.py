@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jiffy._engine.backends.cpu.executable import llvm_text, schedule_text
-from jiffy._engine.core.avals import ShapeDtypeStruct
-from jiffy._engine.core.device import current_device
+from jiffy._engine.core.avals import ShapedArray, ShapeDtypeStruct
+from jiffy._engine.core.device import current_device, default_backend
 from jiffy._engine.core.jaxpr import prune
 from jiffy._engine.core.sharding import NamedSharding, PartitionSpec, SingleDeviceSharding, is_spread
 from jiffy._engine.core.source import api_boundary, here
-from jiffy._engine.core.tracing import eval_trace, state
+from jiffy._engine.core.tracing import Tracer, eval_trace, leaked, state
 from jiffy._engine.core.transfers import sharding_constraint_p
 from jiffy._engine.transforms import execution
 from jiffy._engine.transforms.flops import count_flops
@@ -26,15 +26,38 @@ class MemoryAnalysis(NamedTuple):
     temp_size_in_bytes: int
 
 
+class ArgInfo(ShapeDtypeStruct):
+    """One leaf of the arguments, and whether it is donated."""
+
+    __slots__ = ("_aval", "donated")
+
+    def __init__(self, aval: ShapedArray, donated: bool) -> None:
+        super().__init__(aval.shape, aval.dtype)
+        self._aval, self.donated = aval, donated
+
+
 class _Stage:
     def __init__(self, traced: Any, name: str, donated: tuple[int, ...], shardings: Sequence[Any]) -> None:
         self._traced, self._name, self._donated, self._shardings = traced, name, donated, shardings
         self.in_tree, self.out_tree = traced.in_tree, traced.out_tree
 
     @property
+    def _avals(self) -> list[ShapedArray]:
+        return self._traced.program.in_avals[len(self._traced.captured) :]
+
+    @property
+    def in_avals(self) -> Any:
+        return self.in_tree.unflatten(self._avals)
+
+    @property
+    def donate_argnums(self) -> tuple[int, ...]:
+        """Which leaves of the arguments are donated."""
+        return self._donated
+
+    @property
     def args_info(self) -> Any:
-        avals = self._traced.program.in_avals[len(self._traced.captured) :]
-        return self.in_tree.unflatten([ShapeDtypeStruct(a.shape, a.dtype) for a in avals])
+        donated = set(self._donated)
+        return self.in_tree.unflatten([ArgInfo(aval, n in donated) for n, aval in enumerate(self._avals)])
 
     def cost_analysis(self) -> dict[str, float]:
         """Under "flops", the floating-point operations that the results depend on. See `count_flops`."""
@@ -53,7 +76,21 @@ class Traced(_Stage):
     def jaxpr(self) -> Any:
         return self._traced.program
 
-    def lower(self) -> Lowered:
+    @property
+    def fun_name(self) -> str:
+        return self._name
+
+    @property
+    def out_avals(self) -> list[ShapedArray]:
+        return list(self._traced.program.out_avals)
+
+    def lower(self, *, lowering_platforms: Sequence[str] | None = None) -> Lowered:
+        """Tracing has already made choices for the default platform, so no other can be asked for."""
+        asked = [lowering_platforms] if isinstance(lowering_platforms, str) else lowering_platforms or ()
+        if any({"cuda": "gpu"}.get(platform, platform) != default_backend() for platform in asked):
+            raise NotImplementedError(
+                f"{here()}: jiffy lowers only for the platform in use, {default_backend()!r}, but got {tuple(asked)}."
+            )
         return Lowered(self._traced, self._name, self._donated, self._shardings)
 
 
@@ -81,6 +118,8 @@ class Compiled(_Stage):
 
     def __init__(self, traced: Any, name: str, donated: tuple[int, ...], shardings: Sequence[Any]) -> None:
         super().__init__(traced, name, donated, shardings)
+        if traced.captured:
+            raise TypeError(f"{here()}: {name} closes over traced values, so it cannot be compiled by itself.")
         self._executable = execution.compiled(traced.program, name, donated, current_device())
 
     def _layouts(self) -> tuple[list[Any], list[Any]]:
@@ -120,6 +159,9 @@ class Compiled(_Stage):
         given, wanted = (tree, [x.aval for x in inputs]), (self.in_tree, program.in_avals)
         if problem := differences("(args, kwargs)", given, wanted, "{} but was compiled as {}"):
             raise TypeError(f"{here()}: {problem}.")
+        for x in inputs:
+            if isinstance(x, Tracer):
+                raise leaked(x)
         if self._donated:
             return self.out_tree.unflatten(execution.run_donating(program, inputs, self._name, self._donated))
         return self.out_tree.unflatten(execution.run(program, inputs, self._name))

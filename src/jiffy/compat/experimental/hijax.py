@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from jiffy._engine.core.avals import AbstractValue
+from jiffy._engine.core.avals import AbstractValue, ShapedArray
 from jiffy._engine.core.tracing import Primitive, Zero
 from jiffy.compat import unsupported
 from jiffy.compat.interpreters.ad import instantiate_zeros, is_undefined_primal
@@ -11,6 +11,10 @@ _NAME = "jax.experimental.hijax"
 
 HiType = MutableHiType = unsupported.class_(f"{_NAME}.HiType")
 AvalQDD = AvalMutableQDD = unsupported.class_(f"{_NAME}.AvalQDD")
+HiPspec = unsupported.class_(f"{_NAME}.HiPspec")
+
+VJPHiPrimitive = unsupported.class_(f"{_NAME}.VJPHiPrimitive")
+VJPHiPrimitive.__call__ = VJPHiPrimitive.__init__  # For a subclass that does not call that.
 
 
 class HiPrimitive(Primitive):

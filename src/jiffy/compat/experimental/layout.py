@@ -32,6 +32,10 @@ class Format(Sharding):
     sharding: Sharding | None = None
 
     @property
+    def plain(self) -> Sharding | None:
+        return self.sharding
+
+    @property
     def device_set(self) -> set[Device]:
         return (self.sharding or Sharding()).device_set
 

@@ -1,0 +1,144 @@
+"""`transfer_guard`: logging or refusing the transfers that a user's call makes.
+
+The library's own constants are not transfers, though an eager function makes them as it makes any array. So an array
+counts as arriving from the host only if it equals host data among the arguments of the user's call.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from jiffy._engine.core.array import ConcreteArray, quiet
+from jiffy._engine.core.config import Option, one_of
+from jiffy._engine.core.device import accelerators
+from jiffy._engine.core.dtypes import PYTHON_SCALARS, kind
+from jiffy._engine.core.errors import JaxRuntimeError
+from jiffy._engine.core.pytree import tree_leaves
+from jiffy._engine.core.source import PACKAGE_FOLDER, here
+
+_LEVELS = one_of(None, "allow", "log", "disallow", "log_explicit", "disallow_explicit")
+# Calls that ask for a transfer in so many words.
+_EXPLICIT = ("device_put", "device_get", "make_array_from_", "from_dlpack", "_restore_array", "reshard", "to_device")
+_CONVERSIONS = ("array", "asarray")  # These make nothing but their argument, which may be nested lists.
+# Parameters in which a Python number is data, and not an axis, a size or an option.
+_OPERANDS = frozenset("x y x1 x2 a b other operand object values fill_value args kwargs".split())
+_NOTED = "arrays from the host"  # A key among the locals of the user's call, so that the note ends with the call.
+_VARIADIC_FLAGS = 0x4, 0x8  # Of a code object that takes `*args`, and `**kwargs`.
+
+
+def _level(value: Any) -> str | None:
+    level = _LEVELS(value)
+    if level not in (None, "allow"):  # From now on, operations go the slower way that passes the guards.
+        accelerators.guarded = True
+        accelerators.keep_track()
+    return level
+
+
+host_to_device = transfer_guard_host_to_device = Option("jax_transfer_guard_host_to_device", None, _level)
+device_to_device = transfer_guard_device_to_device = Option("jax_transfer_guard_device_to_device", None, _level)
+device_to_host = transfer_guard_device_to_host = Option("jax_transfer_guard_device_to_host", None, _level)
+_DIRECTIONS = host_to_device, device_to_device, device_to_host
+
+
+class _EveryDirection(Option):
+    """Sets the guards of all three directions: "allow", "log", "disallow", "log_explicit" or "disallow_explicit"."""
+
+    def set(self, value: Any) -> None:
+        super().set(value)
+        for direction in _DIRECTIONS:
+            direction.set(value)
+
+    @contextmanager
+    def __call__(self, new_val: Any = True) -> Iterator[None]:
+        with ExitStack() as stack:
+            for override in (super().__call__, *_DIRECTIONS):
+                stack.enter_context(override(new_val))
+            yield
+
+
+transfer_guard = _EveryDirection("jax_transfer_guard", None, _level)
+for _direction in _DIRECTIONS:
+    _direction.set(_direction.value or transfer_guard.value)
+
+
+def _users_call() -> FrameType:
+    """The frame of the function that the user called."""
+    frame = sys._getframe()
+    while frame.f_back is not None and frame.f_back.f_code.co_filename.startswith(PACKAGE_FOLDER):
+        frame = frame.f_back
+    return frame
+
+
+def _is_explicit() -> bool:
+    return _users_call().f_code.co_name.startswith(_EXPLICIT)
+
+
+def _arguments(frame: FrameType) -> list[tuple[str, Any]]:
+    """The leaves of a call's arguments, each with the name of its parameter."""
+    code, variables = frame.f_code, frame.f_locals
+    count = code.co_argcount + code.co_kwonlyargcount + sum(bool(code.co_flags & flag) for flag in _VARIADIC_FLAGS)
+    return [(name, leaf) for name in code.co_varnames[:count] for leaf in tree_leaves(variables.get(name))]
+
+
+def is_argument(array: Any) -> bool:
+    """Whether the user passed this very array."""
+    return any(leaf is array for _, leaf in _arguments(_users_call()))
+
+
+def _is_callers_data(array: ConcreteArray) -> bool:
+    call = _users_call()
+    data = [
+        leaf
+        for name, leaf in _arguments(call)
+        if isinstance(leaf, (np.ndarray, np.generic)) or (name in _OPERANDS and type(leaf) in PYTHON_SCALARS)
+    ]
+    if not data or is_argument(array):
+        return False
+    return call.f_code.co_name in _CONVERSIONS or any(_equals(leaf, array) for leaf in data)
+
+
+def _equals(data: Any, array: ConcreteArray) -> bool:
+    data = np.asarray(data)
+    if data.shape != array.shape or kind(data.dtype) in "?0" or (kind(data.dtype) == "c") > (kind(array.dtype) == "c"):
+        return False
+    return quiet().run(data.astype, array.aval.storage).tobytes() == array._value.tobytes()
+
+
+def report(direction: Option, array: Any) -> None:
+    """Log or refuse a transfer, as the guard for its direction says."""
+    action, _, explicit_too = (direction.value or "allow").partition("_")
+    if action == "allow" or (_is_explicit() and not explicit_too):
+        return
+    way = direction.name.removeprefix("jax_transfer_guard_").replace("_", "-")
+    what = f"{way} transfer of a {array.aval.str_short()}"
+    if action == "log":
+        print(f"{here()}: {what}.", file=sys.stderr)
+        return
+    advice = "" if explicit_too else " Make it explicit, with jax.device_put or jax.device_get."
+    raise JaxRuntimeError(f"{here()}: Disallowed {what}, as {direction.name} is {direction.value!r}.{advice}")
+
+
+def note_new(array: ConcreteArray) -> None:
+    """It has just been copied from the host. Tracing copies too, so it counts only if the call goes on to compute."""
+    if host_to_device.value not in (None, "allow") and _is_callers_data(array):
+        if _is_explicit():
+            report(host_to_device, array)
+        else:
+            _users_call().f_locals.setdefault(_NOTED, []).append(array)
+
+
+def check_arrivals(operands: Sequence[Any]) -> None:
+    """The user's call is about to compute with these, or to hand them back."""
+    if host_to_device.value in (None, "allow"):
+        return
+    noted = _users_call().f_locals.get(_NOTED)
+    if noted is None:  # Python numbers come from a cache, so they may not have been noted.
+        noted = [x for x in operands if type(x) is ConcreteArray and not x.ndim and _is_callers_data(x)]
+    while noted:
+        report(host_to_device, noted.pop(0))
