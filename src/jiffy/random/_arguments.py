@@ -10,7 +10,7 @@ from jiffy._engine.core.avals import Shape, as_shape
 from jiffy._engine.core.dtypes import PYTHON_SCALARS, DType
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
-from jiffy.numpy._promotion import broadcast_shapes, common_shape, with_rank
+from jiffy.numpy._promotion import broadcast_shapes, common_shape, promote_dtypes_inexact, widened, with_rank
 
 _KIND_NAMES = {"f": "a float", "fc": "a float or complex", "iu": "an integer", "u": "an unsigned"}
 
@@ -23,6 +23,16 @@ def result_dtype(function: str, spec: Any, kinds: str = "f", error: type[Excepti
     if dtypes.kind(dtype) not in kinds:
         raise error(f"{here()}: {function} needs {_KIND_NAMES[kinds]} dtype, but got {dtype}.")
     return dtype
+
+
+def working_dtype(dtype: DType) -> DType:
+    """The dtype to draw in. A narrow float has so few uniform numbers that a tail made from them would be missing."""
+    return dtypes.float32 if dtypes.is_narrow_float(dtype) else dtype
+
+
+def weights(x: Array) -> Array:
+    """Probabilities, logits or counts as floats of a working dtype."""
+    return widened(promote_dtypes_inexact(x)[0])
 
 
 def result_shape(function: str, shape: Any, *parameter_shapes: Shape) -> Shape:

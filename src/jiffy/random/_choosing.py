@@ -14,8 +14,8 @@ from jiffy._engine.core.avals import as_axis, as_shape
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import require_concrete
 from jiffy.lax._hints import laid_out
-from jiffy.numpy._promotion import ensure_array, promote_dtypes_inexact, with_rank
-from jiffy.random._arguments import result_shape
+from jiffy.numpy._promotion import ensure_array, with_rank
+from jiffy.random._arguments import result_shape, weights
 from jiffy.random._continuous import gumbel
 from jiffy.random._keys import one_key
 from jiffy.random._streams import children, draw_bits
@@ -60,7 +60,7 @@ def _chosen_positions(key: Array, size: int, shape: tuple[int, ...], replace: bo
         if replace:
             return randint(key, shape, 0, size)
         return _shuffled(key, jnp.arange(size), 0)[: math.prod(shape)].reshape(shape)
-    (p,) = promote_dtypes_inexact(ensure_array("choice", p))
+    p = weights(ensure_array("choice", p))
     if p.shape != (size,):
         raise ValueError(
             f"{here()}: choice needs one probability for each of {size} things, but p has shape {p.shape}."
@@ -107,7 +107,7 @@ def categorical(
 
     Leading axes of `shape` that the logits lack are repeated draws, all different if `replace` is false.
     """
-    key, (logits,) = one_key("categorical", key), promote_dtypes_inexact(ensure_array("categorical", logits))
+    key, logits = one_key("categorical", key), weights(ensure_array("categorical", logits))
     axis = as_axis(operator.index(axis), logits.ndim)
     classes, batch = logits.shape[axis], logits.shape[:axis] + logits.shape[axis + 1 :]
     shape = result_shape("categorical", shape, batch)

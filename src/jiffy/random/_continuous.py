@@ -8,7 +8,7 @@ from typing import Any
 import jiffy.numpy as jnp
 from jiffy import lax, scipy
 from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.array import Array, ArrayLike, as_array
 from jiffy._engine.core.avals import Shape, as_shape
 from jiffy._engine.core.config import settings
 from jiffy._engine.core.dtypes import DType
@@ -16,14 +16,14 @@ from jiffy._engine.core.tracing import concrete_value, is_readable
 from jiffy._engine.primitives.elementwise import convert, select
 from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import widened
-from jiffy.random._arguments import parameters, result_dtype, wants_more_bits
+from jiffy.random._arguments import parameters, result_dtype, wants_more_bits, working_dtype
 from jiffy.random._keys import one_key
 from jiffy.random._streams import children
 from jiffy.random._uniform import positive_floats, rescaled, symmetric_floats, unit_floats
 
 _SQRT2 = math.sqrt(2)
 # Past this many standard deviations, erf is so near 1 that its inverse has few values left to give.
-_TAIL = 3.0
+_TAIL, _NARROW_TAIL = 3.0, 1.0
 
 
 def standard_normals(keys: Array, shape: Shape, dtype: DType) -> Array:
@@ -60,17 +60,21 @@ def _upper_tail_quantile(unit: Array, low: Array, high: Array) -> Array:
 
 def _truncated_quantile(unit: Array, low: Array, high: Array) -> Array:
     def central(low: Array, high: Array) -> Array:
-        return lax.erf_inv(rescaled(unit, lax.erf(low / _SQRT2), lax.erf(high / _SQRT2))) * _SQRT2
+        level = rescaled(unit, lax.erf(low / _SQRT2), lax.erf(high / _SQRT2))
+        # With a far bound, the first and last levels round to -1 and 1, whose quantiles are infinite.
+        inmost = 1 - float(dtypes.finfo(unit.dtype).epsneg)
+        return lax.erf_inv(select(abs(level) >= 1, lax.sign(level) * inmost, level)) * _SQRT2
 
+    start = _NARROW_TAIL if dtypes.is_narrow_float(unit.dtype) else _TAIL
     bounds = [concrete_value(bound) for bound in (low, high)]
     if all(
-        b is not None and is_readable(b) and not (side * b.__array__() > _TAIL).any()
+        b is not None and is_readable(b) and not (side * b.__array__() > start).any()
         for b, side in zip(bounds, (1, -1))
     ):
         return central(low, high)
     # Each formula gets harmless bounds where the other is used, so that its derivative there is not NaN.
-    mirrored = high < -_TAIL
-    in_tail = mirrored | (low > _TAIL)
+    mirrored = high < -start
+    in_tail = mirrored | (low > start)
     near = widened(select(in_tail, select(mirrored, -high, low), _TAIL))
     far = widened(select(in_tail, select(mirrored, -low, high), _TAIL + 1))
     level = select(mirrored, 1 - widened(unit) - float(dtypes.finfo(unit.dtype).eps), widened(unit))
@@ -101,14 +105,15 @@ def lognormal(
 ) -> Array:
     """Numbers whose logarithm is normal, with mean 0 and standard deviation `sigma`."""
     dtype = result_dtype("lognormal", dtype, "fc")
-    shape, (sigma,) = parameters("lognormal", shape, dtype, sigma)
-    return laid_out(lax.exp(normal(one_key("lognormal", key), shape, dtype) * sigma), out_sharding)
+    shape, (sigma,) = parameters("lognormal", shape, working_dtype(dtype), sigma)
+    samples = lax.exp(normal(one_key("lognormal", key), shape, sigma.dtype) * sigma)
+    return laid_out(convert(samples, dtype), out_sharding)
 
 
 def exponential(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """Exponential numbers of mean 1."""
-    samples = standard_exponentials(one_key("exponential", key), as_shape(shape), result_dtype("exponential", dtype))
-    return laid_out(samples, out_sharding)
+    key, dtype = one_key("exponential", key), result_dtype("exponential", dtype)
+    return laid_out(convert(standard_exponentials(key, as_shape(shape), working_dtype(dtype)), dtype), out_sharding)
 
 
 def gumbel(
@@ -116,47 +121,53 @@ def gumbel(
 ) -> Array:
     """Standard Gumbel numbers. `mode="high"` draws twice the bits, to reach twice as far into the upper tail."""
     key, shape, dtype = one_key("gumbel", key), as_shape(shape), result_dtype("gumbel", dtype)
+    working = working_dtype(dtype)
     if not (settings.high_dynamic_range_gumbel if mode is None else wants_more_bits("gumbel", mode)):
-        return laid_out(-lax.log(-lax.log(positive_floats(key, shape, dtype))), out_sharding)
-    limits = dtypes.finfo(dtype)
-    coarse, fine = unit_floats(key, (2, *shape), dtype)
+        return laid_out(convert(-lax.log(-lax.log(positive_floats(key, shape, working))), dtype), out_sharding)
+    limits = dtypes.finfo(working)
+    coarse, fine = unit_floats(key, (2, *shape), working)
     refined = select(coarse < 0.5, coarse + fine * float(limits.eps) + float(limits.tiny), coarse)
-    return laid_out(-lax.log(-lax.log1p(-refined)), out_sharding)
+    return laid_out(convert(-lax.log(-lax.log1p(-refined)), dtype), out_sharding)
 
 
 def laplace(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """Numbers with density exp(-|x|) / 2."""
-    signed = symmetric_floats(one_key("laplace", key), as_shape(shape), result_dtype("laplace", dtype))
-    return laid_out(lax.log1p(-abs(signed)) * lax.sign(signed), out_sharding)
+    key, dtype = one_key("laplace", key), result_dtype("laplace", dtype)
+    signed = symmetric_floats(key, as_shape(shape), working_dtype(dtype))
+    return laid_out(convert(lax.log1p(-abs(signed)) * lax.sign(signed), dtype), out_sharding)
 
 
 def logistic(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """Numbers whose distribution function is the sigmoid."""
-    unit = positive_floats(one_key("logistic", key), as_shape(shape), result_dtype("logistic", dtype))
-    return laid_out(lax.log(unit) - lax.log1p(-unit), out_sharding)
+    key, dtype = one_key("logistic", key), result_dtype("logistic", dtype)
+    unit = positive_floats(key, as_shape(shape), working_dtype(dtype))
+    return laid_out(convert(lax.log(unit) - lax.log1p(-unit), dtype), out_sharding)
 
 
 def cauchy(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """Standard Cauchy numbers."""
     key, dtype = one_key("cauchy", key), result_dtype("cauchy", dtype)
-    unit = unit_floats(key, as_shape(shape), dtype)
-    inside = rescaled(unit, convert(float(dtypes.finfo(dtype).eps), dtype), convert(1, dtype))
-    return laid_out(lax.tan((inside - 0.5) * math.pi), out_sharding)
+    unit = unit_floats(key, as_shape(shape), working_dtype(dtype))
+    inside = rescaled(unit, convert(float(dtypes.finfo(unit.dtype).eps), unit.dtype), convert(1, unit.dtype))
+    return laid_out(convert(lax.tan((inside - 0.5) * math.pi), dtype), out_sharding)
 
 
 def pareto(key: ArrayLike, b: ArrayLike, shape: Any = None, dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """Numbers from 1 up, which exceed x with probability x ** -b."""
     dtype = result_dtype("pareto", dtype)
-    shape, (b,) = parameters("pareto", shape, dtype, b)
-    return laid_out(lax.exp(standard_exponentials(one_key("pareto", key), shape, dtype) / b), out_sharding)
+    shape, (b,) = parameters("pareto", shape, working_dtype(dtype), b)
+    samples = lax.exp(standard_exponentials(one_key("pareto", key), shape, b.dtype) / b)
+    return laid_out(convert(samples, dtype), out_sharding)
 
 
 def weibull_min(
     key: ArrayLike, scale: ArrayLike, concentration: ArrayLike, shape: Any = (), dtype: Any = None
 ) -> Array:
     """Numbers that exceed x with probability exp(-(x / scale) ** concentration)."""
-    draws = standard_exponentials(one_key("weibull_min", key), as_shape(shape), result_dtype("weibull_min", dtype))
-    return jnp.power(draws, jnp.divide(1.0, concentration)) * scale
+    key, dtype = one_key("weibull_min", key), result_dtype("weibull_min", dtype)
+    draws = standard_exponentials(key, as_shape(shape), working_dtype(dtype))
+    samples = jnp.power(draws, 1.0 / widened(as_array(concentration))) * widened(as_array(scale))
+    return convert(samples, jnp.result_type(dtype, scale, concentration)) if draws.dtype != dtype else samples
 
 
 def rayleigh(
@@ -164,15 +175,16 @@ def rayleigh(
 ) -> Array:
     """The length of a normal vector in two dimensions, each of standard deviation `scale`."""
     dtype = result_dtype("rayleigh", dtype)
-    shape, (scale,) = parameters("rayleigh", shape, dtype, scale)
-    samples = lax.sqrt(-2 * lax.log(positive_floats(one_key("rayleigh", key), shape, dtype))) * scale
-    return laid_out(samples, out_sharding)
+    shape, (scale,) = parameters("rayleigh", shape, working_dtype(dtype), scale)
+    samples = lax.sqrt(-2 * lax.log(positive_floats(one_key("rayleigh", key), shape, scale.dtype))) * scale
+    return laid_out(convert(samples, dtype), out_sharding)
 
 
 def maxwell(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """The length of a standard normal vector in three dimensions."""
-    vectors = standard_normals(one_key("maxwell", key), (*as_shape(shape), 3), result_dtype("maxwell", dtype))
-    return laid_out(lax.sqrt(jnp.sum(vectors * vectors, axis=-1)), out_sharding)
+    key, dtype = one_key("maxwell", key), result_dtype("maxwell", dtype)
+    vectors = standard_normals(key, (*as_shape(shape), 3), working_dtype(dtype))
+    return laid_out(convert(lax.sqrt(jnp.sum(vectors * vectors, axis=-1)), dtype), out_sharding)
 
 
 def double_sided_maxwell(key: ArrayLike, loc: ArrayLike, scale: ArrayLike, shape: Any = (), dtype: Any = None) -> Array:
@@ -196,20 +208,20 @@ def triangular(
 ) -> Array:
     """Numbers whose density rises in a line from `left` to `mode`, and falls in a line to `right`."""
     dtype = result_dtype("triangular", dtype)
-    shape, (left, mode, right) = parameters("triangular", shape, dtype, left, mode, right)
-    unit, width = unit_floats(one_key("triangular", key), shape, dtype), right - left
+    shape, (left, mode, right) = parameters("triangular", shape, working_dtype(dtype), left, mode, right)
+    unit, width = unit_floats(one_key("triangular", key), shape, left.dtype), right - left
     rising = unit < (mode - left) / width
     distance = lax.sqrt(select(rising, unit * (mode - left), (1 - unit) * (right - mode)) * width)
-    return laid_out(select(rising, left + distance, right - distance), out_sharding)
+    return laid_out(convert(select(rising, left + distance, right - distance), dtype), out_sharding)
 
 
 def wald(key: ArrayLike, mean: ArrayLike, shape: Any = None, dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """Inverse Gaussian numbers with this mean and a shape parameter of 1."""
     dtype = result_dtype("wald", dtype)
-    shape, (mean,) = parameters("wald", shape, dtype, mean)
+    shape, (mean,) = parameters("wald", shape, working_dtype(dtype), mean)
     normal_key, coin_key = children(one_key("wald", key), 2)
     # Michael, Schucany and Haas (1976). The two roots are mean / ratio and mean * ratio, and neither cancels.
-    half = mean * lax.square(standard_normals(normal_key, shape, dtype)) / 2
+    half = mean * lax.square(standard_normals(normal_key, shape, mean.dtype)) / 2
     ratio = 1 + half + lax.sqrt(half * (half + 2))
-    samples = select(unit_floats(coin_key, shape, dtype) <= ratio / (ratio + 1), mean / ratio, mean * ratio)
-    return laid_out(samples, out_sharding)
+    samples = select(unit_floats(coin_key, shape, mean.dtype) <= ratio / (ratio + 1), mean / ratio, mean * ratio)
+    return laid_out(convert(samples, dtype), out_sharding)

@@ -16,7 +16,7 @@ from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert, select
 from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import promote_dtypes_inexact, widened
-from jiffy.random._arguments import parameters, result_dtype, result_shape, wants_more_bits
+from jiffy.random._arguments import parameters, result_dtype, result_shape, wants_more_bits, weights, working_dtype
 from jiffy.random._continuous import random_signs
 from jiffy.random._keys import one_key
 from jiffy.random._poisson_density import log_binomial_weight, log_poisson
@@ -35,7 +35,7 @@ def bernoulli(
     key, p = one_key("bernoulli", key), as_array(p)
     if dtypes.kind(p.dtype) != "f":
         raise TypeError(f"{here()}: bernoulli takes its probability as a float, but got {p.dtype}.")
-    shape, (p,) = parameters("bernoulli", shape, p.dtype, p)
+    shape, (p,) = parameters("bernoulli", shape, working_dtype(p.dtype), p)
     if not wants_more_bits("bernoulli", mode):
         return laid_out(unit_floats(key, shape, p.dtype) < p, out_sharding)
     coarse, fine = unit_floats(key, (2, *shape), p.dtype)
@@ -50,7 +50,7 @@ def rademacher(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_shardi
 
 def geometric(key: ArrayLike, p: ArrayLike, shape: Any = None, dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """The number of trials up to and including the first success, when each succeeds with probability `p`."""
-    dtype, (p,) = result_dtype("geometric", dtype, "iu"), promote_dtypes_inexact(as_array(p))
+    dtype, p = result_dtype("geometric", dtype, "iu"), weights(as_array(p))
     shape, (p,) = parameters("geometric", shape, p.dtype, p)
     unit = positive_floats(one_key("geometric", key), shape, p.dtype)
     return laid_out(convert(lax.floor(lax.log(unit) / lax.log1p(-p)) + 1, dtype), out_sharding)
@@ -157,8 +157,8 @@ def _binomials(key: Array, n: Array, p: Array, shape: Shape) -> Array:
 
 def binomial(key: ArrayLike, n: ArrayLike, p: ArrayLike, shape: Any = None, dtype: Any = None) -> Array:
     """The number of successes in `n` trials of probability `p`, as floats. Impossible parameters give NaN."""
-    dtype, (p,) = result_dtype("binomial", dtype), promote_dtypes_inexact(as_array(p))
-    shape, (n, p) = parameters("binomial", shape, widened(p).dtype, n, p)
+    dtype, p = result_dtype("binomial", dtype), weights(as_array(p))
+    shape, (n, p) = parameters("binomial", shape, p.dtype, n, p)
     return convert(_binomials(one_key("binomial", key), n, p, shape), dtype)
 
 
@@ -167,12 +167,12 @@ def multinomial(
 ) -> Array:
     """How `n` trials fall among outcomes with probabilities `p`, along the last axis. `shape` includes that axis."""
     key = one_key("multinomial", key)
-    n, p = promote_dtypes_inexact(as_array(n), as_array(p))
+    n, p = promote_dtypes_inexact(widened(as_array(n)), widened(as_array(p)))
     if not p.ndim:
         raise ValueError(f"{here()}: multinomial needs a vector of probabilities, but got a scalar.")
     dtype = dtypes.default_float() if dtype is None else dtypes.requested(dtype, "multinomial")
     shape = result_shape("multinomial", shape, p.shape, (*n.shape, 1))
-    p = jnp.moveaxis(jnp.broadcast_to(widened(p), shape), -1, 0)
+    p = jnp.moveaxis(jnp.broadcast_to(p, shape), -1, 0)
     left = lax.cumsum(p, 0, reverse=True)
     shares = jnp.clip(p / select(left == 0, 1, left), 0, 1)
 

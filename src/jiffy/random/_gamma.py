@@ -154,7 +154,7 @@ def t(key: ArrayLike, df: ArrayLike, shape: Any = None, dtype: Any = None, *, ou
     shape, (df,) = parameters("t", shape, dtype, df)
     normal_key, gamma_key = children(one_key("t", key), 2)
     stretch = lax.sqrt(widened(df) / 2 / _gammas(gamma_key, df / 2, shape))
-    return laid_out(standard_normals(normal_key, shape, dtype) * convert(stretch, dtype), out_sharding)
+    return laid_out(convert(standard_normals(normal_key, shape, stretch.dtype) * stretch, dtype), out_sharding)
 
 
 def generalized_normal(

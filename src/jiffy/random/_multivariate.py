@@ -6,13 +6,13 @@ import operator
 from typing import Any
 
 import jiffy.numpy as jnp
-from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.array import Array, ArrayLike, as_array
 from jiffy._engine.core.avals import as_shape
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
 from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import ensure_arrays, promote_dtypes_inexact, widened, with_rank
-from jiffy.random._arguments import result_dtype, result_shape
+from jiffy.random._arguments import result_dtype, result_shape, working_dtype
 from jiffy.random._continuous import exponential, normal
 from jiffy.random._gamma import generalized_normal
 from jiffy.random._keys import one_key
@@ -50,12 +50,10 @@ def multivariate_normal(
             f"but got {mean.shape} and {cov.shape}."
         )
     shape = result_shape("multivariate_normal", shape, mean.shape[:-1], cov.shape[:-2])
-    noise = normal(
-        key, shape + mean.shape[-1:], result_dtype("multivariate_normal", mean.dtype if dtype is None else dtype)
-    )
-    factor = _square_root(cov, method)
+    dtype = result_dtype("multivariate_normal", mean.dtype if dtype is None else dtype)
+    noise, factor = normal(key, shape + mean.shape[-1:], working_dtype(dtype)), _square_root(widened(cov), method)
     shaped = noise @ factor.T if cov.ndim == 2 else (with_rank(factor, noise.ndim + 1) @ noise[..., None])[..., 0]
-    return laid_out(with_rank(mean, noise.ndim) + shaped, out_sharding)
+    return laid_out(convert(with_rank(widened(mean), noise.ndim) + shaped, jnp.result_type(mean, dtype)), out_sharding)
 
 
 def orthogonal(
@@ -77,6 +75,7 @@ def ball(
     # Barthe, Guédon, Mendelson and Naor (2005).
     shape, dtype = as_shape(shape), result_dtype("ball", dtype)
     direction_key, slack_key = children(one_key("ball", key), 2)
-    points = generalized_normal(direction_key, p, (*shape, operator.index(d)), dtype)
-    total = jnp.sum(abs(points) ** p, axis=-1) + exponential(slack_key, shape, dtype)
-    return laid_out(points / (total ** (1 / p))[..., None], out_sharding)
+    power = p if isinstance(p, (int, float)) else widened(as_array(p))
+    points = generalized_normal(direction_key, power, (*shape, operator.index(d)), working_dtype(dtype))
+    total = jnp.sum(abs(points) ** power, axis=-1) + exponential(slack_key, shape, points.dtype)
+    return laid_out(convert(points / (total ** (1 / power))[..., None], jnp.result_type(p, dtype)), out_sharding)
