@@ -7,6 +7,7 @@ are then those of one piece, with no custom rule and no NaN from the other.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import jiffy.numpy as jnp
 from jiffy import lax
@@ -15,13 +16,23 @@ from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import eval_trace, state
-from jiffy._engine.primitives.elementwise import convert, select
+from jiffy._engine.primitives.elementwise import convert, max_, select
 from jiffy.numpy._promotion import INEXACT, NUMERIC, ensure_array, promote_one, widened
 
 # Klambauer, Unterthiner, Mayr and Hochreiter (2017): the values that keep mean 0 and variance 1.
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
-# Beyond this, the gate of the approximate gelu is exactly 0 or 1, even in float64.
-_GELU_FLAT = 30.0
+# From here on, every gate is exactly 0 or 1, even in float64.
+_FLAT = 1000.0
+
+
+def _gated(x: Array, gate: Callable[[Array], Array]) -> Array:
+    """x * gate(x), for a gate that rises from 0 to 1, with no infinity times zero in it or in its derivatives."""
+    if dtypes.kind(x.dtype) == "c":
+        return x * gate(x)
+    if state.trace is eval_trace:  # There is no derivative to protect, which saves some passes.
+        return max_(x, float(dtypes.finfo(x.dtype).min)) * gate(x)
+    inner = select(abs(x) >= _FLAT, -0.0, x)
+    return select(x >= _FLAT, x, inner * gate(inner))
 
 
 def identity(x: ArrayLike) -> Array:
@@ -45,7 +56,11 @@ def relu6(x: ArrayLike) -> Array:
 def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
     """`x`, scaled by `negative_slope` where it is negative."""
     x = ensure_array("leaky_relu", x)
-    return jnp.where(x >= 0, x, x * negative_slope)
+    if type(negative_slope) in (int, float) and negative_slope:
+        return jnp.where(x >= 0, x, x * negative_slope)
+    # A slope of 0 flattens minus infinity too, and the slope's derivative must not meet plus infinity.
+    unused = (x >= 0) | (jnp.isinf(x) & (negative_slope == 0))
+    return jnp.where(x >= 0, x, jnp.where(unused, jnp.zeros_like(x), x) * negative_slope)
 
 
 def hard_tanh(x: ArrayLike) -> Array:
@@ -61,8 +76,7 @@ def hard_sigmoid(x: ArrayLike) -> Array:
 
 def hard_silu(x: ArrayLike) -> Array:
     """x * hard_sigmoid(x)."""
-    x = promote_one("hard_silu", x, INEXACT)
-    return x * hard_sigmoid(x)
+    return _gated(promote_one("hard_silu", x, INEXACT), hard_sigmoid)
 
 
 def sigmoid(x: ArrayLike) -> Array:
@@ -72,8 +86,7 @@ def sigmoid(x: ArrayLike) -> Array:
 
 def silu(x: ArrayLike) -> Array:
     """x * sigmoid(x), also called swish."""
-    x = promote_one("silu", x, INEXACT)
-    return x * lax.logistic(x)
+    return _gated(promote_one("silu", x, INEXACT), lax.logistic)
 
 
 def softplus(x: ArrayLike) -> Array:
@@ -90,14 +103,18 @@ def log_sigmoid(x: ArrayLike) -> Array:
 
 def mish(x: ArrayLike) -> Array:
     """x * tanh(softplus(x))."""
-    x = promote_one("mish", x, INEXACT)
-    return x * lax.tanh(softplus(x))
+    return _gated(promote_one("mish", x, INEXACT), lambda x: lax.tanh(softplus(x)))
 
 
 def soft_sign(x: ArrayLike) -> Array:
     """x / (1 + |x|)."""
     x = promote_one("soft_sign", x, INEXACT)
-    return x / (abs(x) + 1)
+    if dtypes.kind(x.dtype) == "c":
+        return x / convert(abs(x) + 1, x.dtype, x.weak_type)
+    # Far out it is written as its distance from 1, which holds at infinity and does not cancel in the derivative.
+    size = abs(x)
+    limit = select(size > 1, lax.sign(x), -0.0)
+    return limit + select(size > 1, -limit, x) / (size + 1)
 
 
 def sparse_plus(x: ArrayLike) -> Array:
@@ -115,13 +132,14 @@ def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
     """(x + sqrt(x * x + b)) / 2, a smooth relu with no exponential."""
     x = promote_one("squareplus", x, INEXACT)
     wide, negative = widened(x), x < 0
+    offset = b if type(b) in (int, float) else widened(ensure_array("squareplus", b))
     size = select(negative, -wide, wide)
     # Where the square would overflow, b is lost beside it.
     huge = size > math.sqrt(dtypes.finfo(wide.dtype).max) / 2
     moderate = select(huge, 1, size)
-    larger = jnp.where(huge, size, (moderate + jnp.sqrt(moderate * moderate + b)) / 2)
+    larger = jnp.where(huge, size, (moderate + jnp.sqrt(moderate * moderate + offset)) / 2)
     # For a negative x the sum cancels. The values at |x| and -|x| multiply to b / 4 and differ by |x|, which does not.
-    result = select(negative, 0, wide) + b / jnp.where(larger == 0, 1, larger) / 4
+    result = select(negative, 0, wide) + offset / jnp.where(larger == 0, 1, larger) / 4
     return result if wide is x else convert(result, jnp.result_type(x, b))
 
 
@@ -136,7 +154,9 @@ def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """`x` where it is positive, and alpha * (exp(x / alpha) - 1) elsewhere, which has slope 1 at 0."""
     x = promote_one("celu", x, INEXACT)
     positive = x > 0
-    return jnp.where(positive, x, jnp.expm1(select(positive, 0, x) / alpha) * alpha)
+    lowest = (x == -math.inf) & (alpha > 0)
+    curve = jnp.expm1(jnp.where(positive | lowest, 0, x) / alpha)
+    return jnp.where(positive, x, jnp.where(lowest, -1, curve) * alpha)
 
 
 def selu(x: ArrayLike) -> Array:
@@ -144,19 +164,20 @@ def selu(x: ArrayLike) -> Array:
     return elu(promote_one("selu", x, INEXACT), _SELU_ALPHA) * _SELU_SCALE
 
 
+def _normal_gate(x: Array) -> Array:
+    return lax.erfc(x * -math.sqrt(0.5)) * 0.5
+
+
+def _nearly_normal_gate(x: Array) -> Array:
+    # (1 + tanh(z)) / 2 is sigmoid(2 z), and that keeps its digits in the negative tail.
+    slope = math.sqrt(8 / math.pi)
+    return lax.logistic(x * (lax.square(x) * (0.044715 * slope) + slope))
+
+
 def gelu(x: ArrayLike, approximate: bool = True) -> Array:
     """x times the normal distribution function of x, which `approximate` replaces by the usual tanh formula."""
     x = promote_one("gelu", x, INEXACT)
-    wide = widened(x)
-    if approximate:
-        # (1 + tanh(z)) / 2 is sigmoid(2 z), and that keeps its digits in the negative tail.
-        slope = math.sqrt(8 / math.pi)
-        # A square that overflows harms only the derivative, so eager mode saves these passes.
-        bounded = wide if state.trace is eval_trace else select(abs(wide) > _GELU_FLAT, _GELU_FLAT, wide)
-        gate = lax.logistic(wide * (lax.square(bounded) * (0.044715 * slope) + slope))
-    else:
-        gate = lax.erfc(wide * -math.sqrt(0.5)) * 0.5
-    return convert(wide * gate, x.dtype)
+    return convert(_gated(widened(x), _nearly_normal_gate if approximate else _normal_gate), x.dtype)
 
 
 def glu(x: ArrayLike, axis: int = -1) -> Array:
