@@ -9,13 +9,14 @@ from typing import Any
 import jiffy.numpy as jnp
 from jiffy import lax
 from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.array import Array, ArrayLike, as_array
 from jiffy._engine.core.avals import as_axis
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import named_axis_size, require_concrete
 from jiffy._engine.primitives import views
 from jiffy._engine.primitives.elementwise import convert, select
 from jiffy._engine.primitives.reductions import reduce_max, reduce_sum
+from jiffy.numpy._moments import is_seen_to_be_moderate, largest_part, moderating_factor
 from jiffy.numpy._promotion import INEXACT, as_axes, promote_args_inexact, promote_one, widened
 
 Axes = tuple[int, ...]
@@ -110,6 +111,19 @@ def logmeanexp(x: ArrayLike, axis: Any = None, where: ArrayLike | None = None, k
     return convert(total - lax.log(jnp.sum(counted, axis, dtype=total.dtype, keepdims=keepdims)), x.dtype)
 
 
+def _in_moderate_units(x: Array, mean: Any, epsilon: Array, axis: Any, where: Any) -> tuple[Array, Any, Array]:
+    """The first three arguments in units where squares neither overflow nor vanish, which `standardize` cancels."""
+    sizes = x if mean is None else jnp.maximum(abs(x), abs(mean))
+    size = largest_part(sizes, as_axes(axis, sizes.ndim), where)
+    if is_seen_to_be_moderate(size):
+        return x, mean, epsilon
+    floor = convert(jnp.sqrt(abs(lax.stop_gradient(epsilon))), size.dtype, size.weak_type)
+    factor = convert(moderating_factor(jnp.maximum(size, floor)), x.dtype, x.weak_type)
+    epsilon = epsilon * factor * factor
+    epsilon = jnp.where((epsilon == 0) & (floor > 0), float(dtypes.finfo(x.dtype).tiny), epsilon)
+    return x * factor, None if mean is None else mean * factor, epsilon
+
+
 def standardize(
     x: ArrayLike,
     axis: Any = -1,
@@ -133,15 +147,19 @@ def standardize(
     def average(values: Array) -> Array:
         return jnp.mean(values, axis, keepdims=True, where=where)
 
-    centred = wide - (average(wide) if mean is None else mean)
+    centre, slack = None if mean is None else widened(as_array(mean)), widened(as_array(epsilon))
+    if variance is None:
+        wide, centre, slack = _in_moderate_units(wide, centre, slack, axis, where)
+    centred = wide - (average(wide) if centre is None else centre)
     if variance is not None:
-        spread = variance
-    elif mean is not None and algorithm == "fast":
-        spread = jnp.maximum(average(wide * wide) - jnp.square(mean), 0)
+        spread = widened(as_array(variance))
+    elif centre is not None and algorithm == "fast":
+        spread = jnp.maximum(average(wide * wide) - jnp.square(centre), 0)
     else:
         spread = average(centred * centred)
-    result = centred * lax.rsqrt(promote_one("standardize", spread + epsilon, INEXACT))
-    if wide is x:
+    # The derivative of a reciprocal would leave the range sooner than that of the quotient.
+    result = centred / lax.sqrt(promote_one("standardize", spread + slack, INEXACT))
+    if not dtypes.is_narrow_float(x.dtype):
         return result
     return convert(result, jnp.result_type(x, epsilon, *(given for given in (mean, variance) if given is not None)))
 

@@ -11,6 +11,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
+from jiffy.numpy._moments import largest_part, moderating_factor
 from jiffy.numpy._promotion import ensure_array, ensure_arrays, kind_of, promote_dtypes_inexact, widened
 
 
@@ -82,8 +83,8 @@ def corrcoef(x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtyp
     rows, dtype = _variables("corrcoef", x, y, rowvar, dtype)
     if not rows.size:
         return jnp.squeeze(jnp.full((len(rows), len(rows)), math.nan, dtype))
-    rows = _centered(rows)
     # The result does not depend on a variable's scale, and at unit scale squares neither overflow nor vanish.
+    rows = _centered(rows * convert(moderating_factor(largest_part(rows, (1,))), rows.dtype, rows.weak_type))
     rows = rows / convert(lax.stop_gradient(jnp.max(jnp.abs(rows), axis=1, keepdims=True)), rows.dtype)
     products = rows @ jnp.conj(rows).T
     norms = convert(jnp.sqrt(jnp.real(jnp.diagonal(products))), rows.dtype)

@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.dtypes import DType
 from jiffy._engine.core.source import here
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.core.tracing import eval_trace, is_readable, state
+from jiffy._engine.primitives.elementwise import convert, max_, min_
 from jiffy.numpy._conversion import asarray, to_dtype
 from jiffy.numpy._promotion import (
     as_axes,
@@ -22,7 +25,7 @@ from jiffy.numpy._promotion import (
     select,
     widened,
 )
-from jiffy.numpy._reductions import Axes, as_mask, reduced_axes, sum
+from jiffy.numpy._reductions import Axes, as_mask, max, reduced_axes, sum
 from jiffy.numpy._shapes import permuted, reshaped
 
 
@@ -60,17 +63,36 @@ def mean(
     return convert(_mean(to_dtype(x, _working_dtype(dtype, x)), reduced_axes(axis, x.aval.ndim), keepdims, mask), dtype)
 
 
-def variance(
-    function: str, a: ArrayLike, axis: Any, dtype: Any, ddof: ArrayLike, keepdims: bool, where: Any, centre: Any
-) -> tuple[Array, DType]:
-    """The variance in its working dtype, where its square root can still be taken, and the dtype of the result."""
-    x = ensure_array(function, a)
-    dtype = dtypes.to_real(dtypes.to_inexact(x.dtype)) if dtype is None else dtypes.requested(dtype, function)
-    working = _working_dtype(dtype, x)
-    x = convert(x, dtypes.to_complex(working) if kind_of(x) == "c" else dtypes.to_real(working))
-    axes = reduced_axes(axis, x.aval.ndim)
-    mask = None if where is None else as_mask(function, where, x.shape)
-    deviations = x - (_mean(x, axes, True, mask) if centre is None else asarray(centre, x.dtype))
+def largest_part(x: Array, axes: Axes, mask: Any = None) -> Array:
+    """The greatest size of a real or imaginary part along the axes, which are kept."""
+    x = lax.stop_gradient(x)
+    sizes = lax.max(abs(lax.real(x)), abs(lax.imag(x))) if kind_of(x) == "c" else abs(x)
+    return max(sizes, axes, keepdims=True, initial=0, where=mask)
+
+
+def _moderate_sizes(dtype: DType) -> tuple[float, float]:
+    """Between these, a sum of squares cannot overflow, and the square of a difference in the last place is normal."""
+    top = dtypes.finfo(dtype).maxexp
+    return 2.0 ** -(top // 5), 2.0 ** (top // 3)
+
+
+def is_seen_to_be_moderate(size: Array) -> bool:
+    if not is_readable(size):
+        return False
+    found, (least, most) = np.asarray(size), _moderate_sizes(size.dtype)
+    return bool(((found >= least) & (found <= most)).all())
+
+
+def moderating_factor(size: Array) -> Array:
+    """The power of two nearest to 1 by which numbers of this size can be multiplied, and then safely squared."""
+    (least, most), limits = _moderate_sizes(size.dtype), dtypes.finfo(size.dtype)
+    furthest = 2.0 ** (limits.maxexp * 2 // 3)  # Tangents are multiplied too, and need some room.
+    wanted = select(size > most, most / size, select(size < least, least / max_(size, float(limits.tiny)), 1))
+    return lax.reduce_precision(min_(max_(wanted, 1 / furthest), furthest), limits.nexp, 0)
+
+
+def _variance(x: Array, axes: Axes, ddof: ArrayLike, keepdims: bool, mask: Array | None, centre: Array | None) -> Array:
+    deviations = x - (_mean(x, axes, True, mask) if centre is None else centre)
     if mask is not None:
         # Masked before squaring, so that a NaN which is left out cannot reach the gradient.
         deviations = select(mask, deviations, 0)
@@ -81,9 +103,48 @@ def variance(
     total = sum(squares, axes, keepdims=keepdims)
     freedom = _count(squares, axes, keepdims, mask)
     if isinstance(freedom, int) and isinstance(ddof, (int, float)):
-        return total / (freedom - ddof if freedom > ddof else math.nan), dtype
+        return total / (freedom - ddof if freedom > ddof else math.nan)
     freedom = freedom - asarray(ddof, total.dtype)
-    return select(freedom > 0, total / select(freedom > 0, freedom, 1), math.nan), dtype
+    return select(freedom > 0, total / select(freedom > 0, freedom, 1), math.nan)
+
+
+def _deviation(
+    x: Array, axes: Axes, ddof: ArrayLike, keepdims: bool, mask: Array | None, centre: Array | None
+) -> Array:
+    """The root of `_variance`, even where that is beyond the range of floats."""
+    if state.trace is eval_trace and is_readable(x):
+        # A moderate result shows that nothing was lost, which saves eager mode the passes below.
+        result = lax.sqrt(_variance(x, axes, ddof, keepdims, mask, centre))
+        if is_seen_to_be_moderate(result):
+            return result
+    size = largest_part(x, axes, mask)
+    factor = moderating_factor(size if centre is None else lax.max(size, largest_part(x - centre, axes, mask)))
+    stretch = convert(factor, x.dtype, x.weak_type)
+    centre = None if centre is None else broadcast_to(centre, x.shape) * stretch
+    result = lax.sqrt(_variance(x * stretch, axes, ddof, keepdims, mask, centre))
+    return result / convert(reshaped(factor, result.shape), result.dtype, result.weak_type)
+
+
+def spread(
+    function: str,
+    a: ArrayLike,
+    axis: Any,
+    dtype: Any,
+    ddof: ArrayLike,
+    keepdims: bool,
+    where: Any,
+    centre: Any,
+    root: bool,
+) -> Array:
+    """The variance, or its square root."""
+    x = ensure_array(function, a)
+    dtype = dtypes.to_real(dtypes.to_inexact(x.dtype)) if dtype is None else dtypes.requested(dtype, function)
+    working = _working_dtype(dtype, x)
+    x = convert(x, dtypes.to_complex(working) if kind_of(x) == "c" else dtypes.to_real(working))
+    axes = reduced_axes(axis, x.aval.ndim)
+    mask = None if where is None else as_mask(function, where, x.shape)
+    centre = None if centre is None else asarray(centre, x.dtype)
+    return convert((_deviation if root else _variance)(x, axes, ddof, keepdims, mask, centre), dtype)
 
 
 def _one_correction(function: str, ddof: ArrayLike, correction: ArrayLike) -> ArrayLike:
@@ -108,7 +169,7 @@ def var(
 ) -> Array:
     """The sum of squared deviations from the mean, divided by the count less `ddof`."""
     refuse_out("var", out)
-    return convert(*variance("var", a, axis, dtype, _one_correction("var", ddof, correction), keepdims, where, mean))
+    return spread("var", a, axis, dtype, _one_correction("var", ddof, correction), keepdims, where, mean, root=False)
 
 
 def std(
@@ -125,8 +186,7 @@ def std(
 ) -> Array:
     """The standard deviation: the square root of `var`."""
     refuse_out("std", out)
-    squared, dtype = variance("std", a, axis, dtype, _one_correction("std", ddof, correction), keepdims, where, mean)
-    return convert(lax.sqrt(squared), dtype)
+    return spread("std", a, axis, dtype, _one_correction("std", ddof, correction), keepdims, where, mean, root=True)
 
 
 def _align_weights(weights: Array, x: Array, axis: Any) -> Array:

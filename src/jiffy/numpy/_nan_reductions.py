@@ -6,10 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.primitives.elementwise import convert
 from jiffy.numpy import _cumulative, _moments, _reductions
 from jiffy.numpy._comparison import isnan
 from jiffy.numpy._promotion import ensure_array, kind_of, refuse_out, select
@@ -150,7 +148,7 @@ def nanvar(
     """The variance of the elements that are not NaN."""
     refuse_out("nanvar", out)
     x = ensure_array("nanvar", a)
-    return convert(*_moments.variance("nanvar", x, axis, dtype, ddof, keepdims, _counted("nanvar", x, where), mean))
+    return _moments.spread("nanvar", x, axis, dtype, ddof, keepdims, _counted("nanvar", x, where), mean, root=False)
 
 
 def nanstd(
@@ -166,5 +164,4 @@ def nanstd(
     """The standard deviation of the elements that are not NaN."""
     refuse_out("nanstd", out)
     x = ensure_array("nanstd", a)
-    squared, dtype = _moments.variance("nanstd", x, axis, dtype, ddof, keepdims, _counted("nanstd", x, where), mean)
-    return convert(lax.sqrt(squared), dtype)
+    return _moments.spread("nanstd", x, axis, dtype, ddof, keepdims, _counted("nanstd", x, where), mean, root=True)
