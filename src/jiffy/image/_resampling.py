@@ -14,10 +14,12 @@ import numpy as np
 
 import jiffy.numpy as jnp
 from jiffy import lax
+from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, constant
 from jiffy._engine.core.avals import Shape, as_shape
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
+from jiffy.image._weighted_sums import weighted_sum
 from jiffy.numpy._arguments import as_indices, check_choice
 from jiffy.numpy._promotion import as_axes, ensure_array, promote_dtypes_inexact, widened
 
@@ -55,26 +57,27 @@ _METHOD_NAMED = {
 
 
 def _triangle(xp: Any, distance: Any) -> Any:
-    return xp.where(distance < 1, 1 - distance, 0)
+    return 1 - distance
 
 
 def _lanczos(radius: int, xp: Any, distance: Any) -> Any:
-    return xp.where(distance < radius, xp.sinc(distance) * xp.sinc(distance / radius), 0)
+    return xp.sinc(distance) * xp.sinc(distance / radius)
 
 
 def _cubic(slope: float, xp: Any, distance: Any) -> Any:
     """Keys's cubic convolution kernel (1981), which has this slope at distance 1."""
     near = (distance - 1) * (((slope + 2) * distance - 1) * distance - 1)
     far = slope * (distance - 1) * (distance - 2) ** 2
-    return xp.where(distance < 1, near, xp.where(distance < 2, far, 0))
+    return xp.where(distance < 1, near, far)
 
 
-_KERNELS: dict[ResizeMethod, Any] = {
-    ResizeMethod.LINEAR: _triangle,
-    ResizeMethod.LANCZOS3: partial(_lanczos, 3),
-    ResizeMethod.LANCZOS5: partial(_lanczos, 5),
-    ResizeMethod.CUBIC: partial(_cubic, -0.5),
-    ResizeMethod.CUBIC_PYTORCH: partial(_cubic, -0.5),
+# Each with its radius.
+_KERNELS: dict[ResizeMethod, tuple[int, Any]] = {
+    ResizeMethod.LINEAR: (1, _triangle),
+    ResizeMethod.LANCZOS3: (3, partial(_lanczos, 3)),
+    ResizeMethod.LANCZOS5: (5, partial(_lanczos, 5)),
+    ResizeMethod.CUBIC: (2, partial(_cubic, -0.5)),
+    ResizeMethod.CUBIC_PYTORCH: (2, partial(_cubic, -0.5)),
 }
 
 
@@ -88,27 +91,30 @@ def _weights(xp: Any, size: int, new_size: int, scale: Any, shift: Any, method: 
         overlap = xp.minimum(samples + footprint / 2, centers + 0.5) - xp.maximum(
             samples - footprint / 2, centers - 0.5
         )
-        weights = xp.maximum(overlap, 0) / xp.minimum(footprint, 1)
+        near, weights = overlap >= 0, xp.maximum(overlap, 0) / xp.minimum(footprint, 1)
     else:
-        kernel = partial(_cubic, -0.75) if margin else _KERNELS[method]
-        weights = kernel(xp, xp.abs(samples - centers) / (xp.maximum(footprint, 1) if antialias else 1))
+        radius, kernel = (2, partial(_cubic, -0.75)) if margin else _KERNELS[method]
+        distance = xp.abs(samples - centers) / (xp.maximum(footprint, 1) if antialias else 1)
+        near = distance < radius
+        weights = xp.where(near, kernel(xp, distance), 0)
     total = xp.sum(weights, axis=0, keepdims=True)
     used = xp.abs(total) > _NEGLIGIBLE_WEIGHT
     if not margin:
         used &= (samples >= 0) & (samples <= size)
-    weights = xp.where(used, weights / xp.where(used, total, 1), 0)
+    # Selecting again keeps a far pixel that is NaN out of the gradient in the scale and the shift.
+    weights = xp.where(used & near, weights / xp.where(used, total, 1), 0)
     if not margin:
         return weights
-    repeats = np.clip(np.arange(-margin, size + margin), 0, size - 1) == np.arange(size)[:, None]
-    return xp.asarray(repeats, dtype=scale.dtype) @ weights
+    pixels, before, after = np.arange(size)[:, None], weights[:margin].sum(0), weights[-margin:].sum(0)
+    return weights[margin:-margin] + xp.where(pixels == 0, before, 0) + xp.where(pixels == size - 1, after, 0)
 
 
 def _resample(x: Array, weights: dict[int, Array], precision: Any) -> Array:
     result = widened(x)
     # The axis that shrinks most goes first, so that the later products are as small as they can be.
     for axis in sorted(weights, key=lambda axis: weights[axis].shape[1] / max(x.shape[axis], 1)):
-        product = jnp.tensordot(result, convert(weights[axis], result.dtype), (axis, 0), precision=precision)
-        result = jnp.moveaxis(product, -1, axis)
+        matrix = jnp.expand_dims(weights[axis], [each for each in range(x.ndim + 1) if each not in (axis, axis + 1)])
+        result = weighted_sum(jnp.expand_dims(result, axis + 1), matrix, (axis,), precision).squeeze(axis)
     return convert(result, x.dtype)
 
 
@@ -137,11 +143,11 @@ def resize(
         for axis, size, new in changes:
             x = jnp.take(x, as_indices((2 * np.arange(new) + 1) * size // (2 * new)), axis, mode="clip")
         return x
-    dtype = widened(x).dtype
-    weights: dict[int, Array] = {
-        axis: constant(_weights(np, size, new, np.float64(new / size), 0, method, antialias), dtype)
-        for axis, size, new in changes
-    }
+    dtype, weights = dtypes.to_real(widened(x).dtype), dict[int, Array]()
+    for axis, size, new in changes:
+        matrix = _weights(np, size, new, np.float64(new / size), 0, method, antialias)
+        # A weight that only rounding has kept from 0 would carry a NaN one pixel too far.
+        weights[axis] = constant(np.where(abs(matrix) > 4 * size * np.finfo(float).eps, matrix, 0), dtype)
     return _resample(x, weights, precision)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +14,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
+from jiffy.image._weighted_sums import weighted_sum
 from jiffy.numpy._promotion import ensure_array, ensure_arrays, promote_dtypes_inexact, widened
 
 _FAR = 2.0**30  # Coordinates are held within this, so that an index and its neighbour fit in int32.
@@ -65,10 +65,9 @@ def map_coordinates(
         raise NotImplementedError(f"{here()}: map_coordinates has modes {', '.join(_FOLDS)}, but not {mode!r}.")
     values = widened(promote_dtypes_inexact(x)[0]) if order else x
     outside = convert(jnp.asarray(cval, x.dtype), values.dtype)
-    finite_outside = isinstance(cval, (int, float)) and math.isfinite(cval)
 
     terms = []
-    axes = [_neighbours(each, order, values.dtype) for each in jnp.broadcast_arrays(*points)]
+    axes = [_neighbours(each, order, dtypes.to_real(values.dtype)) for each in jnp.broadcast_arrays(*points)]
     for corner in itertools.product(*axes):
         indices, weights = zip(*corner)
         weight = functools.reduce(operator.mul, weights)
@@ -76,9 +75,8 @@ def map_coordinates(
         value = values.at[folded].get(mode="promise_in_bounds", wrap_negative_indices=False)
         if mode == "constant":
             inside = functools.reduce(operator.and_, map(operator.eq, indices, folded))
-            # A point on the last element gives no weight to what lies past it, even if that is NaN.
-            beyond = outside if finite_outside else jnp.where((weight == 0) & ~jnp.isfinite(outside), 0, outside)
-            value = jnp.where(inside, value, convert(beyond, values.dtype))
-        terms.append(value * weight if order else value)
+            value = jnp.where(inside, value, outside)
+        # A point on an element gives no weight to the next one, even if that is NaN.
+        terms.append(weighted_sum(value, weight) if isinstance(weight, Array) else value)
     result = functools.reduce(operator.add, terms)
     return convert(lax.round(result) if order and not dtypes.is_inexact(x.dtype) else result, x.dtype)

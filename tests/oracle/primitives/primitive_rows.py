@@ -360,6 +360,8 @@ row("checkpoint", lambda m, x: m.checkpoint(lambda v: v * v * x)(x), V, kinds=NU
 row("name", lambda m, x: m.ad_checkpoint.checkpoint_name(x * x, "square"), V, kinds=NUMBERS)
 row("optimization_barrier", lambda m, x: m.lax.optimization_barrier((x * x, x)), V, kinds=NUMBERS)
 row("custom_linear_solve", linear_solve, (3, 3), (3,), narrow=False)
+row("cofactors", lambda m, a: m.grad(m.numpy.linalg.det)(a), (4, 4), narrow=False)
+row("weighted_sum", lambda m, x: m.image.resize(x, (5, 2), "cubic"), (3, 4))
 
 cubed = jiffy.custom_vjp(lambda x: x * x * x)
 cubed.defvjp(lambda x: (x * x * x, x), lambda x, g: (3 * x * x * g,))

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import reduce
+from typing import Any, NamedTuple
 
 import jiffy.numpy as jnp
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.core.tracing import Primitive, Zero
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import views
+from jiffy._engine.primitives.families import batch_at, broadcast_shape, is_linear, unbroadcast, zeros
 from jiffy._engine.primitives.linalg import lu
 from jiffy._engine.primitives.linalg import matrices as mx
 from jiffy._engine.primitives.linalg.qr import geqrf_p
@@ -17,6 +21,7 @@ from jiffy._engine.primitives.reductions import reduce_prod, reduce_sum, reduce_
 from jiffy._engine.transforms.custom_derivatives import custom_jvp
 from jiffy.numpy._promotion import widened
 from jiffy.numpy.linalg._arguments import check_choice, square_matrices
+from jiffy.numpy.linalg._cofactors import cofactor_derivative
 
 _LARGEST_BY_COFACTORS = 3
 
@@ -38,22 +43,82 @@ def _sign_and_log(factors: Array) -> tuple[Array, Array]:
     return reduce_prod(el.sign(factors), last), reduce_sum(jnp.log(el.abs_(factors)), last)
 
 
-def _from_factors(factors: Array, pivots: Array) -> Array:
-    diagonal = mx.diagonal(factors)
+def _product(diagonal: Array) -> Array:
     product = reduce_prod(diagonal, (diagonal.ndim - 1,))
     if diagonal.shape[-1] > _LARGEST_BY_COFACTORS:
         # A long product can leave the range of floats on the way to a result within it.
         sign, log = _sign_and_log(diagonal)
         in_range = el.and_(el.is_finite(el.abs_(product)), el.ne(product, 0))
         product = el.select(in_range, product, el.mul(sign, el.convert(jnp.exp(log), sign.dtype)))
-    return _with_parity(product, pivots)
+    return product
 
 
 def _inverse_transpose(a: Array, factors: Sequence[Array]) -> Array:
     return mx.transposed(lu.solve(a, mx.identity(a.shape, a.dtype), factors))
 
 
-def _cofactors(a: Array, determinant: Array) -> Array:
+def _by_inverse(a: Array) -> Array:
+    """det(A) inv(A) is accurate however nearly singular A is (Stewart, "On the adjugate matrix", 1998), so a pivot
+    that is exactly zero only has to be moved by a rounding error."""
+    factors, pivots = lu.constant_factors(a)
+    info = dtypes.finfo(a.dtype)
+    nudge = jnp.maximum(info.eps * abs(factors).max((-2, -1), keepdims=True), info.tiny).astype(a.dtype)
+    factors = jnp.where(mx.mask(a.shape, el.eq) & (factors == 0), nudge, factors)
+    # The least pivot goes with the inverse, since the determinant may be out of range where its gradient is not.
+    diagonal = mx.diagonal(factors)
+    is_least = views.iota(dtypes.int32, diagonal.shape, diagonal.ndim - 1) == el.convert(
+        abs(diagonal).argmin(-1, keepdims=True), dtypes.int32
+    )
+    least = el.select(is_least, diagonal, 0).sum(-1)[..., None, None]
+    shrunk = lu.solve(a, mx.identity(a.shape, a.dtype) * least, (factors, pivots))
+    return _with_parity(_product(el.select(is_least, 1, diagonal)), pivots)[..., None, None] * mx.transposed(shrunk)
+
+
+def _expand_cofactors(a: Array, *directions: Array) -> Array:
+    if not directions:
+        return _by_inverse(a)
+    if len(directions) >= a.shape[-1]:
+        return zeros(_cofactors_type(a.aval, *[direction.aval for direction in directions]))
+    return el.convert(cofactor_derivative(a, directions, _det, _product), a.dtype, a.weak_type)
+
+
+def _cofactors_type(*avals: ShapedArray) -> ShapedArray:
+    return avals[0].update(broadcast_shape("cofactors", avals))
+
+
+def _cofactors_jvp(primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Array]:
+    terms = [
+        cofactors_p.bind(*primals[:k], tangent, *primals[k + 1 :]) if k else cofactors_p.bind(*primals, tangent)
+        for k, tangent in enumerate(tangents)
+        if type(tangent) is not Zero
+    ]
+    return cofactors_p.bind(*primals), reduce(el.add, terms)
+
+
+def _cofactors_transpose(cotangent: Array, *operands: Any) -> list[Any]:
+    """The cotangent is one more direction of a derivative of the determinant, which is symmetric in them all."""
+    result = cofactors_p.bind(*[cotangent if is_linear(x) else x for x in operands])
+    return [unbroadcast(result, x.aval) if is_linear(x) else None for x in operands]
+
+
+def _cofactors_batch(operands: Sequence[Array], dims: Sequence[int | None]) -> tuple[Array, int]:
+    return cofactors_p.bind(
+        *[batch_at(x, dim, 1 if dim is None else x.shape[dim]) for x, dim in zip(operands, dims)]
+    ), 0
+
+
+# The cofactors of the first operand, differentiated along each of the others in turn. Batch axes broadcast.
+cofactors_p: Primitive = Primitive(
+    "cofactors",
+    type_rule=_cofactors_type,
+    expand=_expand_cofactors,
+    jvp=_cofactors_jvp,
+    transpose=_cofactors_transpose,
+    batch=_cofactors_batch,
+)
+
+
+def _cofactors(a: Array) -> Array:
     """The determinant's gradient, which exists for singular matrices too."""
     n = a.shape[-1]
     if n < 2:
@@ -63,25 +128,18 @@ def _cofactors(a: Array, determinant: Array) -> Array:
     if n == _LARGEST_BY_COFACTORS:
         p, q, r, s = (jnp.roll(a, shift, (-2, -1)) for shift in ((-1, -1), (1, 1), (-1, 1), (1, -1)))
         return p * q - r * s
-    # det(A) inv(A) is accurate however nearly singular A is (Stewart, "On the adjugate matrix", 1998), so a pivot
-    # that is exactly zero only has to be moved by a rounding error.
-    factors, pivots = lu.constant_factors(a)
-    info = dtypes.finfo(a.dtype)
-    nudge = jnp.maximum(info.eps * abs(factors).max((-2, -1), keepdims=True), info.tiny).astype(a.dtype)
-    factors = jnp.where(mx.mask(a.shape, el.eq) & (factors == 0), nudge, factors)
-    nudged = _from_factors(factors, pivots) + (determinant - el.stop_gradient(determinant))
-    return nudged[..., None, None] * _inverse_transpose(a, (factors, pivots))
+    return cofactors_p.bind(a)
 
 
 @custom_jvp
 def _det(a: Array) -> Array:
-    return _from_factors(*lu.getrf_p.bind(a))
+    factors, pivots = lu.getrf_p.bind(a)
+    return _with_parity(_product(mx.diagonal(factors)), pivots)
 
 
 @_det.defjvp
 def _det_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
-    determinant = _det(primals[0])
-    return determinant, (_cofactors(primals[0], determinant) * tangents[0]).sum((-2, -1))
+    return _det(primals[0]), (_cofactors(primals[0]) * tangents[0]).sum((-2, -1))
 
 
 def det(a: ArrayLike) -> Array:
