@@ -76,8 +76,6 @@ UNARY_EDGES = (
 def test_special_values_are_scipys(name):
     x = np.float32([0, 1, -1, 2, -2, INF, -INF, NAN])
     want = np.array(getattr(scipy.special, name)(x.astype(float)), ndmin=2)
-    if name == "sici":
-        want[1, 6] = 0  # The real part at minus infinity, as at every other negative number.
     for function in (getattr(special, name), jiffy.jit(getattr(special, name))):
         for got, wanted in zip(np.array(function(x), ndmin=2), want):
             assert_close(got, wanted, [x], 1e-6)

@@ -131,10 +131,10 @@ def test_probabilities_between_the_integers_and_at_infinity(name):
     assert_array_equal(ours.pmf(np.float32([-np.inf, np.inf]), *parameters), 0)
     by = [n for n, value in enumerate(parameters, 1) if type(value) is float]
     slopes = jiffy.grad(lambda *args: ours.pmf(*args).sum(), by)(k, *parameters)
-    if name in ("betabinom", "poisson"):
+    if name != "bernoulli":
         assert_array_equal(ours.pmf(k, *parameters), getattr(scipy.stats, name).pmf(k, *parameters))
         assert_array_equal(slopes, 0)
-    else:  # JAX continues these formulas, and programs use that for soft labels and counts that are not whole.
+    else:  # JAX continues this formula, and programs use that for soft labels.
         theirs = getattr(jax.scipy.stats, name).pmf
         assert_allclose(ours.pmf(k, *parameters), theirs(k, *parameters), rtol=1e-4)
         assert_allclose(slopes, jax.grad(lambda *args: theirs(*args).sum(), by)(k, *parameters), rtol=1e-4)

@@ -20,7 +20,9 @@ from jiffy.scipy.special._arguments import reals
 @formula
 def _legendre(n: Term, order: Term, theta: Term) -> Term:
     """The normalised associated Legendre function: up the diagonal to degree m, then up in degree."""
+    # It is a function of the cosine, whose sine is never negative.
     m, sine, cosine = abs(order), t.sin(theta), t.cos(theta)
+    sine = where(sine < 0, -sine, sine)
 
     def step(k: Term, current: Term, previous: Term) -> Sequence[Term]:
         behind = t.sqrt(((k - 1) * (k - 1) - m * m) / (4 * (k - 1) * (k - 1) - 1))

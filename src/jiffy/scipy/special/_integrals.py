@@ -103,7 +103,7 @@ def _sine_integral(x: Term) -> Term:
 @formula
 def _cosine_integral(x: Term) -> Term:
     near = log(abs(x)) + polynomial(-x * x, [EULER, *(1 / (k * math.factorial(k)) for k in range(2, 36, 2))])
-    return where(abs(x) > 4, -t.real(_far_trigonometric(abs(x))), near)
+    return first_of((x == -math.inf, math.nan), (abs(x) > 4, -t.real(_far_trigonometric(abs(x)))), near)
 
 
 @formula
@@ -115,14 +115,14 @@ def _sine_over_x(x: Term) -> Term:
 _si = by_formula("sine_integral", lambda x: scipy_special().sici(x)[0], _sine_integral, slope(_sine_over_x))
 _ci = by_formula(
     "cosine_integral",
-    lambda x: scipy_special().sici(abs(x))[1],
+    lambda x: scipy_special().sici(x)[1],
     _cosine_integral,
     slope(formula(lambda x: where(abs(x) == math.inf, 0, t.cos(x) / x))),
 )
 
 
 def sici(x: ArrayLike) -> tuple[Array, Array]:
-    """The sine and cosine integrals. For a negative `x` the second is the real part."""
+    """The sine and cosine integrals. For a negative `x` the second is the real part, and at -inf it is NaN."""
     (x,) = reals("sici", x)
     return _si(x), _ci(x)
 

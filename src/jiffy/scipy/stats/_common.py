@@ -6,6 +6,7 @@ never NaN. Tests for being outside are written so that NaN fails them, and so pa
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,10 +20,27 @@ from jiffy.numpy._promotion import promote_args_inexact, widened
 TAIL_TERMS = 8
 
 
+def placement(function: str, x: ArrayLike, loc: ArrayLike, scale: ArrayLike, *shapes: ArrayLike) -> list[Array]:
+    """The arguments in one float dtype and rank. A negative scale becomes NaN, and so does all that is made from it."""
+    is_valid = type(scale) in (int, float) and scale >= 0
+    x, loc, scale, *rest = promote_args_inexact(function, x, loc, scale, *shapes)
+    return [x, loc, scale if is_valid else defined(scale >= 0, scale), *rest]
+
+
+def defined(valid: Array, value: Array) -> Array:
+    """`value` where the parameters are `valid`, and NaN elsewhere."""
+    return select(valid, value, math.nan)
+
+
+def off_lattice(k: Array, least: int = 0) -> Array:
+    """Where `k` is a number, but not a whole one from `least` up."""
+    return (k < least) | (lax.floor(k) < k) | (k == math.inf)
+
+
 def standardised(function: str, x: ArrayLike, loc: ArrayLike, scale: ArrayLike, *shapes: ArrayLike) -> list[Array]:
     """(x - loc) / scale, the scale and the shape parameters, in one float dtype and rank."""
     unshifted, unscaled = (type(given) in (int, float) and given == usual for given, usual in ((loc, 0), (scale, 1)))
-    x, loc, scale, *rest = promote_args_inexact(function, x, loc, scale, *shapes)
+    x, loc, scale, *rest = placement(function, x, loc, scale, *shapes)
     shifted = x if unshifted else x - loc
     return [shifted if unscaled else shifted / scale, scale, *rest]
 
@@ -55,4 +73,4 @@ def log_tail(
 
 def quantile(level: Array, value: Any) -> Array:
     """`value`, where `level` is a probability, and NaN elsewhere."""
-    return select((level < 0) | (level > 1), float("nan"), value)
+    return select((level < 0) | (level > 1), math.nan, value)

@@ -8,13 +8,14 @@ from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives.elementwise import select
 from jiffy.scipy import special
-from jiffy.scipy.stats._common import TAIL_TERMS, log_tail, standardised
+from jiffy.scipy.stats._common import TAIL_TERMS, defined, log_tail, standardised
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]
 
 
 def _mass_below(z: Array, a: Array, b: Array) -> Array:
-    return select(z <= 0, 0, select(z >= 1, 1, special.betainc(a, b, select((z <= 0) | (z >= 1), 0.5, z))))
+    inside = special.betainc(a, b, select((z <= 0) | (z >= 1), 0.5, z))
+    return defined((a > 0) & (b > 0), select(z <= 0, 0, select(z >= 1, 1, inside)))
 
 
 def logpdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
@@ -23,7 +24,7 @@ def logpdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: 
     outside = (z < 0) | (z > 1)
     z = select(outside, 0.5, z)
     inside = special.xlogy(a - 1, z) + special.xlog1py(b - 1, -z) - (special.betaln(a, b) + lax.log(scale))
-    return select((a <= 0) | (b <= 0), math.nan, select(outside, -math.inf, inside))
+    return defined((a > 0) & (b > 0), select(outside, -math.inf, inside))
 
 
 def _masses(z: Array, a: Array, b: Array) -> tuple[Array, Array]:

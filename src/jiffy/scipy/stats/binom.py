@@ -8,7 +8,7 @@ from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives.elementwise import select
 from jiffy.random._poisson_density import log_binomial_weight, log_poisson
-from jiffy.scipy.stats._common import shifted
+from jiffy.scipy.stats._common import defined, off_lattice, shifted
 
 __all__ = ["logpmf", "pmf"]
 
@@ -16,9 +16,9 @@ __all__ = ["logpmf", "pmf"]
 def logpmf(k: ArrayLike, n: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:
     """The logarithm of `pmf`."""
     k, n, p = shifted("binom.logpmf", k, loc, n, p)
-    outside = (k < 0) | (k > n)
+    outside = off_lattice(k) | (k > n)
     inside = log_binomial_weight(select(outside, 0, k), n, p) - log_poisson(n, n, n - n)
-    return select((p < 0) | (p > 1), math.nan, select(outside, -math.inf, inside))
+    return defined((n >= 0) & (p >= 0) & (p <= 1), select(outside, -math.inf, inside))
 
 
 def pmf(k: ArrayLike, n: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:

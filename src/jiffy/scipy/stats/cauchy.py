@@ -8,8 +8,7 @@ import jiffy.numpy as jnp
 from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives.elementwise import select
-from jiffy.numpy._promotion import promote_args_inexact
-from jiffy.scipy.stats._common import log_probability, quantile, standardised
+from jiffy.scipy.stats._common import log_probability, placement, quantile, standardised
 
 __all__ = ["cdf", "isf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
 
@@ -57,11 +56,11 @@ def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
 
 def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The value at which `cdf` reaches `q`."""
-    q, loc, scale = promote_args_inexact("cauchy.ppf", q, loc, scale)
+    q, loc, scale = placement("cauchy.ppf", q, loc, scale)
     return loc + scale * _standard_quantile(q)
 
 
 def isf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The value at which `sf` falls to `q`."""
-    q, loc, scale = promote_args_inexact("cauchy.isf", q, loc, scale)
+    q, loc, scale = placement("cauchy.isf", q, loc, scale)
     return loc - scale * _standard_quantile(q)

@@ -7,8 +7,7 @@ import math
 from jiffy import lax, nn
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives.elementwise import select
-from jiffy.numpy._promotion import promote_args_inexact
-from jiffy.scipy.stats._common import quantile, standardised
+from jiffy.scipy.stats._common import placement, quantile, standardised
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
 
@@ -47,5 +46,5 @@ def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
 
 def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The value at which `cdf` reaches `q`."""
-    q, loc, scale = promote_args_inexact("expon.ppf", q, loc, scale)
+    q, loc, scale = placement("expon.ppf", q, loc, scale)
     return quantile(q, loc - scale * lax.log1p(-q))

@@ -9,7 +9,7 @@ from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives.elementwise import select
 from jiffy.random._poisson_density import log_poisson
 from jiffy.scipy import special
-from jiffy.scipy.stats._common import TAIL_TERMS, log_tail, standardised
+from jiffy.scipy.stats._common import TAIL_TERMS, defined, log_tail, standardised
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]
 
@@ -24,7 +24,7 @@ def logpdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1)
     power = select(small, a, a - 1)
     correction = lax.log(select(small, a, 1)) - lax.log(select(small, z, 1))
     inside = select(small & (z == 0), math.inf, log_poisson(power, z, power - z) + correction)
-    return select(outside, -math.inf, inside - lax.log(scale))
+    return defined(a > 0, select(outside, -math.inf, inside - lax.log(scale)))
 
 
 def pdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
@@ -35,13 +35,13 @@ def pdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) ->
 def cdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value up to `x`."""
     z, _, a = standardised("gamma.cdf", x, loc, scale, a)
-    return select(z <= 0, 0, special.gammainc(a, select(z <= 0, 1, z)))
+    return defined(a > 0, select(z <= 0, 0, special.gammainc(a, select(z <= 0, 1, z))))
 
 
 def sf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value above `x`."""
     z, _, a = standardised("gamma.sf", x, loc, scale, a)
-    return select(z <= 0, 1, special.gammaincc(a, select(z <= 0, 1, z)))
+    return defined(a > 0, select(z <= 0, 1, special.gammaincc(a, select(z <= 0, 1, z))))
 
 
 def _log_lower_tail(z: Array, a: Array) -> Array:

@@ -7,6 +7,7 @@ from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives.elementwise import select
 from jiffy.numpy._promotion import promote_args_inexact
 from jiffy.scipy import special
+from jiffy.scipy.stats._common import defined
 
 __all__ = ["cdf", "logpdf", "pdf"]
 
@@ -28,4 +29,4 @@ def cdf(x: ArrayLike, beta: ArrayLike) -> Array:
     # The general form has no derivative at 0, where this line is its tangent.
     tangent = 0.5 + select(x == 0, x, 0) * lax.exp(-lax.lgamma(1 + 1 / beta)) / 2
     tail = special.gammaincc(1 / beta, lax.pow(select(x == 0, 1, abs(x)), beta)) / 2
-    return select(x == 0, tangent, select(x < 0, tail, 1 - tail))
+    return defined(beta > 0, select(x == 0, tangent, select(x < 0, tail, 1 - tail)))

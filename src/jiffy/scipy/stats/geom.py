@@ -8,7 +8,7 @@ from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives.elementwise import select
 from jiffy.scipy import special
-from jiffy.scipy.stats._common import shifted
+from jiffy.scipy.stats._common import defined, off_lattice, shifted
 
 __all__ = ["logpmf", "pmf"]
 
@@ -16,7 +16,9 @@ __all__ = ["logpmf", "pmf"]
 def logpmf(k: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:
     """The logarithm of `pmf`."""
     k, p = shifted("geom.logpmf", k, loc, p)
-    return select(k <= 0, -math.inf, special.xlog1py(k - 1, -p) + lax.log(p))
+    outside = off_lattice(k, 1)
+    inside = special.xlog1py(select(outside, 0, k - 1), -p) + lax.log(p)
+    return defined((p >= 0) & (p <= 1), select(outside, -math.inf, inside))
 
 
 def pmf(k: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:

@@ -6,6 +6,7 @@ from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy.numpy._promotion import promote_args_inexact
 from jiffy.scipy.stats import gumbel_r
+from jiffy.scipy.stats._common import placement
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
 
@@ -47,5 +48,5 @@ def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
 
 def ppf(p: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The value at which `cdf` reaches `p`."""
-    p, loc, scale = promote_args_inexact("gumbel_l.ppf", p, loc, scale)
+    p, loc, scale = placement("gumbel_l.ppf", p, loc, scale)
     return loc + scale * lax.log(-lax.log1p(-p))

@@ -7,8 +7,7 @@ import math
 from jiffy import lax, nn
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives.elementwise import select
-from jiffy.numpy._promotion import promote_args_inexact
-from jiffy.scipy.stats._common import standardised
+from jiffy.scipy.stats._common import placement, standardised
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
 
@@ -49,5 +48,5 @@ def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
 
 def ppf(p: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The value at which `cdf` reaches `p`."""
-    p, loc, scale = promote_args_inexact("gumbel_r.ppf", p, loc, scale)
+    p, loc, scale = placement("gumbel_r.ppf", p, loc, scale)
     return loc - scale * lax.log(-lax.log(p))

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy.numpy._promotion import promote_args_inexact
 from jiffy.scipy import special
-from jiffy.scipy.stats._common import standardised
+from jiffy.scipy.stats._common import placement, standardised
 
 __all__ = ["cdf", "isf", "logpdf", "pdf", "ppf", "sf"]
 
@@ -35,11 +34,11 @@ def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
 
 def ppf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The value at which `cdf` reaches `x`."""
-    x, loc, scale = promote_args_inexact("logistic.ppf", x, loc, scale)
+    x, loc, scale = placement("logistic.ppf", x, loc, scale)
     return loc + scale * special.logit(x)
 
 
 def isf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The value at which `sf` falls to `x`."""
-    x, loc, scale = promote_args_inexact("logistic.isf", x, loc, scale)
+    x, loc, scale = placement("logistic.isf", x, loc, scale)
     return loc - scale * special.logit(x)

@@ -8,7 +8,7 @@ from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives.elementwise import select
 from jiffy.scipy import special
-from jiffy.scipy.stats._common import shifted
+from jiffy.scipy.stats._common import defined, off_lattice, shifted
 
 __all__ = ["logpmf", "pmf"]
 
@@ -16,10 +16,11 @@ __all__ = ["logpmf", "pmf"]
 def logpmf(k: ArrayLike, n: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:
     """The logarithm of `pmf`."""
     k, n, p = shifted("nbinom.logpmf", k, loc, n, p)
-    outside = (k < 0) | (k == math.inf)
+    outside = off_lattice(k)
     k = select(outside, 0, k)
     log_choices = -lax.log(n + k) - special.betaln(n, k + 1)
-    return select(outside, -math.inf, log_choices + special.xlogy(n, p) + special.xlog1py(k, -p))
+    inside = log_choices + special.xlogy(n, p) + special.xlog1py(k, -p)
+    return defined((n > 0) & (p >= 0) & (p <= 1), select(outside, -math.inf, inside))
 
 
 def pmf(k: ArrayLike, n: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:

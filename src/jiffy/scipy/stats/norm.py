@@ -6,9 +6,8 @@ import math
 
 from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy.numpy._promotion import promote_args_inexact
 from jiffy.scipy import special
-from jiffy.scipy.stats._common import standardised
+from jiffy.scipy.stats._common import placement, standardised
 
 __all__ = ["cdf", "isf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
 
@@ -16,7 +15,7 @@ __all__ = ["cdf", "isf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
 def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the density."""
     z, scale = standardised("norm.logpdf", x, loc, scale)
-    return lax.square(z) * -0.5 - (lax.log(abs(scale)) + math.log(2 * math.pi) / 2)
+    return lax.square(z) * -0.5 - (lax.log(scale) + math.log(2 * math.pi) / 2)
 
 
 def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
@@ -46,11 +45,11 @@ def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
 
 def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The value at which `cdf` reaches `q`."""
-    q, loc, scale = promote_args_inexact("norm.ppf", q, loc, scale)
+    q, loc, scale = placement("norm.ppf", q, loc, scale)
     return loc + scale * special.ndtri(q)
 
 
 def isf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The value at which `sf` falls to `q`."""
-    q, loc, scale = promote_args_inexact("norm.isf", q, loc, scale)
+    q, loc, scale = placement("norm.isf", q, loc, scale)
     return loc - scale * special.ndtri(q)

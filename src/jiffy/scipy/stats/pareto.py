@@ -7,8 +7,7 @@ import math
 from jiffy import lax, nn
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives.elementwise import select
-from jiffy.numpy._promotion import promote_args_inexact
-from jiffy.scipy.stats._common import quantile, standardised
+from jiffy.scipy.stats._common import defined, placement, quantile, standardised
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
 
@@ -16,7 +15,7 @@ __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
 def logpdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the density."""
     z, scale, b = standardised("pareto.logpdf", x, loc, scale, b)
-    return select(z < 1, -math.inf, lax.log(b / scale) - (b + 1) * lax.log(select(z < 1, 1, z)))
+    return defined(b > 0, select(z < 1, -math.inf, lax.log(b / scale) - (b + 1) * lax.log(select(z < 1, 1, z))))
 
 
 def pdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
@@ -42,10 +41,10 @@ def logcdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1)
 def logsf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `sf`."""
     z, _, b = standardised("pareto.logsf", x, loc, scale, b)
-    return -b * lax.log(select(z < 1, 1, z))
+    return defined(b > 0, -b * lax.log(select(z < 1, 1, z)))
 
 
 def ppf(q: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The value at which `cdf` reaches `q`."""
-    q, b, loc, scale = promote_args_inexact("pareto.ppf", q, b, loc, scale)
-    return quantile(q, loc + scale * lax.exp(-lax.log1p(-q) / b))
+    q, loc, scale, b = placement("pareto.ppf", q, loc, scale, b)
+    return defined(b > 0, quantile(q, loc + scale * lax.exp(-lax.log1p(-q) / b)))

@@ -11,7 +11,7 @@ from jiffy._engine.primitives.elementwise import select
 from jiffy.numpy._promotion import promote_args_inexact, with_rank
 from jiffy.random._poisson_density import log_poisson
 from jiffy.scipy import special
-from jiffy.scipy.stats._common import shifted
+from jiffy.scipy.stats._common import defined, off_lattice, shifted
 
 __all__ = ["cdf", "entropy", "logpmf", "pmf"]
 
@@ -24,9 +24,9 @@ _ENTROPY_SERIES = (1 / 12, 1 / 24, 19 / 360, 9 / 80, 863 / 2520, 1375 / 1008)
 def logpmf(k: ArrayLike, mu: ArrayLike, loc: ArrayLike = 0) -> Array:
     """The logarithm of `pmf`."""
     k, mu = shifted("poisson.logpmf", k, loc, mu)
-    outside = (k < 0) | (lax.floor(k) < k) | (k == math.inf)
+    outside = off_lattice(k)
     k = select(outside, 0, k)
-    return select(mu < 0, math.nan, select(outside, -math.inf, log_poisson(k, mu, k - mu)))
+    return defined(mu >= 0, select(outside, -math.inf, log_poisson(k, mu, k - mu)))
 
 
 def pmf(k: ArrayLike, mu: ArrayLike, loc: ArrayLike = 0) -> Array:
@@ -37,7 +37,7 @@ def pmf(k: ArrayLike, mu: ArrayLike, loc: ArrayLike = 0) -> Array:
 def cdf(k: ArrayLike, mu: ArrayLike, loc: ArrayLike = 0) -> Array:
     """The probability of a value up to `k`."""
     k, mu = shifted("poisson.cdf", k, loc, mu)
-    return select(k < 0, 0, special.gammaincc(lax.floor(select(k < 0, 0, k)) + 1, mu))
+    return defined(mu >= 0, select(k < 0, 0, special.gammaincc(lax.floor(select(k < 0, 0, k)) + 1, mu)))
 
 
 def entropy(mu: ArrayLike, loc: ArrayLike = 0) -> Array:

@@ -17,10 +17,10 @@ def logpdf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
     """The logarithm of the density."""
     z, scale, df = standardised("t.logpdf", x, loc, scale, df)
     is_normal = df == math.inf
-    normal = (lax.square(select(is_normal, z, 0)) + math.log(2 * math.pi)) / -2 - lax.log(abs(scale))
+    normal = (lax.square(select(is_normal, z, 0)) + math.log(2 * math.pi)) / -2 - lax.log(scale)
     df = select(is_normal, 1, df)
     # As a beta function, the ratio of two gamma functions does not cancel when df is large.
-    log_area = special.betaln(df / 2, 0.5) + lax.log(df) / 2 + lax.log(abs(scale))
+    log_area = special.betaln(df / 2, 0.5) + lax.log(df) / 2 + lax.log(scale)
     # Far out the square would overflow, so it is taken out of the logarithm.
     distance = z * lax.rsqrt(df)
     far = abs(distance) > 1

@@ -8,7 +8,7 @@ from jiffy import lax, nn
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives.elementwise import select
 from jiffy.scipy import special
-from jiffy.scipy.stats._common import log_probability, standardised
+from jiffy.scipy.stats._common import defined, log_probability, standardised
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]
 
@@ -34,14 +34,14 @@ def _log_share_below(z: Array, a: Array, b: Array) -> Array:
     outside = (z <= a) | (z >= b)
     cut, low, high = select(outside, 0, z), select(outside, -1, a), select(outside, 1, b)
     share = nn.log_sigmoid(_log_mass(low, cut) - _log_mass(cut, high))
-    return select(a >= b, math.nan, select(z <= a, -math.inf, select(z >= b, 0, share)))
+    return defined(a < b, select(z <= a, -math.inf, select(z >= b, 0, share)))
 
 
 def logpdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the density."""
     z, scale, a, b = standardised("truncnorm.logpdf", x, loc, scale, a, b)
     inside = lax.square(z) * -0.5 - (_log_mass(a, b) + lax.log(scale) + math.log(2 * math.pi) / 2)
-    return select(a >= b, math.nan, select((z < a) | (z > b), -math.inf, inside))
+    return defined(a < b, select((z < a) | (z > b), -math.inf, inside))
 
 
 def pdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:

@@ -8,16 +8,16 @@ import jiffy.numpy as jnp
 from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives.elementwise import select
-from jiffy.numpy._promotion import promote_args_inexact
-from jiffy.scipy.stats._common import quantile, standardised
+from jiffy.scipy.stats._common import defined, placement, quantile, standardised
 
 __all__ = ["cdf", "logpdf", "pdf", "ppf"]
 
 
 def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the density."""
-    x, loc, scale = promote_args_inexact("uniform.logpdf", x, loc, scale)
-    return select((x < loc) | (x > loc + scale), -math.inf, select(jnp.isnan(x), x, -lax.log(scale)))
+    x, loc, scale = placement("uniform.logpdf", x, loc, scale)
+    value = select((x < loc) | (x > loc + scale), -math.inf, -lax.log(scale))
+    return defined(~(jnp.isnan(x) | jnp.isnan(loc + scale)), value)
 
 
 def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
@@ -33,5 +33,5 @@ def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
 
 def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The value at which `cdf` reaches `q`."""
-    q, loc, scale = promote_args_inexact("uniform.ppf", q, loc, scale)
+    q, loc, scale = placement("uniform.ppf", q, loc, scale)
     return quantile(q, loc + scale * q)

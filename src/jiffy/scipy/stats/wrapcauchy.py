@@ -8,6 +8,7 @@ from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives.elementwise import select
 from jiffy.numpy._promotion import promote_args_inexact
+from jiffy.scipy.stats._common import defined
 
 __all__ = ["logpdf", "pdf"]
 
@@ -18,7 +19,7 @@ def logpdf(x: ArrayLike, c: ArrayLike) -> Array:
     # This is 1 + c * c - 2 * c * cos(x), which would cancel at the peak.
     distance = lax.square(1 - c) + 4 * c * lax.square(lax.sin(x / 2))
     value = lax.log((1 - c) * (1 + c) / (2 * math.pi * distance))
-    return select((c <= 0) | (c >= 1), math.nan, select((x < 0) | (x > 2 * math.pi), -math.inf, value))
+    return defined((c > 0) & (c < 1), select((x < 0) | (x > 2 * math.pi), -math.inf, value))
 
 
 def pdf(x: ArrayLike, c: ArrayLike) -> Array:
