@@ -16,7 +16,8 @@ from jiffy._engine.transforms.autodiff import jvp, vjp
 __all__ = ["check_grads", "check_jvp", "check_vjp"]
 
 _STEP = 1e-4
-_TOLERANCE_BY_BYTES = {1: 1e-1, 2: 1e-2, 4: 2e-3, 8: 1e-5}
+# The tolerance for a float whose mantissa has up to this many bits.
+_TOLERANCES = ((1, 1.0), (7, 1e-1), (10, 1e-2), (23, 2e-3), (52, 1e-5))
 
 
 def _is_inexact(x: Any) -> bool:
@@ -51,10 +52,10 @@ def _inner_product(xs: Any, ys: Any) -> float:
 def _tolerance(given: Any, values: Any) -> float:
     """The user's tolerance, which may be a dict by dtype, or one that suits the least precise of the values."""
     kinds = [as_array(x).dtype for x in tree_leaves(values) if _is_inexact(x)] or [dtypes.float64]
-    dtype = min(kinds, key=lambda dtype: dtypes.to_real(dtype).itemsize)
+    dtype = min(kinds, key=lambda dtype: dtypes.finfo(dtype).nmant)
     if isinstance(given, dict):
         given = {dtypes.to_dtype(key): value for key, value in given.items()}.get(dtype)
-    return _TOLERANCE_BY_BYTES[dtypes.to_real(dtype).itemsize] if given is None else given
+    return next(usual for bits, usual in _TOLERANCES if dtypes.finfo(dtype).nmant <= bits) if given is None else given
 
 
 def _assert_close(actual: Any, expected: Any, atol: float, rtol: float, what: str) -> None:

@@ -18,6 +18,7 @@ import jiffy.numpy as jnp
 from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.config import numpy_dtype_promotion
 from jiffy._engine.core.jaxpr import call
 from jiffy._engine.core.pytree import tree_map
 from jiffy._engine.core.source import api_boundary, here
@@ -184,6 +185,12 @@ def _backward(field: Callable[..., State], saved: Any, cotangents: State) -> tup
 _solution.defvjp(_forward, _backward)
 
 
+def _regrouped(leaves: State, sizes: Sequence[int]) -> State:
+    """The same elements in the same order, in vectors of these sizes."""
+    with numpy_dtype_promotion("standard"):
+        return list(lax.split(jnp.concatenate([leaf.ravel() for leaf in leaves]), sizes))
+
+
 @api_boundary
 def odeint(
     func: Callable[..., Any],
@@ -210,7 +217,11 @@ def odeint(
 
     def flat_func(time: Array, *y: Array) -> State:
         slope, _ = flatten_arrays(func(tree.unflatten(y), time, *arg_tree.unflatten(given)), "func's result")
-        if [k.size for k in slope] != [leaf.size for leaf in y]:
+        sizes = [leaf.size for leaf in y]
+        if [k.size for k in slope] != sizes and sum(k.size for k in slope) == sum(sizes):
+            # A list of rates may stand for an array, and an array for a list.
+            slope = _regrouped(slope, sizes)
+        if [k.size for k in slope] != sizes:
             shapes = f"{[k.shape for k in slope]}, where y0 has {[leaf.shape for leaf in y]}"
             raise TypeError(f"{here()}: odeint's func must return arrays like its state, but gave shapes {shapes}.")
         if any(jnp.iscomplexobj(k) and not jnp.iscomplexobj(leaf) for k, leaf in zip(slope, y)):

@@ -48,6 +48,20 @@ class _Unknown:
 
         return flat_solve
 
+    def solved(self, solver: implicit.Solver, operator: implicit.Flat) -> Any:
+        """With no derivative to prepare. A solver may have no use for the operator, which is checked all the same."""
+        was_applied = False
+
+        def apply(*leaves: Array) -> Sequence[Array]:
+            nonlocal was_applied
+            was_applied = True
+            return operator(*leaves)
+
+        results = solver(apply, self.leaves)
+        if not was_applied:
+            operator(*results[: len(self.leaves)])
+        return self.unflatten(results)
+
     def unflatten(self, results: Sequence[Array]) -> Any:
         solution = self.tree.unflatten(results[: len(self.leaves)])
         return solution if self.aux_tree is None else (solution, self.aux_tree.unflatten(results[len(self.leaves) :]))
@@ -72,7 +86,7 @@ def custom_root(
     x = _Unknown("custom_root", "initial_guess", initial_guess)
     equation, solver = x.operator(f, "f"), x.solver(solve, "solve", has_aux)
     if x.needs_no_derivative:
-        return x.unflatten(solver(equation, x.leaves))
+        return x.solved(solver, equation)
     return x.unflatten(implicit.root(equation, x.leaves, solver, x.solver(tangent_solve, "tangent_solve", False)))
 
 
@@ -92,6 +106,6 @@ def custom_linear_solve(
     x = _Unknown("custom_linear_solve", "b", b)
     operator, solver = x.operator(matvec, "matvec"), x.solver(solve, "solve", has_aux)
     if x.needs_no_derivative:
-        return x.unflatten(solver(operator, x.leaves))
+        return x.solved(solver, operator)
     backward = None if transpose_solve is None else x.solver(transpose_solve, "transpose_solve", has_aux)
     return x.unflatten(implicit.linear_solve(operator, x.leaves, solver, backward, symmetric))

@@ -161,7 +161,10 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Any = None, edge_order: in
 
 def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
     """The integral along an axis by the trapezoidal rule, over positions `x` or with spacing `dx`."""
-    y, spacing = promote_dtypes_inexact(*ensure_arrays("trapezoid", y, dx if x is None else x))
+    y, spacing = ensure_arrays("trapezoid", y, dx if x is None else x)
+    if kind_of(y) in "biu" and kind_of(spacing) in "fc":  # The integral is a float anyway, however strict promotion is.
+        y = convert(y, spacing.dtype)
+    y, spacing = promote_dtypes_inexact(y, spacing)
     dtype, y, spacing = y.dtype, widened(y), widened(spacing)
     axis = as_axis(axis, y.ndim) - y.ndim
     if x is not None:

@@ -19,6 +19,7 @@ from jiffy._engine.transforms.autodiff import linear_transpose, linearize
 from jiffy._engine.transforms.batching import Dim, are_batched, batch_program, first_if, holder_batch
 from jiffy._engine.transforms.cond import sharing_inputs
 from jiffy._engine.transforms.jvp import jvp_flat, nonzero
+from jiffy._engine.transforms.programs import fixed_point
 
 Flat = Callable[..., Sequence[Array]]
 
@@ -54,7 +55,12 @@ def _transposed(square: Flat) -> Flat:
 
 
 def _solve_transpose(
-    cotangents: Sequence[Any], *args: Any, matvec: ClosedJaxpr, solve: ClosedJaxpr, transpose_solve: ClosedJaxpr | None
+    cotangents: Sequence[Any],
+    *args: Any,
+    matvec: ClosedJaxpr,
+    solve: ClosedJaxpr,
+    transpose_solve: ClosedJaxpr | None,
+    symmetric: bool,
 ) -> list[Any]:
     count = len(matvec.outvars)
     closure = args[:-count]
@@ -66,29 +72,37 @@ def _solve_transpose(
     def vecmat(*values: Array) -> Sequence[Array]:
         return _transposed(lambda *xs: call(matvec, *values[:-count], *xs))(*values[-count:])
 
-    if transpose_solve is not solve:
+    if not symmetric:
         matvec = matvec.derived("vecmat", lambda: trace_flat(vecmat, matvec.in_avals))
     right = map(instantiate, cotangents[:count])
-    results = linear_solve_p.bind(*closure, *right, matvec=matvec, solve=transpose_solve, transpose_solve=solve)
+    results = linear_solve_p.bind(
+        *closure, *right, matvec=matvec, solve=transpose_solve, transpose_solve=solve, symmetric=symmetric
+    )
     return [None] * len(closure) + results[:count]
 
 
-def _solve_batch(axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], **programs: Any) -> Any:
-    count = len(programs["matvec"].outvars)
-    if axis.is_checked and not any(are_batched(dims[-count:])):  # The solution may be known to be replicated.
-        found = {name: batch_program(program, axis, dims) for name, program in programs.items() if program}
-        if not any(any(flags[:count]) for _, flags in found.values()):
-            mapped = programs | {name: program for name, (program, _) in found.items()}
-            return linear_solve_p.bind(*operands, **mapped), first_if(found["solve"][1])
-    right = [batch_at(x, dim, axis.size) for x, dim in zip(operands[-count:], dims[-count:])]
-    dims = [*dims[:-count], *[0] * count]
-    batched = {name: program and batch_program(program, axis, dims, True)[0] for name, program in programs.items()}
-    results = linear_solve_p.bind(*operands[:-count], *right, **batched)
-    return results, [0] * len(results)
+def _solve_batch(
+    axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], symmetric: bool, **programs: Any
+) -> Any:
+    count, given = len(programs["matvec"].outvars), {name: program for name, program in programs.items() if program}
+
+    def batched(program: ClosedJaxpr, leaves: Sequence[bool]) -> tuple[ClosedJaxpr, Sequence[bool]]:
+        forced = [*leaves, *[not axis.is_checked] * (len(program.outvars) - count)]
+        return batch_program(program, axis, [*dims[:-count], *first_if(leaves)], forced)
+
+    def spread(leaves: Sequence[bool]) -> list[bool]:
+        return list(map(any, zip(*[batched(program, leaves)[1][:count] for program in given.values()])))
+
+    # Along a checked axis, a leaf of the solution that is replicated must be known to be.
+    leaves = fixed_point(are_batched(dims[-count:]), spread) if axis.is_checked else [True] * count
+    found = {name: batched(program, leaves) for name, program in given.items()}
+    right = [batch_at(x, d, axis.size) if f else x for x, d, f in zip(operands[-count:], dims[-count:], leaves)]
+    mapped = programs | {name: program for name, (program, _) in found.items()}
+    return linear_solve_p.bind(*operands[:-count], *right, **mapped, symmetric=symmetric), first_if(found["solve"][1])
 
 
 # The operands are what the programs close over, then b. The results are x, then the solver's auxiliary outputs.
-# A symmetric system has one program for both `solve` and `transpose_solve`.
+# A symmetric system is its own transpose, so `matvec` is never transposed.
 linear_solve_p: Primitive = Primitive(
     "custom_linear_solve",
     multiple_results=True,
@@ -119,7 +133,9 @@ def linear_solve(
         functions.append(lambda *xs: transpose_solve(apply if symmetric else _transposed(apply), xs))
     programs, closure = _with_shared_closure(*[(function, avals) for function in functions])
     backward = programs[-1] if symmetric or transpose_solve is not None else None
-    return linear_solve_p.bind(*closure, *b, matvec=programs[0], solve=programs[1], transpose_solve=backward)
+    return linear_solve_p.bind(
+        *closure, *b, matvec=programs[0], solve=programs[1], transpose_solve=backward, symmetric=symmetric
+    )
 
 
 def root(f: Flat, guess: Sequence[Array], solve: Solver, tangent_solve: Solver) -> list[Array]:

@@ -112,7 +112,6 @@ def matrix_rank(
     if x.ndim < 2:
         return (x != 0).any().astype(dtypes.int32)
     s = svd(x, compute_uv=False, hermitian=hermitian)
-    if tol is not None:
-        return (s > ensure_array("matrix_rank", tol)[..., None]).sum(-1)
     rtol = max(x.shape[-2:]) * float(dtypes.finfo(s.dtype).eps) if rtol is None else rtol
-    return (s > ensure_array("matrix_rank", rtol)[..., None] * s[..., :1]).sum(-1)
+    s, limit = jnp.broadcast_arrays(s, ensure_array("matrix_rank", rtol if tol is None else tol)[..., None])
+    return (s > (limit * s[..., :1] if tol is None else limit)).sum(-1)

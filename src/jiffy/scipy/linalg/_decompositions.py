@@ -79,7 +79,8 @@ def qr_multiply(
 ) -> tuple[Array, ...]:
     """Factor `a` economically and give (c @ Q, R), or in mode `left` (Q @ c, R). `conjugate` conjugates Q."""
     check_choice("qr_multiply", "mode", mode, ("left", "right"))
-    a, c = inexact("qr_multiply", matrices("qr_multiply", a), c)
+    a, c = inexact("qr_multiply", a, c)
+    a = matrices("qr_multiply", a)
     if not c.ndim or c.shape[-2 if mode == "left" and c.ndim > 1 else -1] != (
         min(a.shape[-2:]) if mode == "left" else a.shape[-2]
     ):

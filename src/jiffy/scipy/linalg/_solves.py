@@ -5,8 +5,10 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.tracing import eval_trace, state
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives.families import check_kind
 from jiffy._engine.primitives.linalg import matrices as mx
@@ -17,6 +19,8 @@ from jiffy.numpy import linalg
 from jiffy.numpy._promotion import ensure_array
 from jiffy.numpy.linalg._arguments import check_choice, inexact, solve_broadcasting
 from jiffy.scipy.linalg._decompositions import cho_factor
+
+_ASYMMETRY = 100  # In rounding errors: how far apart the triangles of a matrix may be that is meant to be symmetric.
 
 
 def _operation(function: str, trans: Any) -> tuple[bool, bool]:
@@ -83,6 +87,27 @@ def lu_solve(
     return solve_broadcasting("lu_solve", solver, system, b, _holds_vectors(factors, b))
 
 
+def _completed(a: Array, lower: bool, hermitian: bool) -> Array:
+    """The matrix that one triangle of `a` stands for. If that is `a` itself, each element has its own derivative."""
+    read = mx.mask(a.shape, el.ge if lower else el.le)
+    whole = mx.hermitian_from(a, lower) if hermitian else el.select(read, a, mx.transposed(a))
+    if state.trace is eval_trace:
+        return whole
+    given, meant = el.stop_gradient(a), el.stop_gradient(whole)
+    gap, size = (abs(x).max((-2, -1), keepdims=True, initial=0) for x in (given - meant, meant))
+    is_whole = (gap <= _ASYMMETRY * float(dtypes.finfo(a.dtype).eps) * size) & el.is_finite(size)
+    return el.select(is_whole, meant + (a - given), whole)
+
+
+def _definite_solve(a: Array, factor: Array, b: Array, lower: bool) -> Array:
+    return lax.custom_linear_solve(
+        partial(mx.product, a),
+        b,
+        lambda _, right: _cholesky_solve(factor, right, lower),
+        lambda _, right: _cholesky_solve(mx.conjugate(factor), right, lower),
+    )
+
+
 def solve(
     a: ArrayLike,
     b: ArrayLike,
@@ -93,18 +118,20 @@ def solve(
     check_finite: bool = True,
     assume_a: str = "gen",
 ) -> Array:
-    """Solve a @ x = b. If `assume_a` is `sym`, `her` or `pos` (positive definite), one triangle of `a` is read."""
+    """Solve a @ x = b. If `assume_a` is `sym`, `her` or `pos` (positive definite), one triangle of `a` is read.
+
+    The derivatives are those of a general solve if `a` has both triangles, and otherwise lie in the one that is read.
+    """
     check_choice("solve", "assume_a", assume_a, ("gen", "sym", "her", "pos"))
     a, b = inexact("solve", a, b)
     check_square("solve", a)
-    if assume_a == "pos":
-        factor, _ = cho_factor(a, lower)
+    if assume_a != "pos":
+        return linalg.solve(a if assume_a == "gen" else _completed(a, lower, hermitian=assume_a == "her"), b)
+    factor, _ = cho_factor(el.stop_gradient(a), lower)
+    if state.trace is eval_trace:
         return solve_broadcasting("solve", partial(_cholesky_solve, lower=bool(lower)), (factor,), b, b.ndim == 1)
-    if assume_a == "her":
-        a = mx.hermitian_from(a, lower)
-    elif assume_a == "sym":
-        a = el.select(mx.mask(a.shape, el.ge if lower else el.le), a, mx.transposed(a))
-    return linalg.solve(a, b)
+    system = _completed(a, lower, hermitian=True), factor
+    return solve_broadcasting("solve", partial(_definite_solve, lower=bool(lower)), system, b, b.ndim == 1)
 
 
 def inv(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:

@@ -101,8 +101,18 @@ def _line_search(
     return lax.while_loop(lambda search: search.status == _RUNNING, probe, start)
 
 
+def _greatest_excess(x: Array) -> float:
+    """By what factor the inverse Hessian's estimate may be too large, and an update still keep some digits."""
+    return float(dtypes.finfo(x.dtype).eps) ** -0.75
+
+
 def _updated_inverse(inverse: Array, step: Array, change: Array) -> Array:
     curvature, mapped = step @ change, inverse @ change
+    # An estimate that is far too large would cancel in the update and leave only rounding, so it is scaled down first
+    # (Oren and Luenberger, "Self-scaling variable metric algorithms", 1974).
+    shrink = jnp.minimum(1, _greatest_excess(step) * curvature / (change @ mapped))
+    shrink = jnp.where(shrink > 0, shrink, 1)
+    inverse, mapped = inverse * shrink, mapped * shrink
     half = jnp.outer(step / curvature, (1 + change @ mapped / curvature) / 2 * step - mapped)
     return jnp.where(curvature > 0, inverse + (half + half.T), inverse)
 
@@ -139,9 +149,12 @@ def _bfgs(
 
     value, gradient = objective(x)
     status = status_of(gradient, 0, _CONVERGED)
-    start = OptimizeResults(x, status == _CONVERGED, status, value, gradient, jnp.eye(x.size, dtype=x.dtype), 1, 1, 0)
+    # On a very steep slope, the identity would make the first slope along the search overflow.
+    steepness = jnp.linalg.norm(gradient)
+    inverse = jnp.eye(x.size, dtype=x.dtype) * jnp.minimum(1, _greatest_excess(x) / steepness)
+    start = OptimizeResults(x, status == _CONVERGED, status, value, gradient, inverse, 1, 1, 0)
     # This pretended decrease makes the first trial step about one unit long.
-    return lax.while_loop(lambda state: state[0].status == _RUNNING, iterate, (start, jnp.linalg.norm(gradient) / 2))[0]
+    return lax.while_loop(lambda state: state[0].status == _RUNNING, iterate, (start, steepness / 2))[0]
 
 
 @api_boundary

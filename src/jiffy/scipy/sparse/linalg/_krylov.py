@@ -1,46 +1,25 @@
 """Krylov methods, after Saad, "Iterative Methods for Sparse Linear Systems" (2003).
 
-Here a vector is the list of a pytree's leaves. All the methods stop on the residual of the original system.
+All the methods stop on the residual of the original system.
 """
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import jiffy.numpy as jnp
 from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, is_array_like
+from jiffy._engine.core.config import numpy_dtype_promotion, settings
 from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.transforms.functions import differences, flatten_arrays
 from jiffy.numpy.linalg._arguments import check_choice
-
-Vector = list[Array]
-Operator = Callable[[Vector], Vector]
-
-
-def _total(terms: Any) -> Array:
-    return reduce(operator.add, terms)
-
-
-def _inner(x: Vector, y: Vector) -> Array:
-    return _total(map(jnp.vdot, x, y))
-
-
-def _norm(x: Vector) -> Array:
-    return reduce(jnp.hypot, map(jnp.linalg.vector_norm, x))
-
-
-def _scaled(factor: Array, x: Vector) -> Vector:
-    return [el.convert(factor * leaf, leaf.dtype) for leaf in x]
-
-
-def _plus(x: Vector, factor: Any, y: Vector) -> Vector:
-    return list(map(operator.add, x, _scaled(factor, y)))
+from jiffy.scipy.sparse.linalg._vectors import Operator, Space, Vector, plus, scaled, space_of
 
 
 def _ratio(top: Any, bottom: Array) -> Array:
@@ -48,65 +27,71 @@ def _ratio(top: Any, bottom: Array) -> Array:
     return jnp.where(bottom == 0, 0, top / jnp.where(bottom == 0, 1, bottom))
 
 
-def _iterate(unfinished: Callable[[Any], Array], step: Callable[[Any], Any], state: Any) -> Vector:
+def _iterate(space: Space, unfinished: Callable[[Any], Array], step: Callable[[Any], Any], state: Any) -> Vector:
     """The final iterate, from a state that starts with (x, residual). A NaN ends the loop, and must not go unseen."""
     x, residual, *_ = lax.while_loop(unfinished, step, state)
-    spoiled = reduce(operator.or_, [jnp.isnan(leaf).any() for leaf in residual])
+    spoiled = jnp.isnan(space.norm(residual))
     return [jnp.where(spoiled, jnp.nan, leaf) for leaf in x]
 
 
-def _conjugate_gradients(a: Operator, m: Operator, b: Vector, x: Vector, goal: Array, maxiter: Any) -> Vector:
+def _conjugate_gradients(
+    space: Space, a: Operator, m: Operator, b: Vector, x: Vector, goal: Array, maxiter: Any
+) -> Vector:
     def step(state: Any) -> Any:
         x, residual, direction, energy, count = state
         image = a(direction)
-        length = energy / _inner(direction, image).real
-        residual = _plus(residual, -length, image)
+        length = energy / space.inner(direction, image).real
+        residual = plus(residual, -length, image)
         conditioned = m(residual)
-        following = _inner(residual, conditioned).real
+        following = space.inner(residual, conditioned).real
         return (
-            _plus(x, length, direction),
+            plus(x, length, direction),
             residual,
-            _plus(conditioned, following / energy, direction),
+            plus(conditioned, following / energy, direction),
             following,
             count + 1,
         )
 
     def unfinished(state: Any) -> Array:
-        return (_inner(state[1], state[1]).real > goal**2) & (state[3] != 0) & (state[4] < maxiter)
+        return (space.inner(state[1], state[1]).real > goal**2) & (state[3] != 0) & (state[4] < maxiter)
 
-    residual = _plus(b, -1, a(x))
+    residual = plus(b, -1, a(x))
     direction = m(residual)
-    return _iterate(unfinished, step, (x, residual, direction, _inner(residual, direction).real, 0))
+    return _iterate(space, unfinished, step, (x, residual, direction, space.inner(residual, direction).real, 0))
 
 
-def _stabilised_biconjugate(a: Operator, m: Operator, b: Vector, x: Vector, goal: Array, maxiter: Any) -> Vector:
-    shadow = _plus(b, -1, a(x))
+def _stabilised_biconjugate(
+    space: Space, a: Operator, m: Operator, b: Vector, x: Vector, goal: Array, maxiter: Any
+) -> Vector:
+    shadow = plus(b, -1, a(x))
 
     def step(state: Any) -> Any:
         x, residual, direction, rho, count = state
         conditioned = m(direction)
         image = a(conditioned)
-        alpha = _ratio(rho, _inner(shadow, image))
-        x, residual = _plus(x, alpha, conditioned), _plus(residual, -alpha, image)
+        alpha = _ratio(rho, space.inner(shadow, image))
+        x, residual = plus(x, alpha, conditioned), plus(residual, -alpha, image)
         smoothing = m(residual)
         smoothed = a(smoothing)
-        omega = _ratio(_inner(smoothed, residual), _inner(smoothed, smoothed))
-        x, residual = _plus(x, omega, smoothing), _plus(residual, -omega, smoothed)
-        following = jnp.where(omega == 0, 0, _inner(shadow, residual))
+        omega = _ratio(space.inner(smoothed, residual), space.inner(smoothed, smoothed))
+        x, residual = plus(x, omega, smoothing), plus(residual, -omega, smoothed)
+        following = jnp.where(omega == 0, 0, space.inner(shadow, residual))
         beta = _ratio(following, rho) * _ratio(alpha, omega)
-        return x, residual, _plus(residual, beta, _plus(direction, -omega, image)), following, count + 1
+        return x, residual, plus(residual, beta, plus(direction, -omega, image)), following, count + 1
 
     def unfinished(state: Any) -> Array:
-        return (_inner(state[1], state[1]).real > goal**2) & (state[3] != 0) & (state[4] < maxiter)
+        return (space.inner(state[1], state[1]).real > goal**2) & (state[3] != 0) & (state[4] < maxiter)
 
-    return _iterate(unfinished, step, (x, shadow, shadow, _inner(shadow, shadow), 0))
+    return _iterate(space, unfinished, step, (x, shadow, shadow, space.inner(shadow, shadow), 0))
 
 
 def _combination(weights: Array, basis: Vector) -> Vector:
     return [el.convert(jnp.tensordot(weights, leaf, 1), leaf.dtype) for leaf in basis]
 
 
-def _gmres_cycle(a: Operator, m: Operator, residual: Vector, size: Array, goal: Array, restart: int) -> Vector:
+def _gmres_cycle(
+    space: Space, a: Operator, m: Operator, residual: Vector, size: Array, goal: Array, restart: int
+) -> Vector:
     """The correction, within `restart` dimensions, that leaves the least residual.
 
     `rotations` is the product of the Givens rotations so far, which make the Hessenberg matrix into `triangle`.
@@ -117,13 +102,13 @@ def _gmres_cycle(a: Operator, m: Operator, residual: Vector, size: Array, goal: 
     def step(state: Any) -> Any:
         basis, triangle, rotations, k, _ = state
         w = a(m([lax.dynamic_index_in_dim(leaf, k, keepdims=False) for leaf in basis]))
-        before, column = _norm(w), jnp.zeros(restart + 1, dtype)
+        before, column = space.norm(w), jnp.zeros(restart + 1, dtype)
         for _ in range(2):  # Twice is enough to make classical Gram-Schmidt orthogonal.
-            overlaps = _total(jnp.tensordot(v, leaf.conj(), leaf.ndim).conj() for v, leaf in zip(basis, w))
-            w, column = _plus(w, -1, _combination(overlaps, basis)), column + overlaps
-        below = _norm(w)
+            overlaps = space.total(jnp.tensordot(v, leaf.conj(), leaf.ndim).conj() for v, leaf in zip(basis, w))
+            w, column = plus(w, -1, _combination(overlaps, basis)), column + overlaps
+        below = space.norm(w)
         below = jnp.where(below > eps * before, below, 0)
-        basis = [v.at[k + 1].set(leaf) for v, leaf in zip(basis, _scaled(_ratio(1, below), w))]
+        basis = [v.at[k + 1].set(leaf) for v, leaf in zip(basis, scaled(_ratio(1, below), w))]
         column = rotations @ column
         length = jnp.hypot(abs(column[k]), below).astype(dtype)
         cosine, sine, upper, lower = (
@@ -138,7 +123,7 @@ def _gmres_cycle(a: Operator, m: Operator, residual: Vector, size: Array, goal: 
         triangle = triangle.at[:, k].set(column.at[k].set(jnp.where(length == 0, 1, length)))
         return basis, triangle, rotations, k + 1, (abs(rotations[k + 1, 0]) * size > goal) & (k + 1 < restart)
 
-    first = _scaled(1 / size, residual)
+    first = scaled(1 / size, residual)
     basis = [jnp.zeros((restart + 1, *leaf.shape), leaf.dtype).at[0].set(leaf) for leaf in first]
     identity = jnp.eye(restart + 1, dtype=dtype)
     basis, triangle, rotations, k, _ = lax.while_loop(
@@ -149,19 +134,29 @@ def _gmres_cycle(a: Operator, m: Operator, residual: Vector, size: Array, goal: 
 
 
 def _restarted_gmres(
-    a: Operator, m: Operator, b: Vector, x: Vector, goal: Array, maxiter: Any, restart: int, ends_early: bool
+    space: Space,
+    a: Operator,
+    m: Operator,
+    b: Vector,
+    x: Vector,
+    goal: Array,
+    maxiter: Any,
+    restart: int,
+    ends_early: bool,
 ) -> Vector:
-    restart = min(restart, sum(leaf.size for leaf in b))
+    restart = min(restart, space.size)
 
     def with_residual(x: Vector, count: Any) -> Any:
-        residual = _plus(b, -1, a(x))
-        return x, residual, _norm(residual), count
+        residual = plus(b, -1, a(x))
+        return x, residual, space.norm(residual), count
 
     def cycle(state: Any) -> Any:
         x, residual, size, count = state
-        return with_residual(_plus(x, 1, _gmres_cycle(a, m, residual, size, goal * ends_early, restart)), count + 1)
+        return with_residual(
+            plus(x, 1, _gmres_cycle(space, a, m, residual, size, goal * ends_early, restart)), count + 1
+        )
 
-    return _iterate(lambda state: (state[2] > goal) & (state[3] < maxiter), cycle, with_residual(x, 0))
+    return _iterate(space, lambda state: (state[2] > goal) & (state[3] < maxiter), cycle, with_residual(x, 0))
 
 
 def _as_function(name: str, linear_map: Any) -> Callable[[Any], Any]:
@@ -181,37 +176,49 @@ def _solve(
     right, tree = flatten_arrays(b, "b")
     # A matrix may be wider in type than b. A function is taken to keep the types that it is given.
     widest = [A] if is_array_like(A) else []
-    right = [el.convert(leaf, dtypes.to_inexact(jnp.result_type(leaf, *widest))) for leaf in right]
+    types = [dtypes.promote(leaf, *widest) for leaf in right]
+    right = [el.convert(leaf, dtypes.to_inexact(dtype)) for leaf, (dtype, _) in zip(right, types)]
 
     def like_b(value: Any, name: str) -> Vector:
         leaves, found = flatten_arrays(value, name)
         if found == tree:
             leaves = [el.convert(x, y.dtype) if jnp.result_type(x, y) == y.dtype else x for x, y in zip(leaves, right)]
-        types = (found, [x.aval for x in leaves]), (tree, [x.aval for x in right])
-        if problem := differences(name, *types, "{}, where b has {}"):
+        sides = (found, [x.aval for x in leaves]), (tree, [x.aval for x in right])
+        if problem := differences(name, *sides, "{}, where b has {}"):
             raise ValueError(f"{here()}: {problem}.")
         return leaves
 
     def flat(name: str, linear_map: Any) -> Operator:
-        function = _as_function(name, linear_map)
-        return lambda x: like_b(function(tree.unflatten(x)), f"{name}(x)")
+        function, rule = _as_function(name, linear_map), settings.numpy_dtype_promotion
+
+        def apply(x: Vector) -> Vector:
+            with numpy_dtype_promotion(rule):
+                image = function(tree.unflatten(x))
+            return like_b(image, f"{name}(x)")
+
+        return apply
 
     start, conditioner = None if x0 is None else like_b(x0, "x0"), list if M is None else flat("M", M)
-    size = sum(leaf.size for leaf in right)
+    forward = flat("A", A)
+    space = space_of(right, [forward, conditioner])
 
     def run(matvec: Operator, b: Vector) -> Vector:
         # In units of b's norm, so that squared residuals neither overflow nor vanish at any scale.
-        unit = _norm(b)
+        unit = space.norm(b)
         shrink = _ratio(1, unit)
-        x = list(map(jnp.zeros_like, b)) if start is None else _scaled(shrink, start)
-        limit = 10 * size if maxiter is None else maxiter
-        return _scaled(unit, method(matvec, conditioner, _scaled(shrink, b), x, jnp.maximum(tol, atol * shrink), limit))
+        x = list(map(jnp.zeros_like, b)) if start is None else scaled(shrink, start)
+        limit = 10 * space.size if maxiter is None else maxiter
+        return scaled(
+            unit, method(space, matvec, conditioner, scaled(shrink, b), x, jnp.maximum(tol, atol * shrink), limit)
+        )
 
-    if not size:
+    if not space.size:
         return tree.unflatten(right), None
     symmetric = hermitian and not any(map(jnp.iscomplexobj, right))
-    x = lax.custom_linear_solve(flat("A", A), right, run, None if symmetric else run, symmetric)
-    return tree.unflatten(x), None
+    # The methods mix real and complex numbers, and leaves of any dtypes. The user's rule holds for the operators.
+    with numpy_dtype_promotion("standard"):
+        x = lax.custom_linear_solve(forward, right, run, None if symmetric else run, symmetric)
+    return tree.unflatten([el.convert(leaf, leaf.dtype, weak) for leaf, (_, weak) in zip(x, types)]), None
 
 
 @api_boundary
@@ -221,6 +228,7 @@ def cg(
     """Solve A x = b by conjugate gradients, for a Hermitian positive definite matrix or function `A`.
 
     Stops at a residual norm of max(tol * |b|, atol). `M` approximates the inverse of `A`. Returns (x, None).
+    Inside a map, there is one system along each named axis over which `A` or `M` sends its argument.
     """
     return _solve(_conjugate_gradients, A, b, x0, tol, atol, maxiter, M, hermitian=True)
 
