@@ -22,10 +22,10 @@ PROCESSES = {
 }
 
 
-def job(ranks, each_with, arguments):
-    script = Path(__file__).with_name("mpi_jobs.py")
+def job(ranks, each_with, arguments, script="mpi_jobs.py", **env):
+    script, env = Path(__file__).with_name(script), os.environ | PROCESSES[each_with] | env
     command = ["mpiexec", "-n", str(ranks), sys.executable, "-m", "jiffy", "run", script, *arguments.split()]
-    return subprocess.run(command, env=os.environ | PROCESSES[each_with], capture_output=True, text=True, timeout=300)
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
 
 
 @pytest.mark.parametrize(
@@ -68,3 +68,22 @@ def test_every_rank_finishes(ranks, each_with, arguments):
 def test_the_job_ends_when_a_rank_does(each_with, how, said):
     done = job(3, each_with, f"fail {how}")
     assert done.returncode != 0 and said in done.stderr and "is done" not in done.stdout
+
+
+def run_service(ranks, arguments, **env):
+    done = job(ranks, "one device", arguments, "mpi_services.py", JIFFY_NUM_THREADS="", **env)
+    assert (done.returncode, done.stdout.count("is done")) == (0, ranks), done.stderr
+
+
+def test_ranks_divide_the_cores_broadcast_share_a_store_and_save_with_orbax(tmp_path):
+    run_service(2, f"everyday {tmp_path}")
+
+
+def test_initialize_does_not_raise_a_users_limit_on_blas_threads():
+    run_service(1, "limited_by_the_user", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
+
+@pytest.mark.skipif(not os.environ.get("JIFFY_TEST_SWEEP"), reason="needs 10 GB, and JIFFY_TEST_SWEEP=1")
+@pytest.mark.parametrize("arguments", ["huge_gather", f"exchanges {2**29 + 3}"])
+def test_exchanges_of_two_gibibytes(arguments):
+    run_service(1, arguments)

@@ -36,8 +36,9 @@ def assert_equal(in_tree: Any, fail_message: str = "") -> None:
 
 
 def sync_global_devices(name: str) -> None:
-    """Wait until every process has got here, with the same name."""
-    assert_equal(np.uint32(zlib.crc32(name.encode())), f"Not every process is at {name!r}.")
+    """Wait until every process has got here, with the same name. A background thread may call it at any time."""
+    if cpus.job is None or not cpus.job.meet_aside(f"sync_global_devices {name}"):
+        assert_equal(np.uint32(zlib.crc32(name.encode())), f"Not every process is at {name!r}.")
 
 
 def reached_preemption_sync_point(step_id: int) -> bool:
@@ -50,7 +51,9 @@ def broadcast_one_to_all(in_tree: Any, is_source: bool | None = None) -> Any:
     (sources,) = _from_everyone(process_index() == 0 if is_source is None else bool(is_source)).nonzero()
     if len(sources) != 1:
         raise ValueError(f"A broadcast needs exactly one process as its source, but has {sources.tolist()}.")
-    return tree_map(lambda x: _from_everyone(x)[sources[0], ...], in_tree)
+    if cpus.job is None:
+        return tree_map(np.array, in_tree)
+    return tree_map(lambda x: cpus.job.broadcast(np.asarray(x), int(sources[0])), in_tree)
 
 
 def process_allgather(in_tree: Any, tiled: bool = False) -> Any:
@@ -64,7 +67,7 @@ def process_allgather(in_tree: Any, tiled: bool = False) -> Any:
             return np.asarray(device_put(x, NamedSharding(x.sharding.mesh, PartitionSpec())))
         values = _from_everyone(x)
         if tiled and values.ndim > 1:
-            return np.concatenate(values)
+            return values.reshape(len(values) * values.shape[1], *values.shape[2:])
         return values[0, ...] if tiled and len(values) == 1 else values
 
     return tree_map(gathered, in_tree)

@@ -53,3 +53,8 @@ def test_what_is_missing_is_named(platform, missing, monkeypatch):
     monkeypatch.delenv("TPU_LIBRARY_PATH", raising=False)
     program = f"import sys; sys.modules['{missing}'] = None; import jiffy; jiffy.devices()"
     assert f"{missing} is not installed" in run("-c", program, platform=platform)[1]
+
+
+def test_another_version_of_jaxlib_is_refused_by_name():
+    program = "import jaxlib.version; jaxlib.version.__version__ = '0.12.2'; import jiffy; jiffy.devices()"
+    assert "it is version 0.12.2, and jiffy needs 0.10.2" in run("-c", program, platform="xla")[1]

@@ -9,11 +9,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxlib import xla_client
+from jaxlib import version, xla_client
 
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.avals import Shape, ShapedArray
 from jiffy._engine.core.errors import JaxRuntimeError
+
+JAXLIB_VERSION = "0.10.2"  # The parts of it that are used here change between its releases.
+if version.__version__ != JAXLIB_VERSION:
+    raise ImportError(f'it is version {version.__version__}, and jiffy needs {JAXLIB_VERSION}. Install the extra "xla"')
 
 # The first drops barriers before fusion, which is what the barrier on a slice update is there to stop. The second
 # hands small loops to a code generator that refuses barriers.
