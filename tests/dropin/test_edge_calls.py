@@ -127,6 +127,7 @@ def test_numpy_orders_complex_numbers_by_their_parts():
         pytest.param(lambda: lax.pad(b, b, [(0, 0, 0)]), id="padding with a vector"),
         pytest.param(lambda: jnp.pad(b[0], 1, "mirror"), id="unknown mode"),
         pytest.param(lambda: jnp.cumsum(b[0], axis=3), id="axis of a scalar"),
+        pytest.param(lambda: b in jnp.eye(2), id="looking for a row"),
         pytest.param(lambda: jnp.fft.fft(b, 0), id="transform of no points"),
         pytest.param(lambda: jnp.piecewise(b, [b > 0], [lambda x: jnp.stack([x, x])]), id="vector piece"),
     ],

@@ -76,6 +76,8 @@ def _reversed(self: Array) -> Iterator[Array]:
 
 
 def _contains(self: Array, value: ArrayLike) -> bool:
+    if getattr(value, "ndim", 0):
+        raise ValueError(f"{here()}: `in` looks for one number, but got shape {value.shape}. Use jnp.isin.")
     return bool(_reductions.any(self == value))
 
 

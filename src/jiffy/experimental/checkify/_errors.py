@@ -40,6 +40,7 @@ class JaxRuntimeError(ValueError):
 
 
 ErrorCategory = type[JaxException]
+_MAX_EXAMPLES = 8  # In one message.
 
 user_checks: frozenset[ErrorCategory] = frozenset([FailedCheckError])
 nan_checks: frozenset[ErrorCategory] = frozenset([NaNError])
@@ -71,13 +72,19 @@ class Error:
         return Error(self.sites + later.sites, self.outcomes + later.outcomes)
 
     def get_exception(self) -> JaxException | None:
-        """The first failure, or None."""
+        """The first failure, or None. Under `vmap`, it has a line for the first failure of each of a few examples."""
+        category = None
+        lines: dict[tuple[int, ...], str] = {}
         for site, (failed, *values) in zip(self.sites, self.outcomes):
-            for index in map(tuple, np.argwhere(np.asarray(failed))[:1].tolist()):
-                args, kwargs = tree_map(lambda value, index=index: as_array(np.asarray(value)[index]), values)
-                batch = f", at mapped index {', '.join(map(str, index))}" if index else ""
-                return site.category(f"{site.template.format(*args, **kwargs)} ({site.where}{batch})")
-        return None
+            for index in map(tuple, np.argwhere(np.asarray(failed))[:_MAX_EXAMPLES].tolist()):
+                if index not in lines and len(lines) < _MAX_EXAMPLES and (index or not lines):
+                    args, kwargs = tree_map(lambda value, index=index: as_array(np.asarray(value)[index]), values)
+                    batch = f", at mapped index {', '.join(map(str, index))}" if index else ""
+                    lines[index] = f"{site.template.format(*args, **kwargs)} ({site.where}{batch})"
+                    category = category or site.category
+            if () in lines:  # It failed for every example.
+                break
+        return None if category is None else category("\n".join(lines.values()))
 
     def get(self) -> str | None:
         """The message of the first failure, or None."""
