@@ -66,11 +66,17 @@ def test_second_derivatives_of_a_symmetric_custom_linear_solve(has_transpose):
         pytest.param(lambda: lax.custom_linear_solve(lambda x: [x], 1.0, lambda f, x: x), id="matvec tree"),
         pytest.param(lambda: lax.custom_linear_solve(lambda x: x * b, 1.0, lambda f, x: x), id="matvec shape"),
         pytest.param(lambda: lax.custom_linear_solve(lambda x: x, 1.0, lambda f, x: [x]), id="linear solver"),
+        pytest.param(lambda: lax.custom_linear_solve(jnp.copy, 1.0, lambda f, x: x, lambda f, x: [x]), id="transpose"),
     ],
 )
 def test_a_function_of_the_wrong_tree_is_refused(call, wrap):
     with pytest.raises((TypeError, ValueError)):
         wrap(call)()
+
+
+def test_solvers_written_with_numpy_work_eagerly():
+    forward, backward = (lambda _, r, a=a: np.linalg.solve(a, np.asarray(r)) for a in (A, A.T))
+    close(lax.custom_linear_solve(lambda x: A @ np.asarray(x), b, forward, backward), [0.8, -1.4], rtol=1e-6)
 
 
 @each_krylov

@@ -71,6 +71,12 @@ def test_std_of_equal_missing_or_infinite_numbers():
         assert_array_equal(f(rows[:2, :0], 1), [np.nan, np.nan])
 
 
+def test_std_of_zeros_makes_no_infinity_on_the_way():
+    with jax.debug_infs(True), jax.debug_nans(True):
+        assert jnp.std(jnp.zeros(3)) == 0
+        assert_array_equal(jax.nn.standardize(jnp.zeros(3)), 0)
+
+
 def test_standardize_keeps_its_epsilon_at_every_magnitude():
     rows = SIZES[1:] * ROW
     expected = (rows - rows.mean(1, keepdims=True)) / np.sqrt(rows.var(1, keepdims=True) + 1e-5)

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from jiffy._engine.core.array import Array
+from jiffy._engine.core.errors import JAXIndexError, JAXTypeError
 from jiffy._engine.core.pytree import PyTreeDef
 from jiffy._engine.core.source import api_boundary, here
+from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import eval_trace, state
 from jiffy._engine.transforms import implicit
 from jiffy._engine.transforms.functions import differences, flatten_arrays
 
 __all__ = ["custom_linear_solve", "custom_root"]
+
+
+class _Mismatch(TypeError, ValueError):
+    """A result of the wrong structure or shape. Programs expect a TypeError of one and a ValueError of the other."""
 
 
 class _Unknown:
@@ -27,7 +34,7 @@ class _Unknown:
         leaves, tree = flatten_arrays(value, subject)
         found, wanted = (tree, [x.aval for x in leaves]), (self.tree, [x.aval for x in self.leaves])
         if problem := differences(subject, found, wanted, f"{{}}, where {self.name} has {{}}"):
-            raise TypeError(f"{here()}: in {self.function}, {problem}.")
+            raise _Mismatch(f"{here()}: in {self.function}, {problem}.")
         return leaves
 
     def operator(self, function: Callable[[Any], Any], name: str) -> implicit.Flat:
@@ -105,7 +112,10 @@ def custom_linear_solve(
     """
     x = _Unknown("custom_linear_solve", "b", b)
     operator, solver = x.operator(matvec, "matvec"), x.solver(solve, "solve", has_aux)
-    if x.needs_no_derivative:
-        return x.solved(solver, operator)
     backward = None if transpose_solve is None else x.solver(transpose_solve, "transpose_solve", has_aux)
+    if x.needs_no_derivative:
+        if backward is not None and transpose_solve is not solve:
+            with suppress(JAXTypeError, JAXIndexError):  # In eager mode, a solver may need its operands' values.
+                trace_flat(lambda *leaves: backward(operator, leaves), [leaf.aval for leaf in x.leaves])
+        return x.solved(solver, operator)
     return x.unflatten(implicit.linear_solve(operator, x.leaves, solver, backward, symmetric))

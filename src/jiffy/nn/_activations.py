@@ -112,9 +112,10 @@ def soft_sign(x: ArrayLike) -> Array:
     if dtypes.kind(x.dtype) == "c":
         return x / convert(abs(x) + 1, x.dtype, x.weak_type)
     # Far out it is written as its distance from 1, which holds at infinity and does not cancel in the derivative.
-    size = abs(x)
-    limit = select(size > 1, lax.sign(x), -0.0)
-    return limit + select(size > 1, -limit, x) / (size + 1)
+    wide = widened(x)
+    size = abs(wide)
+    limit = select(size > 1, lax.sign(wide), -0.0)
+    return convert(limit + select(size > 1, -limit, wide) / (size + 1), x.dtype, x.weak_type)
 
 
 def sparse_plus(x: ArrayLike) -> Array:

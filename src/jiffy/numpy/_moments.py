@@ -87,8 +87,8 @@ def moderating_factor(size: Array) -> Array:
     """The power of two nearest to 1 by which numbers of this size can be multiplied, and then safely squared."""
     (least, most), limits = _moderate_sizes(size.dtype), dtypes.finfo(size.dtype)
     furthest = 2.0 ** (limits.maxexp * 2 // 3)  # Tangents are multiplied too, and need some room.
-    wanted = select(size > most, most / size, select(size < least, least / max_(size, float(limits.tiny)), 1))
-    return lax.reduce_precision(min_(max_(wanted, 1 / furthest), furthest), limits.nexp, 0)
+    size = min_(max_(size, least / furthest), most * furthest / 2)
+    return lax.reduce_precision(min_(max_(size, least), most) / size, limits.nexp, 0)
 
 
 def _variance(x: Array, axes: Axes, ddof: ArrayLike, keepdims: bool, mask: Array | None, centre: Array | None) -> Array:
