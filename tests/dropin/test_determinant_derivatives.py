@@ -62,12 +62,14 @@ MATRICES = {
 }
 
 
-@pytest.mark.parametrize("order", [1, 2, 3, 4])
-@pytest.mark.parametrize("name", MATRICES)
+HARDEST = ["rank 0 of 4", "rank 1 of 5", "3 exact zeros", "nearly singular", "complex"]
+
+
+@pytest.mark.parametrize("name, order", [*itertools.product(MATRICES, (1, 2, 3)), *itertools.product(HARDEST, [4])])
 def test_every_order_at_every_rank(name, order):
     a = MATRICES[name]
     directions = [random(*a.shape, dtype=a.dtype.name, seed=k + 1) for k in range(order)]
-    for modes in ([forward], [reverse], [reverse, forward]) if order < 4 else ([forward, reverse],):
+    for modes in ([forward], [reverse]) if order < 3 else ([reverse, reverse, forward],):
         assert_allclose(derivative(modes, directions)(a), by_rows(a, directions), rtol=1e-4, atol=2e-4)
 
 

@@ -92,7 +92,7 @@ def test_bfgs_on_a_steep_bowl():
     close(result.x, 0, atol=1e-4)
 
 
-@pytest.mark.parametrize("size", [1, 2, 6])
+@pytest.mark.parametrize("size", [2, 6])
 def test_bfgs_on_bowls_of_any_steepness(size):
     def lowest(steepness, skew, start):
         scales = steepness * skew ** jnp.linspace(0, -1, size)

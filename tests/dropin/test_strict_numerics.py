@@ -34,7 +34,7 @@ CALLS = {
 @pytest.mark.parametrize("x64", [False, True])
 @pytest.mark.parametrize("name", CALLS)
 def test_strict_promotion_does_not_apply_inside_the_library(name, x64):
-    with jax.enable_x64(x64):
+    with jax.enable_x64(x64), jax.disable_jit(x64):
         expected = CALLS[name]()
         with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
             found = CALLS[name]()
