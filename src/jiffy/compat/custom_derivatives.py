@@ -16,6 +16,8 @@ from jiffy._engine.transforms.custom_derivatives import (
 )
 from jiffy.tree_util import tree_map
 
+custom_jvp._signature = custom_vjp._signature = None  # One that JAX pickled comes without.
+
 
 def zero_from_primal(val: Any, symbolic_zeros: bool = False) -> Any:
     """A zero tangent for each leaf."""

@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from jiffy.compat import version
+from jiffy.compat.pickles import modules as for_pickles
 
 STANDIN_FOLDER = os.path.join(os.path.dirname(__file__), "standin")
 
@@ -50,6 +51,13 @@ def _home(name: str) -> str:
     return f"jiffy.compat.{path}" if moved else f"jiffy.{path}"
 
 
+def _spec_of(home: str) -> ModuleSpec | None:
+    try:
+        return importlib.util.find_spec(home)
+    except ModuleNotFoundError:  # Its parent is missing too, or is no package.
+        return None
+
+
 class _Aliases:
     """A finder for `sys.meta_path`, and the loader of what it finds."""
 
@@ -58,15 +66,17 @@ class _Aliases:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         package, dot, _ = name.partition(".")
+        if package == "jaxlib" and "jax" in self.packages:
+            return for_pickles.jaxlib_spec(name, path)
         if package not in self.packages:
             return None
         if not dot:
             standin = os.path.join(STANDIN_FOLDER, "jax", "__init__.py")
             return importlib.util.spec_from_file_location(name, standin) if name == "jax" else None
         home = _home(name)
-        spec = importlib.util.find_spec(home) if home != name else None
+        spec = _spec_of(home) if home != name else None
         if spec is None:
-            return None
+            return for_pickles.spec_for(name) if name.startswith("jax._src.") else None
         loader: Any = self
         return ModuleSpec(name, loader, origin=spec.origin, is_package=spec.submodule_search_locations is not None)
 
@@ -74,7 +84,8 @@ class _Aliases:
         """Python makes a placeholder, so that the real module's own name and spec are left as they are."""
 
     def exec_module(self, placeholder: ModuleType) -> None:
-        sys.modules[placeholder.__name__] = importlib.import_module(_home(placeholder.__name__))
+        module = sys.modules[placeholder.__name__] = importlib.import_module(_home(placeholder.__name__))
+        for_pickles.extend(placeholder.__name__, module)
 
 
 _aliases = _Aliases()
@@ -82,9 +93,14 @@ _aliases = _Aliases()
 sys.meta_path.insert(0, _aliases)
 
 
+def _stand_in() -> None:
+    _aliases.packages.add("jax")
+    for_pickles.replace_in_extension()
+
+
 def become_jax(namespace: dict[str, Any]) -> None:
     """Fill in the top-level `jax` module."""
-    _aliases.packages.add("jax")
+    _stand_in()
     jiffy = sys.modules["jiffy"]
 
     def from_jiffy(name: str) -> Any:
@@ -107,4 +123,4 @@ def install() -> None:
             "JAX itself is already imported, so jiffy.install() has changed nothing. Call it before anything "
             "imports jax, or start the program with `jiffy run`."
         )
-    _aliases.packages.add("jax")
+    _stand_in()

@@ -58,7 +58,9 @@ def _files(name: str) -> dict[str, str]:
     if name == "jax":
         files["jax/__init__.py"] = Path(STANDIN_FOLDER, "jax", "__init__.py").read_text()
     else:
-        files["jaxlib/__init__.py"] = "from jaxlib.version import __version__\n"
+        files["jaxlib/__init__.py"] = (
+            "import jax\nfrom jaxlib.version import __version__\n"  # jax brings what pickles need.
+        )
         files["jaxlib/version.py"] = "from jiffy.compat.version import __version__, __version_info__\n"
     files[f"{info}/RECORD"] = "".join(map(_record_line, files, files.values())) + f"{info}/RECORD,,\n"
     return files

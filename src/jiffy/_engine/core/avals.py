@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Hashable, Iterable
+from types import MemberDescriptorType
 from typing import TYPE_CHECKING, Any
 
 from jiffy._engine.core import dtypes
@@ -47,13 +48,18 @@ class ShapedArray(AbstractValue):
 
     def __new__(
         cls,
-        shape: Iterable[int],
-        dtype: Any,
+        shape: Any = None,
+        dtype: Any = None,
         weak_type: bool = False,
         *,
         vma: frozenset[Hashable] = _INVARIANT,
         sharding: Any = None,
+        manual_axis_type: Any = None,
+        memory_space: Any = None,
     ) -> ShapedArray:
+        """Where an array is kept is no part of its type, so the last three say nothing."""
+        if shape is dtype is None:  # Pickles from older releases of JAX make a blank one, for `__setstate__`.
+            return super().__new__(cls)
         return shaped(as_shape(shape), dtypes.to_dtype(dtype), bool(weak_type), vma)
 
     def update(
@@ -110,6 +116,11 @@ class ShapedArray(AbstractValue):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return shaped, (self.shape, self.dtype, self.weak_type, self.vma)
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        same = ShapedArray(state[1]["shape"], state[1]["dtype"], state[1]["weak_type"])
+        for name in ShapedArray.__slots__:
+            setattr(self, name, getattr(same, name))
 
 
 def shaped(shape: Shape, dtype: DType, weak_type: bool = False, vma: frozenset[Hashable] = _INVARIANT) -> ShapedArray:
@@ -180,6 +191,13 @@ class ShapeDtypeStruct:
 
     def update(self, **changes: Any) -> ShapeDtypeStruct:
         return ShapeDtypeStruct(**{name: getattr(self, name) for name in ShapeDtypeStruct.__slots__} | changes)
+
+    def __setstate__(self, state: tuple[Any, dict[str, Any]]) -> None:
+        """JAX's pickles have other fields too, and its older ones fewer."""
+        fields = {"weak_type": False, "sharding": state[1].get("_sharding")} | state[1] | (state[0] or {})
+        for name, value in fields.items():
+            if hasattr(self, "__dict__") or isinstance(getattr(type(self), name, None), MemberDescriptorType):
+                setattr(self, name, value)
 
     def _key(self) -> tuple[Any, ...]:
         return self.shape, self.dtype, self.sharding, self.weak_type

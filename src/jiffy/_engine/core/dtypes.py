@@ -71,6 +71,9 @@ class KeyDType(ExtendedDType):
     def __reduce__(self) -> str:
         return "key_dtype"
 
+    def __setstate__(self, state: Any) -> None:
+        """JAX's pickles go on to name the generator."""
+
 
 key_dtype = KeyDType()
 

@@ -57,9 +57,14 @@ class PartitionSpec:
     UNCONSTRAINED = _Unconstrained.UNCONSTRAINED
     reduced: frozenset[Hashable] = frozenset()
     unreduced: frozenset[Hashable] = frozenset()
+    partitions: tuple[Any, ...]
 
-    def __init__(self, *partitions: Any) -> None:
-        self.partitions = tuple(map(_simplest, partitions))
+    def __new__(cls, *partitions: Any, unreduced: Any = (), reduced: Any = ()) -> PartitionSpec:
+        if unreduced or reduced:
+            raise NotImplementedError("jiffy does not support a PartitionSpec with reduced or unreduced axes.")
+        spec = super().__new__(cls)  # Complete without `__init__`, which JAX's pickles do not call.
+        spec.partitions = tuple(map(_simplest, partitions))
+        return spec
 
     def update(self, partitions: Sequence[Any] | None = None) -> PartitionSpec:
         return self if partitions is None else PartitionSpec(*partitions)

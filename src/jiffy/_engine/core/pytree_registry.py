@@ -32,6 +32,10 @@ class _PathKey:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._step,)
 
+    def __setstate__(self, state: Any) -> None:
+        """JAX's pickles hold the step in a tuple, or in a dict."""
+        (self._step,) = state.values() if isinstance(state, dict) else state
+
 
 _step: Any = property(lambda key: key._step)
 

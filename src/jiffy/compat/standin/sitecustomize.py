@@ -6,6 +6,7 @@ because the program may yet set variables that it reads on import.
 
 import os
 import sys
+from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
 
@@ -15,6 +16,11 @@ _FOLDER = os.path.dirname(__file__)
 class _StandIn:
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        # A pickle may name jaxlib before anything has imported jax, and then needs the finder that jiffy brings.
+        is_from_jaxlib = name.startswith("jaxlib.") or (name == "jaxlib" and not PathFinder.find_spec(name))
+        if is_from_jaxlib and "jax" not in sys.modules:
+            import_module("jax")
+            return sys.modules["jiffy.compat.pickles.modules"].jaxlib_spec(name, path)
         return PathFinder.find_spec(name, [_FOLDER]) if name == "jax" else None
 
 

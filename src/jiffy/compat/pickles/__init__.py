@@ -1,0 +1,1 @@
+"""Opening the pickles that JAX wrote, which name its private modules."""
