@@ -71,8 +71,10 @@ def _to_logger(text: str) -> None:
 
 @functools.lru_cache(64)  # The same function for the same options lets a loop that is traced again reuse its code.
 def _formatting(write: Callable[[str], None], options: tuple[Any, ...], formatters: tuple[Any, ...]) -> Any:
+    chosen: dict[str, Any] = dict(options, formatter=dict(formatters) or None)
+
     def show(fmt: str, args: Any, kwargs: Any) -> None:
-        with np.printoptions(**dict(options), formatter=dict(formatters) or None):
+        with np.printoptions(**chosen):
             text = fmt.format(*args, **kwargs)
         write(text)
 

@@ -92,7 +92,8 @@ class Array:
             "Write `x = x.at[i].set(y)`, which gives an updated array."
         )
 
-    __delitem__ = refuse_deletion
+    def __delitem__(self, index: Any) -> None:
+        refuse_deletion()
 
     def __bytes__(self) -> bytes:
         return self.tobytes()

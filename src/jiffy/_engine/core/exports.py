@@ -35,7 +35,7 @@ def sealed(value: np.ndarray) -> np.ndarray:
     """A read-only view that cannot be made writable, and whose `base` does not lead to `value`."""
     if value.dtype in NUMPY_DTYPES:
         view, seal = value.view(), _Seal()
-        view.setflags(False)
+        view.setflags(write=False)
         seal.__array_struct__ = view.__array_struct__  # An opaque capsule, which owns the view.
         return np.asarray(seal)
     if not value.itemsize:
@@ -67,7 +67,7 @@ def c_function(name: str, result: Any, *parameters: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
-def refuse_deletion(array: Any, index: Any) -> NoReturn:
+def refuse_deletion() -> NoReturn:
     raise TypeError(f"{here()}: arrays are immutable, so `del x[i]` cannot work. jnp.delete gives a shorter array.")
 
 
@@ -127,4 +127,4 @@ else:
                 if address >= _LOWEST_ADDRESS and flags <= _ALL_FLAGS and not is_statement:
                     _get_buffer(_for_request(self, flags), address, flags)
                     return
-            refuse_deletion(self, index)
+            refuse_deletion()

@@ -125,7 +125,8 @@ def moved(x: Any, device: Any, committed: bool) -> ConcreteArray:
 
 def labelled(x: Any, sharding: Any) -> ConcreteArray:
     """`x`, on the one device of a sharding that it then reports as its own."""
-    result: Any = moved(x, *sharding.device_set, True)
+    (device,) = sharding.device_set
+    result: Any = moved(x, device, True)
     result._label = sharding
     return result
 

@@ -85,9 +85,13 @@ def jaxlib_spec(name: str, path: Any) -> ModuleSpec | None:
         return None
     _forget_empty_modules()
     if name == _EXTENSION:
-        execute = real.loader.exec_module
-        real.loader.exec_module = lambda module: (execute(module), replace_in_extension())
+        real.loader.exec_module = partial(_load_extension, real.loader.exec_module)
     return real
+
+
+def _load_extension(execute: Any, module: ModuleType) -> None:
+    execute(module)
+    replace_in_extension()
 
 
 def _forget_empty_modules() -> None:

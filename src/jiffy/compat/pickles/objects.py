@@ -121,7 +121,7 @@ class _Tree(PyTreeDef):
         """The nodes come children first, after the registry in all but the oldest releases."""
         done: list[PyTreeDef] = []
         for kind, count, metadata, custom, *_ in state[1] if isinstance(state, tuple) else state:
-            cls = metadata if kind == _NAMED_TUPLE else _BUILT_IN_NODES.get(kind, custom)
+            cls: Any = metadata if kind == _NAMED_TUPLE else _BUILT_IN_NODES.get(kind, custom)
             start = len(done) - count
             done[start:] = [
                 self.from_node_data_and_children(None, None if kind == _LEAF else (cls, metadata), done[start:])
@@ -234,7 +234,8 @@ def _restore_ufunc(blank: Any, state: dict[str, Any]) -> None:
 
 
 # Pickles name these two classes by paths that jiffy has.
-jiffy.custom_jvp.__setstate__, jiffy.numpy.ufunc.__setstate__ = _restore_custom_jvp, _restore_ufunc
+jiffy.custom_jvp.__setstate__ = _restore_custom_jvp
+jiffy.numpy.ufunc.__setstate__ = _restore_ufunc  # type: ignore[attr-defined]
 
 
 class _SavesProducts(_SameAs):
