@@ -33,7 +33,7 @@ NO_TRANSFER = [
     "jax.random.split(key, 2)", "jnp.asarray(x)", "jnp.array(x)", "x.astype(int)", "jnp.linalg.norm(x, 2)",
     "jax.jit(lambda v: v + host + 1)(x)", "jax.jit(lambda: jnp.asarray(host))()", "jax.eval_shape(double, 1.0)",
     "double.lower(host)", "np.asarray(x)", "float(total)", "jax.device_get(x)", "jax.jit(jax.grad(jnp.sum))(x)",
-    "lax.scan(lambda c, v: (c + v + 1, v), total, x)",
+    "lax.scan(lambda c, v: (c + v + 1, v), total, x)", "jnp.take(x, jnp.arange(2), 0)",
 ]  # fmt: skip
 assert lax and pickle  # The expressions use them.
 

@@ -27,7 +27,7 @@ _LEVELS = one_of(None, "allow", "log", "disallow", "log_explicit", "disallow_exp
 _EXPLICIT = ("device_put", "device_get", "make_array_from_", "from_dlpack", "_restore_array", "reshard", "to_device")
 _CONVERSIONS = ("array", "asarray")  # These make nothing but their argument, which may be nested lists.
 # Parameters in which a Python number is data, and not an axis, a size or an option.
-_OPERANDS = frozenset("x y x1 x2 a b other operand object values fill_value args kwargs".split())
+_OPERANDS = frozenset("x y x1 x2 a b other operand object values args kwargs".split())
 _NOTED = "arrays from the host"  # A key among the locals of the user's call, so that the note ends with the call.
 _VARIADIC_FLAGS = 0x4, 0x8  # Of a code object that takes `*args`, and `**kwargs`.
 
