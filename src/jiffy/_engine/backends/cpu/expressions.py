@@ -11,8 +11,10 @@ import struct
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from jiffy._engine.backends.cpu.host import processor
 from jiffy._engine.core.dtypes import DType
 from jiffy._engine.primitives.kernel.expr import Expr, Routine
+from jiffy._engine.primitives.kernel.maths.floats import without_fma
 
 _FLOAT_OPERATIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _COMPARISONS = {
@@ -94,6 +96,11 @@ class ExpressionWriter:
         self.scopes = [Scope("entry")]
         self.vector_mask, self.width = 0, 1
 
+    @property
+    def has_fma(self) -> bool:
+        """Without the instruction, LLVM would call the C library for each lane. A GPU's functions all have it."""
+        return self.attributes != ExpressionWriter.attributes or processor().has_fma
+
     def emit(self, scope: Scope, instruction: str) -> str:
         name = f"%v{next(self.names)}"
         scope.lines.append(f"{name} = {instruction}")
@@ -149,6 +156,8 @@ class ExpressionWriter:
             return args[0][expr.detail]
         if op == "rarely":
             return self._rarely(expr, args, width, scope)
+        if op == "fma" and not self.has_fma:
+            return self.apply([without_fma(expr)], args, width, scope)[0]
         dtype = expr.args[0].dtype
         given, is_float = type_of(dtype, width), dtype.kind == "f"
         if op in _INTRINSICS:
@@ -212,7 +221,7 @@ class ExpressionWriter:
         """Branch aside, if any lane needs it, to call a scalar function on each lane."""
         needed, usual, *operands = args
         dtype, vector, scalar = expr.dtype, type_of(expr.dtype, width), type_of(expr.dtype)
-        function = f"rare_{expr.detail}" if dtype.itemsize == 8 and expr.detail != "fmod" else expr.detail
+        function = f"rare_{expr.detail}" if dtype.itemsize == 8 and expr.detail not in ("fmod", "fma") else expr.detail
         self.module.declarations[f"declare double @{function}({', '.join(['double'] * len(operands))})"] = None
         bits = self.emit(scope, f"bitcast <{width} x i1> {needed} to i{width}") if width > 1 else needed
         any_lane = self.emit(scope, f"icmp ne i{width} {bits}, 0")

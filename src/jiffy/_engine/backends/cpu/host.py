@@ -25,6 +25,10 @@ class Processor(NamedTuple):
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    @property
+    def has_fma(self) -> bool:
+        return not self.is_x86 or self.name == "x86-64-v3" or "+fma" in self.features
+
 
 @cache
 def processor() -> Processor:

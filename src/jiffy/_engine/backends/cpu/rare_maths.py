@@ -11,6 +11,7 @@ from functools import cache
 
 from jiffy._engine.backends.cpu import linking
 from jiffy._engine.backends.cpu.expressions import literal
+from jiffy._engine.backends.cpu.host import processor
 from jiffy._engine.core.dtypes import float64
 
 _WORDS = 20  # Of 1 / (2 pi), after one word of zeros: enough for the largest exponent and 192 bits more.
@@ -161,6 +162,7 @@ def definitions(function: str) -> list[str]:
 def symbols() -> dict[str, int]:
     """The circular functions for the CPU, which are compiled once for the programs that need them."""
     text = "\n".join(definitions("tan")).replace("internal double @rare_", "double @rare_")
+    text = text if processor().has_fma else text.replace("@llvm.fma.", "@llvm.fmuladd.")
     names = [f"rare_{name}" for name in _CIRCULAR]
     library = linking.immortal(linking.load(re.sub(r" #0| addrspace\(1\)", "", text), 0, names, {}))
     return {name: library[name] for name in names}

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from jiffy._engine.primitives.kernel import expr as ex
-from jiffy._engine.primitives.kernel.expr import Expr, fma, routine, select
+from jiffy._engine.primitives.kernel.expr import Expr, routine, select
 from jiffy._engine.primitives.kernel.maths import coefficients as table
 from jiffy._engine.primitives.kernel.maths.exponentials import exp
-from jiffy._engine.primitives.kernel.maths.floats import of, polynomial, with_sign
+from jiffy._engine.primitives.kernel.maths.floats import muladd, of, polynomial, with_sign
 
 
 def _scaled(a: Expr, factor: Any, near: Any, far: Any) -> Expr:
-    series = fma(a * a, polynomial(near, a * a), 1.0) * factor * exp(-a)
+    series = muladd(a * a, polynomial(near, a * a), 1.0) * factor * exp(-a)
     return select(a < of(table.BESSEL_SWITCH, a), series, polynomial(far, 1.0 / a) / ex.sqrt(a))
 
 

@@ -17,7 +17,7 @@ from jiffy._engine.primitives.kernel import expr as ex
 from jiffy._engine.primitives.kernel.expr import Expr, Pair, fma, select
 from jiffy._engine.primitives.kernel.maths import exponentials as growth
 from jiffy._engine.primitives.kernel.maths import logarithms, trigonometry
-from jiffy._engine.primitives.kernel.maths.floats import exact_product
+from jiffy._engine.primitives.kernel.maths.floats import exact_product, muladd
 
 _divide, _sqrt, _size = (p.kernel.element for p in (elementwise.div, elementwise.sqrt, elementwise.abs_))
 
@@ -55,7 +55,7 @@ def exp2(x: Expr, y: Expr) -> tuple[Expr, Expr]:
 @_of_parts
 def expm1(x: Expr, y: Expr) -> tuple[Expr, Expr]:
     whole, half_sine = exp(Pair(x, y)), trigonometry.sin(y * 0.5)
-    near = fma(growth.expm1(x), trigonometry.cos(y), half_sine * half_sine * -2.0)
+    near = muladd(growth.expm1(x), trigonometry.cos(y), half_sine * half_sine * -2.0)
     return select(abs(x) < 1, near, whole.re - 1.0), whole.im
 
 
@@ -65,7 +65,7 @@ def _log_size(x: Expr, y: Expr) -> Expr:
     square, square_low = exact_product(large, large)
     near_circle = (large > 0.5) & (large < 1.5)
     excess = select(near_circle, fma(small, small, square - 1.0) + square_low, ratio * ratio)
-    return fma(logarithms.log1p(excess), 0.5, select(near_circle, 0.0, logarithms.log(large)))
+    return muladd(logarithms.log1p(excess), 0.5, select(near_circle, 0.0, logarithms.log(large)))
 
 
 @_of_parts
@@ -93,8 +93,8 @@ def cosh(x: Expr, y: Expr) -> tuple[Expr, Expr]:
 def tanh(x: Expr, y: Expr) -> tuple[Expr, Expr]:
     # Kahan's formula divided through by cosh(x)**2, so that nothing overflows.
     t, u, decay = trigonometry.tan(y), growth.tanh(x), growth.sech_squared(x)
-    bottom = fma(t * u, t * u, 1.0)
-    return u * fma(t, t, 1.0) / bottom, t * decay / bottom
+    bottom = muladd(t * u, t * u, 1.0)
+    return u * muladd(t, t, 1.0) / bottom, t * decay / bottom
 
 
 def _turned(function: Callable[[Pair], Pair]) -> Callable[[Pair], Pair]:

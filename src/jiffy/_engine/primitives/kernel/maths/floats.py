@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from jiffy._engine.core.dtypes import float32, float64
 from jiffy._engine.primitives.kernel import expr as ex
 from jiffy._engine.primitives.kernel.expr import Expr, fma, select
 
 # A polynomial this long is run as two chains, in the even and the odd powers, which halves its latency.
 TWO_CHAINS_FROM = 9
+_MAY_ROUND_TWICE = "may round twice"
+
+
+def muladd(a: Any, b: Any, c: Any) -> Expr:
+    """a * b + c: an `fma` if the processor has that, and otherwise a product and a sum."""
+    fused = fma(a, b, c)
+    return ex.node("fma", fused.args, fused.dtype, _MAY_ROUND_TWICE) if fused.op == "fma" else fused
 
 
 def of(table: Mapping[int, Any], x: Expr) -> Any:
@@ -22,7 +32,7 @@ def of(table: Mapping[int, Any], x: Expr) -> Any:
 def _horner(x: Expr, coefficients: tuple[float, ...]) -> Expr:
     total = ex.const(coefficients[-1], x.dtype)
     for coefficient in coefficients[-2::-1]:
-        total = fma(total, x, coefficient)
+        total = muladd(total, x, coefficient)
     return total
 
 
@@ -30,8 +40,8 @@ def polynomial(table: Mapping[int, Any], x: Expr) -> Expr:
     coefficients = of(table, x)
     if len(coefficients) < TWO_CHAINS_FROM:
         return _horner(x, coefficients)
-    rest = fma(_horner(x * x, coefficients[3::2]), x, _horner(x * x, coefficients[2::2]))
-    return fma(fma(rest, x, coefficients[1]), x, coefficients[0])
+    rest = muladd(_horner(x * x, coefficients[3::2]), x, _horner(x * x, coefficients[2::2]))
+    return muladd(muladd(rest, x, coefficients[1]), x, coefficients[0])
 
 
 def fraction_bits(x: Expr) -> int:
@@ -96,3 +106,30 @@ def exact_sum(larger: Any, smaller: Expr) -> tuple[Expr, Expr]:
     """The rounded sum and what the rounding lost. The first term may also be zero."""
     total = larger + smaller
     return total, larger - total + smaller
+
+
+def _halves(x: Expr) -> tuple[Expr, Expr]:
+    """A float64 as the sum of two of 26 bits, whose products are exact."""
+    high = from_bits(bits(x) + (1 << 26) & -(1 << 27))
+    return high, x - high
+
+
+def without_fma(fused: Expr) -> Expr:
+    """What stands in for an `fma` node, as an expression of three parameters.
+
+    Where one rounding was asked for, a result that is a float comes out exactly, and any other all but.
+    """
+    a, b, c = (ex.node("parameter", (), fused.dtype, n) for n in range(3))
+    if fused.detail == _MAY_ROUND_TWICE:
+        return a * b + c
+    if fused.dtype == float32:
+        return ex.cast(ex.cast(a, float64) * ex.cast(b, float64) + ex.cast(c, float64), float32)
+    # What the product loses (Dekker, 1971), and then what the sum does (Knuth's two-sum).
+    (a_high, a_low), (b_high, b_low), product = _halves(a), _halves(b), a * b
+    total = product + c
+    lost = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+    lost = lost + ((product - (total - (total - product))) + (c - (total - product)))
+    usual = select(abs(lost) > 0, total + lost, total)  # A zero keeps its sign, and an infinity makes `lost` NaN.
+    # Near the ends of the range those parts would overflow or be flushed to zero.
+    is_extreme = reduce(operator.or_, [(abs(x) < 2.0**-900) | (abs(x) > 2.0**1020) for x in (a, b, product)])
+    return ex.rarely(is_extreme & a.ne(0) & b.ne(0), usual, "fma", a, b, c)

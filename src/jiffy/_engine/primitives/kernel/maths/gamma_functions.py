@@ -8,9 +8,9 @@ from __future__ import annotations
 import math
 
 from jiffy._engine.primitives.kernel import expr as ex
-from jiffy._engine.primitives.kernel.expr import Expr, fma, routine, select
+from jiffy._engine.primitives.kernel.expr import Expr, routine, select
 from jiffy._engine.primitives.kernel.maths import coefficients as table
-from jiffy._engine.primitives.kernel.maths.floats import nan_where, of, polynomial
+from jiffy._engine.primitives.kernel.maths.floats import muladd, nan_where, of, polynomial
 from jiffy._engine.primitives.kernel.maths.logarithms import log
 from jiffy._engine.primitives.kernel.maths.trigonometry import sin_pi_over_pi
 
@@ -27,8 +27,8 @@ def lgamma(x: Expr) -> Expr:
     a = abs(x)
     logarithm, inverse = log(a), 1.0 / a
     middle = _less(a, 1) * _less(a, 2) * polynomial(table.LGAMMA, _less(a, 2) / _less(a, -2))
-    correction = fma(inverse, polynomial(table.LGAMMA_TAIL, inverse * inverse), (math.log(2 * math.pi) - 1) / 2)
-    from_one = select(a < STIRLING_FROM, middle + 0.0, fma(a - 0.5, logarithm - 1.0, correction))
+    correction = muladd(inverse, polynomial(table.LGAMMA_TAIL, inverse * inverse), (math.log(2 * math.pi) - 1) / 2)
+    from_one = select(a < STIRLING_FROM, middle + 0.0, muladd(a - 0.5, logarithm - 1.0, correction))
     reflected = -log(sin_pi_over_pi(abs(a - ex.round_even(a)))) - select(a < 1, from_one, from_one + logarithm)
     pole = a.eq(ex.round_even(a))
     return select(x < 0, select(pole, math.inf, reflected), select(a < 1, from_one - logarithm, from_one))
@@ -39,7 +39,7 @@ def digamma(x: Expr) -> Expr:
     a, (root, root_low) = abs(x), of(table.DIGAMMA_ROOT, x)
     inverse = 1.0 / a
     middle = (_less(a, root) - root_low) / _less(a, -2) * polynomial(table.DIGAMMA, _less(a, 2) / _less(a, -2))
-    tail = fma(inverse, fma(inverse, polynomial(table.DIGAMMA_TAIL, inverse * inverse), -0.5), log(a))
+    tail = muladd(inverse, muladd(inverse, polynomial(table.DIGAMMA_TAIL, inverse * inverse), -0.5), log(a))
     from_one = select(a < STIRLING_FROM, middle, tail)
     r = a - ex.round_even(a)
     cotangent = math.pi * sin_pi_over_pi(0.5 - abs(r)) / sin_pi_over_pi(r)

@@ -6,12 +6,13 @@ import math
 
 from jiffy._engine.core.dtypes import float32, int32
 from jiffy._engine.primitives.kernel import expr as ex
-from jiffy._engine.primitives.kernel.expr import Expr, fma, routine, select
+from jiffy._engine.primitives.kernel.expr import Expr, routine, select
 from jiffy._engine.primitives.kernel.maths import coefficients as table
 from jiffy._engine.primitives.kernel.maths.floats import (
     bits,
     fraction_bits,
     from_bits,
+    muladd,
     nan_where,
     pattern,
     polynomial,
@@ -34,16 +35,16 @@ def normaliser(x: Expr) -> tuple[Expr, Expr, float]:
 
 def _small_log1p(f: Expr) -> Expr:
     if f.dtype == float32:
-        return fma(f * f, polynomial(table.LOG, f), f)
+        return muladd(f * f, polynomial(table.LOG, f), f)
     # Twice atanh(s), arranged so that the exact f carries most of it. A polynomial in f would need 20 terms.
     s = f / (f + 2.0)
-    return fma(-s, fma(-(s * s), polynomial(table.LOG, s * s), f), f)
+    return muladd(-s, muladd(-(s * s), polynomial(table.LOG, s * s), f), f)
 
 
 def positive_log(x: Expr) -> Expr:
     """The logarithm of a number that is positive and finite."""
     shift, n, weight = normaliser(x)
-    return fma(n, -LN2 * weight, _small_log1p(from_bits(bits(x) + shift) - 1.0))
+    return muladd(n, -LN2 * weight, _small_log1p(from_bits(bits(x) + shift) - 1.0))
 
 
 def _with_edges(result: Expr, argument: Expr) -> Expr:
@@ -59,8 +60,8 @@ def log(x: Expr) -> Expr:
 def log1p(x: Expr) -> Expr:
     # The rounded 1 + x only chooses n. Its terms are scaled apart, the 1 by way of 4 since 2**n may underflow.
     shift, n, weight = normaliser(x + 1.0)
-    f = from_bits(bits(x) + shift) - fma(from_bits(shift + pattern(4.0, x)), -0.25, 1.0)
-    return _with_edges(fma(n, -LN2 * weight, _small_log1p(f)), x + 1.0)
+    f = from_bits(bits(x) + shift) - muladd(from_bits(shift + pattern(4.0, x)), -0.25, 1.0)
+    return _with_edges(muladd(n, -LN2 * weight, _small_log1p(f)), x + 1.0)
 
 
 def _log1p_or_log_of_double(argument: Expr, a: Expr) -> Expr:
@@ -72,17 +73,17 @@ def _log1p_or_log_of_double(argument: Expr, a: Expr) -> Expr:
 @routine
 def asinh(x: Expr) -> Expr:
     a = abs(x)
-    return with_sign(_log1p_or_log_of_double(fma(a, a / (1.0 + ex.sqrt(fma(a, a, 1.0))), a), a), x)
+    return with_sign(_log1p_or_log_of_double(muladd(a, a / (1.0 + ex.sqrt(muladd(a, a, 1.0))), a), a), x)
 
 
 @routine
 def acosh(x: Expr) -> Expr:
     excess = x - 1.0
-    return nan_where(x < 1, _log1p_or_log_of_double(excess + ex.sqrt(fma(excess, excess, excess + excess)), x))
+    return nan_where(x < 1, _log1p_or_log_of_double(excess + ex.sqrt(muladd(excess, excess, excess + excess)), x))
 
 
 @routine
 def atanh(x: Expr) -> Expr:
     a = abs(x)
     odds = (a + a) / (1.0 - a)
-    return with_sign(log1p(select(a < 0.5, fma(odds, a, a + a), odds)) * 0.5, x)
+    return with_sign(log1p(select(a < 0.5, muladd(odds, a, a + a), odds)) * 0.5, x)

@@ -16,6 +16,7 @@ from jiffy._engine.primitives.kernel.maths.floats import (
     exact_sum,
     exponent_bias,
     from_bits,
+    muladd,
     nan_where,
     of,
     polynomial,
@@ -31,10 +32,10 @@ def _single_power(a: Expr, y: Expr) -> Expr:
     shift, n, weight = normaliser(a)
     m = ex.cast(from_bits(bits(a) + shift), float64)
     s = (m - 1.0) / (m + 1.0)
-    log2 = fma(s, polynomial(table.SHORT_LOG2, s * s), ex.cast(n * -weight, float64))
+    log2 = muladd(s, polynomial(table.SHORT_LOG2, s * s), ex.cast(n * -weight, float64))
     exponent, magic = clamp(log2 * y, -200, 200), rounder(y, exponent_bias(y))
     r = exponent - (exponent + magic - magic)
-    return ex.cast(fma(polynomial(table.SHORT_EXP2, r), r, 1.0) * power_of_two(exponent + magic), float32)
+    return ex.cast(muladd(polynomial(table.SHORT_EXP2, r), r, 1.0) * power_of_two(exponent + magic), float32)
 
 
 def _long_log(a: Expr) -> tuple[Expr, Expr]:
@@ -43,31 +44,31 @@ def _long_log(a: Expr) -> tuple[Expr, Expr]:
     f = from_bits(bits(a) + shift) - 1.0
     inverse = 1.0 / (f + 2.0)
     s = f * inverse
-    s_low = fma(-s, f, fma(s, -2.0, f)) * inverse
+    s_low = fma(-s, f, muladd(s, -2.0, f)) * inverse
     z, z_low = exact_product(s, s)
     cube, cube_low = exact_product(z, s)
-    cube_low = fma(z_low, s, cube_low)
+    cube_low = muladd(z_low, s, cube_low)
     factor, factor_low = exact_sum(of(table.TWO_THIRDS, a)[0], z * polynomial(table.POW_LOG, z))
     term, term_low = exact_product(cube, factor)
-    term_low = fma(cube, factor_low + of(table.TWO_THIRDS, a)[1], fma(cube_low, factor, term_low))
+    term_low = muladd(cube, factor_low + of(table.TWO_THIRDS, a)[1], muladd(cube_low, factor, term_low))
     series, series_low = exact_sum(s + s, term)
-    series_low = series_low + fma(s_low + s_low, fma(z, z, z) + 1.0, term_low)
+    series_low = series_low + muladd(s_low + s_low, muladd(z, z, z) + 1.0, term_low)
     whole, whole_low = exact_product(n, -of(table.LN2, a)[0])
     total, total_low = exact_sum(whole, series)
-    return total, total_low + series_low + fma(n, -of(table.LN2, a)[1], whole_low)
+    return total, total_low + series_low + muladd(n, -of(table.LN2, a)[1], whole_low)
 
 
 def _double_power(a: Expr, y: Expr) -> Expr:
     logarithm, logarithm_low = _long_log(a)
     product, product_low = exact_product(logarithm, y)
     exponent = within_range(product)
-    low = select(exponent.eq(product), fma(logarithm_low, y, product_low), 0.0)
+    low = select(exponent.eq(product), muladd(logarithm_low, y, product_low), 0.0)
     magic = rounder(a, exponent_bias(a))
-    rounded = fma(exponent, 1 / LN2, magic)
+    rounded = muladd(exponent, 1 / LN2, magic)
     k = rounded - magic
-    r, r_low = exact_sum(fma(k, -of(table.LN2, a)[0], exponent), fma(k, -of(table.LN2, a)[1], low))
+    r, r_low = exact_sum(fma(k, -of(table.LN2, a)[0], exponent), muladd(k, -of(table.LN2, a)[1], low))
     head, head_low = exact_sum(1.0, r)
-    growth = head + fma(r * r, polynomial(table.EXP, r), fma(r_low, head, head_low))
+    growth = head + muladd(r * r, polynomial(table.EXP, r), muladd(r_low, head, head_low))
     # The last doubling is taken apart, because 2**1024 is no float.
     return select(k > 0, growth + growth, growth) * power_of_two(select(k > 0, rounded - 1.0, rounded))
 
@@ -116,12 +117,12 @@ def cbrt(x: Expr) -> Expr:
     a = abs(x)
     shift, n, weight = normaliser(a)
     m, magic = from_bits(bits(a) + shift), rounder(x, exponent_bias(x))
-    rounded = fma(n, -weight / 3, magic)
-    left = fma(rounded - magic, -3.0, n * -weight)  # -1, 0 or 1 doublings, whose cube root a parabola gives.
+    rounded = muladd(n, -weight / 3, magic)
+    left = muladd(rounded - magic, -3.0, n * -weight)  # -1, 0 or 1 doublings, whose cube root a parabola gives.
     up, down = 2 ** (1 / 3), 2 ** (-1 / 3)
-    root = polynomial(table.CBRT, m) * fma(fma(left, (up + down) / 2 - 1, (up - down) / 2), left, 1.0)
+    root = polynomial(table.CBRT, m) * muladd(muladd(left, (up + down) / 2 - 1, (up - down) / 2), left, 1.0)
     cube = m * power_of_two(left + magic)
     for _ in range(x.dtype.itemsize // 4):  # Each of Newton's steps doubles the guess's 15 bits.
         square, square_low = exact_product(root, root)
-        root = root - fma(square_low, root, fma(square, root, -cube)) / (square * 3.0)
+        root = root - muladd(square_low, root, fma(square, root, -cube)) / (square * 3.0)
     return select((a > 0) & (a < math.inf), with_sign(root * power_of_two(rounded), x), x)

@@ -11,6 +11,7 @@ from jiffy._engine.primitives.kernel.maths import coefficients as table
 from jiffy._engine.primitives.kernel.maths.floats import (
     bits,
     clamp,
+    muladd,
     negated_if_odd,
     of,
     polynomial,
@@ -36,42 +37,42 @@ def _unless_huge(x: Expr, usual: Expr, function: str) -> Expr:
 
 def _small_sin(r: Expr) -> Expr:
     # Rounding could otherwise pass 1 at the peak, so that arcsin(sin(x)) is NaN, or fall short, so that cos(pi) > -1.
-    value = clamp(r * fma(r * r, polynomial(table.SIN, r * r), 1.0), -1.0, 1.0)
+    value = clamp(r * muladd(r * r, polynomial(table.SIN, r * r), 1.0), -1.0, 1.0)
     return select(abs(abs(r) - math.pi / 2) < of(_FLAT_TOP, r), ex.copysign(1.0, r), value)
 
 
 @routine
 def sin(x: Expr) -> Expr:
-    rounded = fma(x, 1 / math.pi, rounder(x))
+    rounded = muladd(x, 1 / math.pi, rounder(x))
     return _unless_huge(x, negated_if_odd(_small_sin(_reduced(x, rounded - rounder(x))), rounded), "sin")
 
 
 @routine
 def cos(x: Expr) -> Expr:
-    rounded = fma(abs(x), 1 / math.pi, 0.5) + rounder(x)
+    rounded = muladd(abs(x), 1 / math.pi, 0.5) + rounder(x)
     return _unless_huge(x, negated_if_odd(_small_sin(_reduced(abs(x), rounded - rounder(x) - 0.5)), rounded), "cos")
 
 
 @routine
 def tan(x: Expr) -> Expr:
-    rounded = fma(x, 2 / math.pi, rounder(x))
+    rounded = muladd(x, 2 / math.pi, rounder(x))
     r = _reduced(x, rounded - rounder(x), 0.5)
-    q, even = fma(r * r, polynomial(table.R_COT_R, r * r), 1.0), (bits(rounded) & 1).eq(0)
+    q, even = muladd(r * r, polynomial(table.R_COT_R, r * r), 1.0), (bits(rounded) & 1).eq(0)
     return _unless_huge(x, select(even, r, -q) / select(even, q, r), "tan")
 
 
 def _from_pi(multiple: float, angle: Expr, weight: Any = -1.0) -> Expr:
     """multiple * pi + weight * angle."""
     high, low = of(table.PI, angle)
-    return fma(angle, weight, multiple * low) + multiple * high
+    return muladd(angle, weight, multiple * low) + multiple * high
 
 
 def _small_asin(x: Expr) -> Expr:
     """asin(x) up to a half, and past that half the angle from x to the nearer pole."""
     near = abs(x) <= 0.5
-    z = select(near, x * x, fma(abs(x), -0.5, 0.5))
+    z = select(near, x * x, muladd(abs(x), -0.5, 0.5))
     s = select(near, x, ex.sqrt(z))
-    return fma(s * z, polynomial(table.ASIN, z), s)
+    return muladd(s * z, polynomial(table.ASIN, z), s)
 
 
 @routine
@@ -88,7 +89,7 @@ def acos(x: Expr) -> Expr:
 
 def _first_quadrant(slope: Expr, steep: Expr) -> Expr:
     """The angle of a slope from 0 to 1, measured from the other axis where `steep`."""
-    angle = fma(slope * (slope * slope), polynomial(table.ATAN, slope * slope), slope)
+    angle = muladd(slope * (slope * slope), polynomial(table.ATAN, slope * slope), slope)
     return select(steep, _from_pi(0.5, angle), angle)
 
 
@@ -110,4 +111,4 @@ def atan2(y: Expr, x: Expr) -> Expr:
 
 def sin_pi_over_pi(r: Expr) -> Expr:
     """sin(pi r) / pi, for r up to a half."""
-    return fma(r * (r * r), polynomial(table.SIN_PI, r * r), r)
+    return muladd(r * (r * r), polynomial(table.SIN_PI, r * r), r)
