@@ -27,7 +27,7 @@ _LEVELS = one_of(None, "allow", "log", "disallow", "log_explicit", "disallow_exp
 _EXPLICIT = ("device_put", "device_get", "make_array_from_", "from_dlpack", "_restore_array", "reshard", "to_device")
 _CONVERSIONS = ("array", "asarray")  # These make nothing but their argument, which may be nested lists.
 # Parameters in which a Python number is data, and not an axis, a size or an option.
-_OPERANDS = frozenset("x y x1 x2 a b other operand object values args kwargs".split())
+_OPERANDS = frozenset("x y x1 x2 a b other operand object values".split())
 _NOTED = "arrays from the host"  # A key among the locals of the user's call, so that the note ends with the call.
 _VARIADIC_FLAGS = 0x4, 0x8  # Of a code object that takes `*args`, and `**kwargs`.
 
@@ -91,13 +91,17 @@ def is_argument(array: Any) -> bool:
     return any(leaf is array for _, leaf in _arguments(_users_call()))
 
 
+def _is_host_data(leaf: Any, parameter: str, function: str) -> bool:
+    if isinstance(leaf, (np.ndarray, np.generic)):
+        return parameter != "indices"  # Functions replace that argument with its contents.
+    if parameter in ("args", "kwargs"):  # Unless a jitted function or a ufunc gets it, an integer may be an axis.
+        return type(leaf) in (PYTHON_SCALARS if function == "__call__" else (float, complex))
+    return parameter in _OPERANDS and type(leaf) in PYTHON_SCALARS
+
+
 def _is_callers_data(array: ConcreteArray) -> bool:
     call = _users_call()
-    data = [
-        leaf
-        for name, leaf in _arguments(call)
-        if isinstance(leaf, (np.ndarray, np.generic)) or (name in _OPERANDS and type(leaf) in PYTHON_SCALARS)
-    ]
+    data = [leaf for name, leaf in _arguments(call) if _is_host_data(leaf, name, call.f_code.co_name)]
     if not data or is_argument(array):
         return False
     return call.f_code.co_name in _CONVERSIONS or any(_equals(leaf, array) for leaf in data)
