@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+import re
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -174,7 +177,19 @@ class Config:
         return settings.enable_x64
 
     def parse_flags_with_absl(self) -> None:
-        """Accepted for test suites that call it. Settings come from the environment and `update`."""
+        """Take settings from the command line, as `--jax_enable_x64`, `--nojax_enable_x64` or `--name=value`."""
+        absl = sys.modules.get("absl.flags")
+        arguments = itertools.takewhile("--".__ne__, sys.argv[1:])
+        for argument in arguments:
+            if found := re.fullmatch(r"--(no)?((?:jax|jiffy)_\w+)(?:=(.*))?", argument):
+                negated, name, value = found.groups()
+                option = _options.get(name.partition("_")[2])
+                if option is None or option.name != name:
+                    continue  # It may be the program's own.
+                is_switch = option.parse is boolean
+                option.set(value if value is not None else not negated if is_switch else next(arguments, ""))
+                if absl and name not in absl.FLAGS:  # Or it would refuse the flag as unknown.
+                    (absl.DEFINE_boolean if is_switch else absl.DEFINE_string)(name, None, "A setting of jiffy's.")
 
     config_with_absl = parse_flags_with_absl
 
