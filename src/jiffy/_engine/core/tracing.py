@@ -9,16 +9,18 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from jiffy._engine.core import errors, placement
+from jiffy._engine.core import errors, evaluation, placement
 from jiffy._engine.core.array import Array, ConcreteArray, as_array, quiet, typeof
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.config import settings
 from jiffy._engine.core.device import accelerators
 from jiffy._engine.core.source import Source, describe, here
+from jiffy._engine.core.subnormals import Flush
 
 Rule = Callable[..., Any]
 Params = dict[str, Any]
@@ -30,6 +32,7 @@ class Primitive:
 
     type_rule(*avals)                   the result's abstract value; raises on bad operands
     evaluate(*ndarrays)                 the result, by NumPy; it is cast to the result's dtype and made contiguous
+    flush                               how `evaluate` comes to treat subnormals as zero, if `kernel` does not say
     impl(*arrays)                       used in eager mode when there is no `evaluate`
     effects(**params)                   the set of `Effect`s
     jvp(primals, tangents)              (result, tangent); tangents may be `Zero`, but not all of them
@@ -49,6 +52,7 @@ class Primitive:
     multiple_results = False
     call_primitive = map_primitive = False
     evaluate: Rule | None = None
+    flush: Flush | None = None
     effects: Rule | None = None
     jvp: Rule | None = None
     transpose: Rule | None = None
@@ -77,6 +81,11 @@ class Primitive:
                 break
         return state.trace.process(self, args, params)
 
+    @cached_property
+    def _runner(self) -> Rule:
+        computes = Flush.PRODUCT if hasattr(self.kernel, "describe") else Flush.IN_PLACE
+        return evaluation.RUNNERS[self.flush or (computes if getattr(self.kernel, "computes", False) else Flush.NEVER)]
+
     def type_rule(self, *avals: Any, **params: Any) -> Any:
         raise NotImplementedError(f"The primitive {self.name!r} has no abstract evaluation rule.")
 
@@ -94,13 +103,8 @@ class Primitive:
         return rule
 
     def def_effectful_abstract_eval(self, rule: Rule) -> Rule:
-        def type_rule(*avals: Any, **params: Any) -> Any:
-            result, effects = rule(*avals, **params)
-            # Staging asks for the effects right after the type, and has only the parameters to ask with.
-            self.effects = lambda **_: frozenset(effects)
-            return result
-
-        self.__dict__["type_rule"] = type_rule
+        both = _EffectfulRule(rule)
+        self.__dict__.update(type_rule=both.type_rule, effects=both.effects)
         return rule
 
     def abstract_eval(self, *avals: Any, **params: Any) -> tuple[Any, frozenset[Any]]:
@@ -114,6 +118,29 @@ class Primitive:
 
 
 builtin_primitives: dict[str, Primitive] = {}
+
+
+class _EffectfulRule:
+    """Splits a rule that gives a type and effects at once, for callers that ask for effects with the parameters alone.
+
+    Whoever asks right after the type gets that call's effects. Anyone else gets an effect of each kind seen so far.
+    """
+
+    def __init__(self, rule: Rule) -> None:
+        self.rule, self.latest = rule, threading.local()
+        self.seen: dict[Any, Any] = {}
+
+    def type_rule(self, /, *avals: Any, **params: Any) -> Any:
+        result, effects = self.rule(*avals, **params)
+        self.latest.call = params, frozenset(effects)
+        self.seen.update({effect if type(effect) is NamedAxisEffect else type(effect): effect for effect in effects})
+        return result
+
+    def effects(self, /, **params: Any) -> frozenset[Any]:
+        typed, effects = vars(self.latest).pop("call", (None, None))
+        if typed is not None and typed.keys() == params.keys() and all([typed[k] is params[k] for k in params]):
+            return effects
+        return frozenset(self.seen.copy().values())
 
 
 class Effect:
@@ -280,30 +307,22 @@ def leaked(tracer: Tracer) -> errors.UnexpectedTracerError:
     )
 
 
-def _wrap(value: Any, aval: ShapedArray) -> ConcreteArray:
-    if type(value) is not np.ndarray or value.dtype != aval.storage or not value.flags.c_contiguous:
-        value = quiet().run(np.asarray, value, aval.storage, order="C")
-    # Compiled code trusts the abstract value, so a rule that broke it must not get past here.
-    if value.shape != aval.shape:
-        raise AssertionError(f"An evaluation rule gave shape {value.shape} for {aval}.")
-    return ConcreteArray(aval, value)
-
-
 def evaluate_eagerly(primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
     """Apply a primitive to concrete arrays."""
-    evaluate = primitive.evaluate
-    if evaluate is None:
+    if primitive.evaluate is None:
         for arg in args:
             if isinstance(arg, Tracer):
                 raise leaked(arg)
         return primitive.impl(*args, **params)
+    values, avals = [], []
     try:
-        values = [arg._value for arg in args]
+        for arg in args:  # One loop costs less than two comprehensions, by a tenth of a small operation.
+            values.append(arg._value)
+            avals.append(arg.aval)
     except AttributeError:
         raise leaked(next(arg for arg in args if isinstance(arg, Tracer))) from None
-    aval = primitive.type_rule(*[arg.aval for arg in args], **params)
-    result = quiet().run(evaluate, *values, **params)
-    return list(map(_wrap, result, aval)) if primitive.multiple_results else _wrap(result, aval)
+    aval = primitive.type_rule(*avals, **params) if params else primitive.type_rule(*avals)
+    return quiet().run(primitive._runner, primitive, values, params, aval)
 
 
 def check_floats(name: str, value: np.ndarray, source: Source | None, given: Sequence[Any] = ()) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, as_array
 from jiffy._engine.core.avals import ShapedArray, as_axis
+from jiffy._engine.core.subnormals import Flush
 from jiffy._engine.core.tracing import Primitive
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import views
@@ -56,7 +57,7 @@ class Cumulative(Primitive):
     """Combines each element with all that come before it. Call it with an array, the axis and the direction."""
 
     def __init__(self, name: str, kinds: str, pairwise: Any, ufunc: np.ufunc) -> None:
-        super().__init__(name, kernel=pairwise.kernel and Writer(self._write))
+        super().__init__(name, kernel=pairwise.kernel and Writer(self._write), flush=Flush.IN_PLACE)
         self.kinds, self.pairwise, self.ufunc = kinds, pairwise, ufunc
 
     def __call__(self, x: Any, axis: int, reverse: bool = False) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import ShapedArray, shaped
+from jiffy._engine.core.subnormals import flushed
 from jiffy._engine.core.tracing import Rule
 from jiffy._engine.primitives.elementwise import (
     INEXACT,
@@ -44,6 +45,8 @@ from jiffy._engine.primitives.families import (
 from jiffy._engine.primitives.kernel.expr import Pair
 from jiffy._engine.primitives.views import bitcast
 
+_ONES = {char: np.ones((), char) for char in "fd"}
+
 
 def compiled(module: str, name: str) -> Rule:
     """A function of `kernel.maths`. It loads at the first compile, so that eager programs never read the tables."""
@@ -55,8 +58,22 @@ def compiled(module: str, name: str) -> Rule:
     return element
 
 
-def _function(name: str, evaluate: Rule, module: str, cost: int, *partials: Rule, kinds: str = INEXACT) -> Elementwise:
-    return Elementwise(name, kinds, in_single_precision(evaluate), compiled(module, name), partials=partials, cost=cost)
+def _from_flushed(evaluate: Rule) -> Rule:
+    """The C library picks numbers apart as integers, which the processor's mode does not reach. A product it does."""
+
+    def read(x: np.ndarray) -> Any:
+        one = _ONES.get(x.dtype.char)
+        return flushed(x) if one is None else x * one
+
+    return in_single_precision(lambda x, y=None: evaluate(read(x)) if y is None else evaluate(read(x), read(y)))
+
+
+def _function(
+    name: str, evaluate: Rule, module: str, cost: int, *partials: Rule, kinds: str = INEXACT, blunt: bool = False
+) -> Elementwise:
+    """A `blunt` function has the same value, to the last bit, at zero and at any subnormal."""
+    rule = in_single_precision(evaluate) if blunt else _from_flushed(evaluate)
+    return Elementwise(name, kinds, rule, compiled(module, name), partials=partials, cost=cost)
 
 
 def _is_complex(x: Any) -> bool:
@@ -86,8 +103,8 @@ def _numpy_sech_squared(x: np.ndarray) -> Any:
     return np.square(1 / np.cosh(x))
 
 
-exp = _function("exp", np.exp, "exponentials", 15, lambda g, out, x: mul(g, out))
-exp2 = _function("exp2", np.exp2, "exponentials", 14, lambda g, out, x: mul(g, mul(math.log(2), out)))
+exp = _function("exp", np.exp, "exponentials", 15, lambda g, out, x: mul(g, out), blunt=True)
+exp2 = _function("exp2", np.exp2, "exponentials", 14, lambda g, out, x: mul(g, mul(math.log(2), out)), blunt=True)
 # Not out + 1, which has no digits left when x is very negative.
 expm1 = _function("expm1", np.expm1, "exponentials", 20, lambda g, out, x: mul(g, exp(x)))
 log = _function("log", np.log, "logarithms", 22, lambda g, out, x: div(g, x))
@@ -96,16 +113,26 @@ log1p = _function("log1p", _numpy_log1p, "logarithms", 26, lambda g, out, x: div
 # The slope of tanh and of the logistic function. From their results, as 1 - tanh(x)**2, it would lose every digit
 # in the tails.
 sech_squared: Elementwise = _function(
-    "sech_squared", _numpy_sech_squared, "exponentials", 20, lambda g, out, x: mul(g, mul(mul(-2, out), tanh(x)))
+    "sech_squared",
+    _numpy_sech_squared,
+    "exponentials",
+    20,
+    lambda g, out, x: mul(g, mul(mul(-2, out), tanh(x))),
+    blunt=True,
 )
 tanh: Elementwise = _function("tanh", np.tanh, "exponentials", 18, lambda g, out, x: mul(g, sech_squared(x)))
 logistic = _function(
-    "logistic", _numpy_logistic, "exponentials", 17, lambda g, out, x: mul(g, mul(0.25, sech_squared(mul(0.5, x))))
+    "logistic",
+    _numpy_logistic,
+    "exponentials",
+    17,
+    lambda g, out, x: mul(g, mul(0.25, sech_squared(mul(0.5, x)))),
+    blunt=True,
 )
 sinh: Elementwise = _function("sinh", np.sinh, "exponentials", 28, lambda g, out, x: mul(g, cosh(x)))
 cosh: Elementwise = _function("cosh", np.cosh, "exponentials", 22, lambda g, out, x: mul(g, sinh(x)))
 sin: Elementwise = _function("sin", np.sin, "trigonometry", 18, lambda g, out, x: mul(g, cos(x)))
-cos: Elementwise = _function("cos", np.cos, "trigonometry", 19, lambda g, out, x: mul(g, neg(sin(x))))
+cos: Elementwise = _function("cos", np.cos, "trigonometry", 19, lambda g, out, x: mul(g, neg(sin(x))), blunt=True)
 
 
 def _tan_partial(g: Array, out: Array, x: Array) -> Array:
@@ -197,7 +224,7 @@ def _pow_exponent_partial(g: Array, out: Array, x: Array, y: Array) -> Array:
 pow_: Elementwise = Elementwise(
     "pow",
     INEXACT,
-    in_single_precision(_numpy_pow),
+    _from_flushed(_numpy_pow),
     compiled("powers", "pow_"),
     partials=[_pow_base_partial, _pow_exponent_partial],
     type_rule=_pow_type,

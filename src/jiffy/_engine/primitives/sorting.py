@@ -1,4 +1,4 @@
-"""Sorting and selection. The order is always stable; NaN comes after every number, and -0.0 ties with 0.0.
+"""Sorting and selection. The order is always stable; NaN comes last, and -0.0 and subnormals tie with 0.0.
 
 Long axes are NumPy's work, in compiled programs too. Its fast sorts are unstable and move no payload, so each key is
 packed with its position into one 64-bit integer.
@@ -15,6 +15,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import ShapedArray, shaped
 from jiffy._engine.core.source import here
+from jiffy._engine.core.subnormals import flushed
 from jiffy._engine.core.tracing import Primitive, Zero
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import indexing, views
@@ -37,7 +38,7 @@ def _ordered_integers(x: np.ndarray) -> list[np.ndarray]:
     signed = np.iinfo(f"i{x.itemsize}")
     if x.dtype.kind != "f":
         return [x.view(signed.dtype) ^ signed.min if x.dtype.kind == "u" else x]
-    bits = (x + 0).view(signed.dtype)  # The sum turns -0.0 into 0.0.
+    bits = (flushed(x) + 0).view(signed.dtype)  # The sum turns -0.0 into 0.0.
     flips = bits >> signed.bits - 1
     flips &= signed.max
     bits ^= flips
@@ -70,8 +71,14 @@ def _sorted_places(keys: Sequence[np.ndarray], count: int) -> np.ndarray:
 
 def _sorted_values(x: np.ndarray) -> np.ndarray:
     result = np.sort(x)
-    if x.dtype.kind == "f" and x.view(f"i{x.itemsize}").min() == -(1 << 8 * x.itemsize - 1):
-        result[result == 0] = x[x == 0]  # There is a -0.0, and only zeros can show that a sort is unstable.
+    if x.dtype.kind != "f":
+        return result
+    limits, bits = np.finfo(x.dtype), x.view(f"i{x.itemsize}")
+    # A long row is quicker to bisect than to search.
+    near_zero = result[slice(*result.searchsorted([-limits.tiny, limits.tiny]))] if x.ndim == 1 else x
+    if near_zero.size and (bits.min() == -(1 << limits.bits - 1) or flushed(near_zero) is not near_zero):
+        # Only numbers that tie with 0.0 can show that a sort is unstable.
+        result[abs(result) < limits.tiny] = x[abs(x) < limits.tiny]
     return result
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.source import here
+from jiffy._engine.core.subnormals import Flush
 from jiffy._engine.core.tracing import Rule
 from jiffy._engine.primitives.elementary import compiled, exp
 from jiffy._engine.primitives.elementwise import add, mul, neg, square
@@ -39,7 +40,8 @@ def series(module: str, name: str) -> Rule:
 
 
 def _polynomial(name: str, evaluate: Rule | str, module: str, cost: int, partial: Rule) -> Elementwise:
-    return Elementwise(name, "f", in_double_precision(evaluate), compiled(module, name), partials=[partial], cost=cost)
+    rules = in_double_precision(evaluate), compiled(module, name)
+    return Elementwise(name, "f", *rules, partials=[partial], cost=cost, flush=Flush.AROUND)
 
 
 def by_formula(
@@ -47,7 +49,7 @@ def by_formula(
 ) -> Elementwise:
     """A primitive that compiles as a formula. Eager mode runs the formula too if there is no `evaluate`."""
     rule: Any = evaluate and in_double_precision(evaluate)
-    return Elementwise(name, kinds, rule, partials=partials, expand=formula)
+    return Elementwise(name, kinds, rule, partials=partials, expand=formula, flush=Flush.AROUND)
 
 
 def slope(formula: Rule, *by: int) -> Rule:
@@ -95,6 +97,7 @@ erf_inv = Elementwise(
     compiled("error_functions", "erf_inv"),
     partials=[lambda g, out, x: mul(g, mul(math.sqrt(math.pi) / 2, exp(square(out))))],
     cost=42,
+    flush=Flush.AROUND,
 )
 # exp(x**2) * erfc(x). JAX composes it, but then neither its value nor its slope lasts into the tail.
 erfcx = _polynomial("erfcx", "erfcx", "error_functions", 44, slope(series("slopes", "erfcx")))
