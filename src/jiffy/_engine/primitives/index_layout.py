@@ -134,6 +134,14 @@ class Layout:
         first = next((axis for axis, size in enumerate(sizes) if size > 1), len(sizes))
         self.is_whole_rows = sizes[first:] == shape[first:]
 
+    def thinned(self) -> tuple[Shape, Shape]:
+        """The shapes of the operand and the windows, with length 1 along the axes that no index moves."""
+        thin, shape = list(self.shape), list(self.windows_shape)
+        for dim, axis in zip(self.numbers.offset_dims, self.window_axes):
+            if axis not in self.numbers.start_index_map:
+                shape[dim] = thin[axis] = 1
+        return tuple(thin), tuple(shape)
+
     def locate(self, index: Position, indices: Operand) -> tuple[Position, ex.Expr]:
         """In a kernel: the clamped place in the operand for a place in the windows, and whether its window fits."""
         window, _, mapped, batch, index_batch = self.numbers

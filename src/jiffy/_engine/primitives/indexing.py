@@ -1,10 +1,12 @@
 """Gather and scatter: reading and writing many windows whose corners are data.
 
 The two are each other's transposes and share one geometry, a `Layout`. No mode ever leaves the operand's memory.
+Either may have the parameter `repeats`, a promise that no element is reached more often than that.
 """
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -15,11 +17,12 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import Shape, ShapedArray, shaped
 from jiffy._engine.core.source import here
+from jiffy._engine.core.subnormals import Flush
 from jiffy._engine.core.tracing import Primitive, UndefinedPrimal, Zero
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import views
+from jiffy._engine.primitives.cumulative import LONGEST_PLAIN_SUM
 from jiffy._engine.primitives.families import (
-    add_tangents,
     batch_at,
     batch_size,
     check_kind,
@@ -43,6 +46,11 @@ from jiffy._engine.primitives.index_layout import (
 )
 from jiffy._engine.primitives.kernel import expr as ex
 from jiffy._engine.primitives.kernel.forms import Operand, Output, Position, Put, View, Writer
+
+# Windows that may collide are written in order, so threads can share only their columns: in blocks of two cache lines
+# or more, once there are this many windows. `benchmarks/workloads/message_passing.py` measures it.
+COLUMN_BLOCK_BYTES, COLUMN_BLOCKS, FEWEST_BLOCKED_WINDOWS = 128, (4, 2), 1024
+_SPARSE = 16  # With this many elements for each update, NumPy sorts the updates sooner than it widens the elements.
 
 
 @lru_cache(maxsize=4096)
@@ -98,6 +106,7 @@ def _gather_batch(
         slice_sizes = (min(x.shape[0], 1) if in_indices else x.shape[0], *slice_sizes)
     else:
         params |= {"unique_indices": False, "indices_are_sorted": False}
+        params.pop("repeats", None)
     numbers = with_batch_axis(dimension_numbers, in_operand, in_indices)
     return gather_p.bind(x, indices, dimension_numbers=numbers, slice_sizes=slice_sizes, **params), 0
 
@@ -143,6 +152,7 @@ def gather(
     fill_value: Any = None,
     unique_indices: bool = False,
     indices_are_sorted: bool = False,
+    **promise: int,
 ) -> Array:
     """`fill_value` is a Python number, and only FILL_OR_DROP needs it."""
     return gather_p.bind(
@@ -154,6 +164,7 @@ def gather(
         indices_are_sorted=indices_are_sorted,
         mode=mode,
         fill_value=fill_value,
+        **promise,
     )
 
 
@@ -168,7 +179,9 @@ class Scatter(Primitive):
     """
 
     def __init__(self, name: str, kinds: str, pairwise: Primitive | None, on_booleans: Primitive | None) -> None:
-        super().__init__(name, kernel=Writer(self._write, updates=True))
+        super().__init__(
+            name, kernel=Writer(self._write, updates=True), flush=Flush.IN_PLACE if pairwise else Flush.NEVER
+        )
         self.kinds, self.pairwise, self.on_booleans = kinds, pairwise, on_booleans
 
     def __call__(
@@ -180,8 +193,9 @@ class Scatter(Primitive):
         mode: GatherScatterMode = FILL_OR_DROP,
         unique_indices: bool = False,
         indices_are_sorted: bool = False,
+        **promise: int,
     ) -> Array:
-        flags = {"unique_indices": unique_indices, "indices_are_sorted": indices_are_sorted}
+        flags = {"unique_indices": unique_indices, "indices_are_sorted": indices_are_sorted, **promise}
         return self.bind(x, indices, updates, dimension_numbers=dimension_numbers, mode=mode, **flags)
 
     def type_rule(self, *avals: Any, **params: Any) -> Any:
@@ -194,17 +208,23 @@ class Scatter(Primitive):
     def _combiner(self, dtype: Any) -> Any:
         return self.on_booleans if dtype == dtypes.bool_ else self.pairwise
 
-    def evaluate(
-        self, x: np.ndarray, indices: np.ndarray, updates: np.ndarray, dimension_numbers: Any, mode: Any, **_: Any
-    ) -> np.ndarray:
+    def _working_dtype(self, x: Any, indices: Any, updates: Any, params: dict[str, Any]) -> Any:
+        """The dtype in which updates are combined, so that rounding errors do not pile up."""
+        if self.pairwise not in (el.add, el.sub, el.mul) or not dtypes.is_inexact(x.dtype):
+            return x.dtype
+        repeats = _most_repeats(x, indices, updates, params)
+        if repeats > LONGEST_PLAIN_SUM and self.pairwise is not el.mul:
+            return dtypes.complex128 if dtypes.kind(x.dtype) == "c" else dtypes.float64
+        return dtypes.float32 if repeats > 1 and x.dtype.itemsize < 4 else x.dtype
+
+    def evaluate(self, x: np.ndarray, indices: np.ndarray, updates: np.ndarray, **params: Any) -> np.ndarray:
         if not x.size or not updates.size:
             return x
-        layout, combiner = _layout(x, indices, updates, dimension_numbers), self._combiner(x.dtype)
-        working = dtypes.float32 if combiner and dtypes.is_narrow_float(x.dtype) else x.dtype
-        result = x.astype(working, order="C")
+        layout, mode = _layout(x, indices, updates, params["dimension_numbers"]), params["mode"]
+        combiner, result = self._combiner(x.dtype), x.copy()
         corners, inside = layout.numpy_corners(indices, mode is not CLIP)
         starts = layout.numpy_starts(corners)
-        windows = updates.transpose(layout.order).reshape(len(starts), -1).astype(working, copy=False)
+        windows = updates.transpose(layout.order).reshape(len(starts), -1)
         if inside is not None:
             starts, windows = starts[inside.reshape(-1)], windows[inside.reshape(-1)]
         width = windows.shape[1]
@@ -216,7 +236,8 @@ class Scatter(Primitive):
         if combiner is None:
             result.reshape(-1)[places] = windows.reshape(-1)
         else:
-            _UFUNCS[combiner].at(result.reshape(-1), places, windows.reshape(-1))
+            working = self._working_dtype(x, indices, updates, params)
+            _combine_at(_UFUNCS[combiner], result.reshape(-1), places, windows.reshape(-1), working)
         return result
 
     def batch(self, operands: Sequence[Array], dims: Sequence[Any], dimension_numbers: Any, **params: Any) -> Any:
@@ -227,15 +248,18 @@ class Scatter(Primitive):
         return self.bind(x, indices, updates, dimension_numbers=numbers, **params), 0
 
     def expand(self, x: Array, indices: Array, updates: Array, **params: Any) -> Any:
-        if not updates.size:
+        if not x.size or not updates.size:
             return x
         if ex.is_opaque(indices.dtype):
             return self.bind(x, el.convert(indices, dtypes.int32), updates, **params)
-        rounds_often = dtypes.is_narrow_float(x.dtype) and _may_collide(x, indices, updates, params)
-        if self.pairwise is None or not (rounds_often or ex.is_opaque(x.dtype)):
+        wide = self._working_dtype(x, indices, updates, params)
+        if self.pairwise is not None and ex.is_opaque(wide):
+            wide = dtypes.float32 if dtypes.is_inexact(x.dtype) else dtypes.int32
+        if wide == x.dtype:
             return NotImplemented
-        wide = dtypes.float32 if dtypes.is_inexact(x.dtype) else dtypes.int32
-        return el.convert(self.bind(el.convert(x, wide), indices, el.convert(updates, wide), **params), x.dtype)
+        # It sorts and branches, by primitives that are built on these.
+        crowded = importlib.import_module("jiffy._engine.primitives.crowded_scatters")
+        return crowded.widened(self, x, indices, updates, wide, params)
 
     def _write(
         self, out: Output, x: Operand, indices: Operand, updates: Operand, dimension_numbers: Any, mode: Any, **_: Any
@@ -252,7 +276,35 @@ class Scatter(Primitive):
             return Put(at, updates[index], lambda old, new: ex.select(inside, merge(old, new) if merge else new, old))
 
         out.start_from(x)
-        out.region([updates.shape[axis] for axis in layout.order], put, layout.colliding_axes)
+        shape, blocks = [updates.shape[axis] for axis in layout.order], _column_blocks(layout, x.dtype.itemsize)
+        if blocks == 1:
+            out.region(shape, put, layout.colliding_axes)
+            return
+        width, ordered = shape[-1] // blocks, [axis + 1 for axis in layout.colliding_axes]
+        out.region([blocks, *shape[:-1], width], lambda at: put((*at[1:-1], at[0] * width + at[-1])), ordered)
+
+
+def _column_blocks(layout: Layout, itemsize: int) -> int:
+    colliding = layout.colliding_axes
+    if layout.windows_per_example < FEWEST_BLOCKED_WINDOWS or 0 not in colliding or len(layout.order) - 1 in colliding:
+        return 1
+    row = layout.windows_shape[layout.order[-1]] * itemsize
+    return next((count for count in COLUMN_BLOCKS if row % (count * COLUMN_BLOCK_BYTES) == 0), 1)
+
+
+def _combine_at(ufunc: np.ufunc, flat: np.ndarray, places: np.ndarray, terms: np.ndarray, working: Any) -> None:
+    if working == flat.dtype:
+        if flat.itemsize >= 4 or not dtypes.is_narrow_float(working):
+            return ufunc.at(flat, places, terms)
+        working = dtypes.float32
+    if _SPARSE * len(places) < len(flat):
+        reached, places = np.unique(places, return_inverse=True)
+        ufunc.at(table := flat[reached].astype(working), places, terms.astype(working))
+        flat[reached] = table
+    else:
+        ufunc.at(table := flat.astype(working), places, terms.astype(working))
+        # The way there and back would flush a subnormal that no update reached.
+        np.copyto(flat, table.astype(flat.dtype), where=table != flat.astype(working))
 
 
 _UFUNCS: dict[Primitive, np.ufunc] = {
@@ -273,10 +325,12 @@ scatter_min_p = Scatter("scatter-min", "biufc", el.min_, el.and_)
 scatter_max_p = Scatter("scatter-max", "biufc", el.max_, el.or_)
 
 
-def _may_collide(x: Any, indices: Any, updates: Any, params: dict[str, Any]) -> bool:
-    # Clipping can send distinct indices to one place.
-    promised = params["unique_indices"] and params["mode"] is not CLIP
-    return not promised and _layout(x, indices, updates, params["dimension_numbers"]).windows_per_example > 1
+def _most_repeats(x: Any, indices: Any, updates: Any, params: dict[str, Any]) -> int:
+    """How many updates can reach one element."""
+    if params["unique_indices"] and params["mode"] is not CLIP:  # Clipping can send distinct indices to one place.
+        return 1
+    count = _layout(x, indices, updates, params["dimension_numbers"]).windows_per_example
+    return min(count, params.get("repeats", count))
 
 
 def read_back(x: Array, indices: Array, shape: Shape, dimension_numbers: Any, mode: Any, **flags: Any) -> Array:
@@ -308,17 +362,13 @@ def _additive_transpose(sign: Callable[[Array], Array]) -> Callable[..., Any]:
 
 def _survives(x: ShapedArray, indices: Array, updates: ShapedArray, params: dict[str, Any]) -> Array:
     """Which updates no later one overwrites. Axes along which that cannot change have length 1."""
-    layout = _layout(x, indices, updates, params["dimension_numbers"])
-    numbers, shape, thin = layout.numbers, list(updates.shape), list(x.shape)
-    for dim, axis in zip(numbers.offset_dims, layout.window_axes):
-        if axis not in numbers.start_index_map:
-            shape[dim] = thin[axis] = 1
-    count = shaped(tuple(shape), dtypes.int32).size
+    thin, shape = _layout(x, indices, updates, params["dimension_numbers"]).thinned()
+    count = shaped(shape, dtypes.int32).size
     counter = dtypes.int32 if count < 2**31 else dtypes.int64
     labels = views.reshape(views.iota(counter, (count,), 0), shape)
     # Only places that were written are read back, so the cost follows the updates and not the operand.
-    owners = scatter_p.bind(views.uninitialised_p.bind(aval=shaped(tuple(thin), counter)), indices, labels, **params)
-    return el.eq(read_back(owners, indices, tuple(shape), **params), labels)
+    owners = scatter_p.bind(views.uninitialised_p.bind(aval=shaped(thin, counter)), indices, labels, **params)
+    return el.eq(read_back(owners, indices, shape, **params), labels)
 
 
 def _set_transpose(cotangent: Array, x: Any, indices: Array, updates: Any, **params: Any) -> list[Any]:
@@ -326,7 +376,7 @@ def _set_transpose(cotangent: Array, x: Any, indices: Array, updates: Any, **par
     # The read comes first so that the cotangent can then be overwritten in place.
     if is_linear(updates):
         of_updates = read_back(cotangent, indices, updates.aval.shape, **params)
-        if x.aval.size and _may_collide(x.aval, indices, updates.aval, params):
+        if x.aval.size and _most_repeats(x.aval, indices, updates.aval, params) > 1:
             of_updates = el.select(_survives(x.aval, indices, updates.aval, params), of_updates, 0)
     of_x = scatter_p.bind(cotangent, indices, zeros(updates.aval), **params) if is_linear(x) else None
     return [of_x, None, of_updates]
@@ -336,12 +386,13 @@ def _mul_jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -
     (x, indices, updates), (dx, _, du) = primals, tangents
     tangent = dx if type(dx) is Zero else scatter_mul_p.bind(dx, indices, updates, **params)
     if type(du) is not Zero:
-        if _may_collide(x, indices, updates, params):
+        if _most_repeats(x, indices, updates, params) > 1:
             raise NotImplementedError(
                 f"{here()}: scatter_mul has a derivative with respect to its updates only with unique_indices=True "
                 "and a mode other than 'clip'."
             )
-        tangent = add_tangents(tangent, el.mul(x, scatter_add_p.bind(zeros(x.aval), indices, du, **params)))
+        shares = el.mul(read_back(x, indices, updates.shape, **params), du)
+        tangent = scatter_add_p.bind(instantiate(tangent), indices, shares, **params)
     return scatter_mul_p.bind(*primals, **params), tangent
 
 

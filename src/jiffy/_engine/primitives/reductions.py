@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from jiffy._engine.core.array import Array, as_array
 from jiffy._engine.core.avals import Shape, ShapedArray, shaped
 from jiffy._engine.core.dtypes import DType
 from jiffy._engine.core.source import here
+from jiffy._engine.core.subnormals import Flush
 from jiffy._engine.core.tracing import Primitive, UndefinedPrimal
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import views
@@ -43,6 +45,13 @@ def restore_axes(reduced: Array, shape: Shape, axes: Sequence[int]) -> Array:
     return views.broadcast_in_dim(reduced, shape, _without(range(len(shape)), axes))
 
 
+@lru_cache(maxsize=4096)
+def _reduced_type(primitive: Reduce, x: ShapedArray, axes: Shape) -> ShapedArray:
+    check_kind(primitive.name, x.dtype, primitive.kinds)
+    _check_axes(primitive.name, x, axes)
+    return shaped(_without(x.shape, axes), x.dtype, x.weak_type)
+
+
 class Reduce(Primitive):
     """Combines elements with one of the kernel language's combiners. Call it with an array and the axes."""
 
@@ -55,17 +64,15 @@ class Reduce(Primitive):
         return self.bind(x, axes=tuple(sorted(axes))) if len(axes) else as_array(x)
 
     def type_rule(self, x: ShapedArray, axes: Shape) -> ShapedArray:  # type: ignore[override]
-        check_kind(self.name, x.dtype, self.kinds)
-        _check_axes(self.name, x, axes)
-        return shaped(_without(x.shape, axes), x.dtype, x.weak_type)
+        return _reduced_type(self, x, axes)
 
     def evaluate(self, x: np.ndarray, axes: Shape) -> Any:
         if not x.size:
             return np.full(_without(x.shape, axes), ex.identity(self.op, x.dtype), x.dtype)
-        if dtypes.is_narrow_float(x.dtype):
+        if x.itemsize < 4 and dtypes.is_narrow_float(x.dtype):
             x = x.astype(np.float32)
         # NumPy sums pairwise only along the last axis. Elsewhere a wider accumulator keeps the digits.
-        widen = self.op == "add" and x.dtype.char in "fF" and axes != tuple(range(x.ndim - len(axes), x.ndim))
+        widen = self.op == "add" and x.dtype.char in "fF" and min(axes, default=x.ndim) + len(axes) < x.ndim
         return self.ufunc.reduce(x, axes, np.promote_types(x.dtype, np.float64) if widen else x.dtype)
 
     def batch(self, operands: Sequence[Array], dims: Sequence[Any], axes: Shape) -> tuple[Array, int]:
@@ -143,11 +150,14 @@ def _prod_jvp(primals: Sequence[Array], tangents: Sequence[Array], axes: Shape) 
     result = reduce_prod(x, axes)
     for axis in sorted(axes, reverse=True):
         while x.shape[axis] > 1:
-            odd = [(0, x.shape[axis] % 2 * (other == axis), 0) for other in range(x.ndim)]
-            x, dx = views.pad(x, 1, odd), views.pad(dx, 0, odd)
-            half = x.shape[axis] // 2
+            half, odd = divmod(length := x.shape[axis], 2)
             (a, b), (da, db) = ([views.slice_axis(v, axis, n, n + half) for n in (0, half)] for v in (x, dx))
-            x, dx = el.mul(a, b), el.add(el.mul(da, b), el.mul(a, db))
+            paired = el.mul(a, b), el.add(el.mul(da, b), el.mul(a, db))
+            # One that is left over waits. As a partner, a 1 would bring a zero tangent to multiply an infinity by.
+            x, dx = (
+                views.concatenate([new, views.slice_axis(old, axis, length - 1, length)], axis) if odd else new
+                for new, old in zip(paired, (x, dx))
+            )
     return result, reduce_sum(dx, axes)
 
 
@@ -155,8 +165,10 @@ def _extreme_jvp(primitive: Reduce) -> Any:
     def jvp(primals: Sequence[Array], tangents: Sequence[Array], axes: Shape) -> tuple[Array, Array]:
         (x,), (dx,) = primals, tangents
         result = primitive(x, axes)
-        chosen = el.convert(el.eq(x, restore_axes(result, x.shape, axes)), x.dtype)
-        return result, el.div(reduce_sum(el.mul(dx, chosen), axes), reduce_sum(chosen, axes))
+        wide = dtypes.float32 if dtypes.is_narrow_float(x.dtype) else x.dtype  # float16 cannot count many ties.
+        chosen = el.convert(el.eq(x, restore_axes(result, x.shape, axes)), wide)
+        total = reduce_sum(el.mul(dx if dx.dtype == wide else el.convert(dx, wide), chosen), axes)
+        return result, el.convert(el.div(total, reduce_sum(chosen, axes)), x.dtype)
 
     return jvp
 
@@ -192,7 +204,9 @@ def _arg_extreme(name: str, extreme: Reduce, find: Any) -> Primitive:
         places = el.select(found, views.iota(counter, x.shape, axes[0]), scalar_like(last, counter))
         return el.convert(reduce_min(places, axes), index_dtype)
 
-    primitive = Primitive(name, type_rule=type_rule, evaluate=evaluate, batch=batch, expand=expand)
+    primitive = Primitive(
+        name, type_rule=type_rule, evaluate=evaluate, batch=batch, expand=expand, flush=Flush.IN_PLACE
+    )
     primitive.jvp = constant_jvp(primitive)
     return primitive
 

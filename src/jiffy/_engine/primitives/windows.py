@@ -14,7 +14,8 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import Shape, ShapedArray
 from jiffy._engine.core.source import here
-from jiffy._engine.core.tracing import Primitive, UndefinedPrimal
+from jiffy._engine.core.subnormals import Flush
+from jiffy._engine.core.tracing import Primitive, Tracer, UndefinedPrimal
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import indexing, views
 from jiffy._engine.primitives.families import check_kind, full, linear_jvp, move_axis, scalar_like, type_error, zeros
@@ -24,6 +25,8 @@ from jiffy._engine.primitives.kernel.forms import Operand, Position, View
 from jiffy._engine.primitives.reductions import Reduce, reduce_max, reduce_min, reduce_sum
 
 Pairs = tuple[tuple[int, int], ...]
+Contest = tuple[Array, ...]  # The leading values, and the places that they came from.
+MOST_COMPARED = 16  # Compiled, a window this small is quickest searched for its extreme. NumPy would copy every window.
 _MOST_SLICES = 32  # NumPy is quicker at combining a few slices than at reducing a short axis.
 
 
@@ -72,17 +75,21 @@ def numpy_windows(x: np.ndarray, window: Shape, strides: Shape, dilation: Shape)
     return as_strided(x.view(f"V{x.itemsize}"), shape, steps, writeable=False).view(x.dtype)
 
 
-def _window_places(shape: Shape, window: Shape, strides: Shape, dilation: Shape) -> Array:
-    """The row-major position of each element of each window."""
+def _places(shape: Shape) -> Array:
+    """The row-major position of each element."""
     size = math.prod(shape)
-    places = views.iota(dtypes.int32 if size < 2**31 else dtypes.int64, (size,), 0)
-    return sliding_windows(views.reshape(places, shape), window, strides, dilation)
+    return views.reshape(views.iota(dtypes.int32 if size < 2**31 else dtypes.int64, (size,), 0), shape)
+
+
+def _overlap(window: Shape, strides: Shape, dilation: Shape) -> int:
+    """The most windows that one element can be in."""
+    return math.prod(min(w, -(-dilated(w, e) // s)) for w, s, e in zip(window, strides, dilation))
 
 
 def _windows_transpose(cotangent: Array, x: UndefinedPrimal, **geometry: Shape) -> list[Array]:
-    places = views.reshape(_window_places(x.aval.shape, **geometry), (*cotangent.shape, 1))
-    flat = zeros(x.aval.update((x.aval.size,)))
-    sums = indexing.scatter_add_p(flat, places, cotangent, ScatterDimensionNumbers((), (0,), (0,)))
+    places = views.reshape(sliding_windows(_places(x.aval.shape), **geometry), (*cotangent.shape, 1))
+    flat, numbers = zeros(x.aval.update((x.aval.size,))), ScatterDimensionNumbers((), (0,), (0,))
+    sums = indexing.scatter_add_p(flat, places, cotangent, numbers, repeats=_overlap(**geometry))
     return [views.reshape(sums, x.aval.shape)]
 
 
@@ -123,7 +130,7 @@ class ReduceWindow(Primitive):
     """Reduces each window. Padding and the gaps of a dilated operand hold the reduction's identity."""
 
     def __init__(self, name: str, whole: Reduce) -> None:
-        super().__init__(name, multiple_results=False)
+        super().__init__(name, flush=Flush.IN_PLACE)
         self.whole = whole
 
     def __call__(self, x: Array, *geometry: Any) -> Array:
@@ -156,13 +163,13 @@ class ReduceWindow(Primitive):
         dim, neutral = dims[0], (1, 1, (0, 0), 1, 1)
         return self(operands[0], *[(*axes[:dim], n, *axes[dim:]) for axes, n in zip(_geometry(params), neutral)]), dim
 
-    def _windows(self, x: Array, params: dict[str, Any]) -> Array:
-        window, strides, padding, base_dilation, window_dilation = _geometry(params)
+    def _padded(self, x: Array, params: dict[str, Any]) -> Array:
         identity = scalar_like(ex.identity(self.whole.op, x.dtype), x.dtype)
-        return sliding_windows(spread(x, identity, padding, base_dilation), window, strides, window_dilation)
+        return spread(x, identity, params["padding"], params["base_dilation"])
 
     def expand(self, x: Array, **params: Any) -> Array:
-        return self.whole(self._windows(x, params), range(x.ndim))
+        window, strides, _, _, dilation = _geometry(params)
+        return self.whole(sliding_windows(self._padded(x, params), window, strides, dilation), range(x.ndim))
 
     def jvp(self, primals: Sequence[Array], tangents: Sequence[Array], **params: Any) -> tuple[Array, Array]:
         """An extreme takes the tangent of the first element of its window that attains it."""
@@ -171,15 +178,35 @@ class ReduceWindow(Primitive):
             return result, self.bind(dx, **params)
         window, strides, padding, base_dilation, window_dilation = _geometry(params)
         dx = spread(dx, 0, padding, base_dilation)
-        if not result.size or not dx.size:
+        if not result.size or not dx.size or 0 in window:
             return result, full(result.aval, 0)
-        values, best = self._windows(el.stop_gradient(x), params), views.reshape(result, (1,) * x.ndim + result.shape)
-        places = _window_places(dx.shape, window, strides, window_dilation)
-        first = reduce_min(
-            el.select(el.or_(el.eq(values, best), el.ne(values, values)), places, dx.size), range(x.ndim)
-        )
-        flat, indices = views.reshape(dx, (dx.size,)), views.reshape(first, (*result.shape, 1))
-        return result, indexing.gather(flat, indices, GatherDimensionNumbers((), (0,), (0,)), (1,))
+        values, places = self._padded(el.stop_gradient(x), params), _places(dx.shape)
+        if isinstance(x, Tracer) and math.prod(window) <= MOST_COMPARED:
+            values, places = (sliding_windows(z, window, strides, window_dilation) for z in (values, places))
+            found = el.or_(el.eq(values, views.reshape(result, (1,) * x.ndim + result.shape)), el.ne(values, values))
+            places = reduce_min(el.select(found, places, dx.size), range(x.ndim))
+        else:
+            holds = el.ge if self.whole is reduce_max else el.le
+            for axis, sizes in reversed(list(enumerate(zip(window, strides, window_dilation)))):
+                values, places = _first_extremes(holds, (values, places), axis, *sizes)
+        flat, indices = views.reshape(dx, (dx.size,)), views.reshape(places, (*result.shape, 1))
+        numbers, repeats = GatherDimensionNumbers((), (0,), (0,)), _overlap(window, strides, window_dilation)
+        return result, indexing.gather(flat, indices, numbers, (1,), repeats=repeats)
+
+
+def _first_extremes(holds: Any, best: Contest, axis: int, window: int, stride: int, step: int) -> Contest:
+    """The winner of each window along one axis. `holds(a, b)` says that a number `a` keeps its lead over a later `b`.
+
+    A window is two that are half as long, and may overlap, so memory does not grow with it and time only as its log.
+    """
+    if window == 1:
+        return tuple([views.slice_axis(x, axis, 0, x.shape[axis], stride) for x in best])
+    half = (window + 1) // 2
+    shift, halves = (window - half) * step, _first_extremes(holds, best, axis, half, 1, step)
+    length = halves[0].shape[axis] - shift
+    (a, at_a), (b, at_b) = ([views.slice_axis(x, axis, n, n + length, stride) for x in halves] for n in (0, shift))
+    stays = el.or_(holds(a, b), el.ne(a, a))
+    return el.select(stays, a, b), el.select(stays, at_a, at_b)
 
 
 reduce_window_sum = ReduceWindow("reduce_window_sum", reduce_sum)
