@@ -13,7 +13,7 @@ from jiffy._engine.core.avals import Shape, as_shape
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives import views, windows
 from jiffy._engine.primitives.convolution import ConvDimensionNumbers, Convolution
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.elementwise import convert, select
 from jiffy._engine.primitives.families import check_same_dtype, scalar_like, type_error
 from jiffy.lax._custom_reductions import window_geometry
 from jiffy.lax._hints import laid_out
@@ -217,6 +217,13 @@ def conv_general_dilated_local(
     patches = conv_general_dilated_patches(
         x, filter_shape, window_strides, padding, lhs_dilation, rhs_dilation, numbers
     )
+    if dtypes.is_inexact(weights.dtype):
+        # A weight that meets only padding has no effect, even if it is not finite.
+        example = [1 if axis == numbers.lhs_spec[0] else size for axis, size in enumerate(x.shape)]
+        geometry = filter_shape, window_strides, padding, lhs_dilation, rhs_dilation, numbers
+        inside = conv_general_dilated_patches(views.broadcast_in_dim(True, example, ()), *geometry)
+        inside = views.transpose(views.transpose(inside, out_spec), views.inverse_permutation(rhs_spec))
+        weights = select(inside, weights, 0)
     sums = dot_general(patches, weights, ((out_spec[1:2], rhs_spec[1:2]), (out_spec[2:], rhs_spec[2:])), precision)
     return views.transpose(sums, views.inverse_permutation(out_spec[2:] + out_spec[:2]))
 

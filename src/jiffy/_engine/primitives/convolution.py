@@ -1,26 +1,30 @@
-"""General convolution. As in machine learning at large, the kernel is not flipped."""
+"""General convolution. As in machine learning at large, the kernel is not flipped.
+
+Padding and the holes of a dilated input are no terms of any sum, so an infinite weight that falls there has no effect.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array
+from jiffy._engine.core.array import Array, ConcreteArray
 from jiffy._engine.core.avals import Shape, ShapedArray, shaped
 from jiffy._engine.core.source import here
-from jiffy._engine.core.tracing import Primitive
+from jiffy._engine.core.tracing import Primitive, eval_trace, use_trace
 from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives import views, windows
+from jiffy._engine.primitives import unpadded_sums, views, windows
 from jiffy._engine.primitives.families import bilinear_jvp, check_kind, check_same_dtype, is_linear, move_axis, zeros
 from jiffy._engine.primitives.kernel.forms import Contraction, Operand, Position, Product
 from jiffy._engine.primitives.reductions import reduce_sum
 
 _PATCH_ELEMENTS = 1 << 20  # Eager mode copies out the windows in pieces of about this size.
+LONGEST_BLAS_SUM = 4096  # A longer float32 sum would drift, so eager mode adds its parts in double precision.
 # A dilated input is mostly zeros. Past this many multiplications, skipping them is worth up to this many more kernels.
 LEAST_PHASED_WORK, MOST_PHASES = 1 << 24, 16
 
@@ -112,8 +116,27 @@ def _explicit_padding(conv: Convolution) -> tuple[tuple[int, int, int], ...]:
     return _place([(0, 0, 0), (0, 0, 0), *spatial], conv.dimension_numbers.lhs_spec)
 
 
+def multiplies_padding(conv: Convolution, dtype: Any) -> bool:
+    """Whether taking the padding and the holes for zeros can make a NaN."""
+    return dtypes.is_inexact(dtype) and any(
+        max(*pair, step - 1) > 0 for pair, step in zip(conv.padding, conv.lhs_dilation)
+    )
+
+
 def _numpy_convolve(x: np.ndarray, kernel: np.ndarray, **params: Any) -> np.ndarray:
     conv = Convolution(**params)
+    sums = _numpy_with_zeros(x, kernel, conv)
+    if not multiplies_padding(conv, x.dtype) or kernel.size < sums.size and np.isfinite(kernel).all():
+        return sums
+    if not np.isnan(sums).any() or np.isfinite(kernel).all():
+        return sums
+    operands = [ConcreteArray(shaped(z.shape, sums.dtype), z.astype(sums.dtype)) for z in (x, kernel)]
+    with use_trace(eval_trace):
+        unpadded = unpadded_sums.by_counting(partial(conv.__call__, preferred_element_type=None), *operands)
+    return np.where(np.isnan(sums), unpadded._value, sums)
+
+
+def _numpy_with_zeros(x: np.ndarray, kernel: np.ndarray, conv: Convolution) -> np.ndarray:
     (lhs_spec, rhs_spec, out_spec), groups, rank = conv.dimension_numbers, conv.groups, x.ndim - 2
     result = _result_type(shaped(x.shape, x.dtype), shaped(kernel.shape, kernel.dtype), conv)
     if not (result.size and x.size and kernel.size):
@@ -147,8 +170,16 @@ def _multiply_in_pieces(patches: np.ndarray, weights: np.ndarray, sums: np.ndarr
         return
     for start in range(0, rows, step or 1):
         piece = slice(start, start + (step or 1))
-        products = np.ascontiguousarray(patches[:, piece]).reshape(groups, -1, terms) @ weights
+        products = _long_product(np.ascontiguousarray(patches[:, piece]).reshape(groups, -1, terms), weights)
         sums[:, piece] = products.reshape(sums[:, piece].shape)
+
+
+def _long_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    terms = left.shape[-1]
+    if terms <= LONGEST_BLAS_SUM or left.dtype.char not in "fF":
+        return left @ right
+    parts = [slice(start, start + LONGEST_BLAS_SUM) for start in range(0, terms, LONGEST_BLAS_SUM)]
+    return sum((left[..., part] @ right[:, part] for part in parts), np.zeros((), np.float64))
 
 
 def _split_axis(x: Array, axis: int, *sizes: int) -> Array:
@@ -254,9 +285,20 @@ def _by_phases(x: Array, kernel: Array, conv: Convolution, n: int, length: int) 
         weights, before = views.slice_axis(kernel, kernel_axis, first, taps, step), (low - phase) // step
         pair = before, count + weights.shape[kernel_axis] - 1 - before - x.shape[x_axis]
         padding = (*conv.padding[:n], pair, *conv.padding[n + 1 :])
-        sums = conv(x, weights, padding=padding, lhs_dilation=(*conv.lhs_dilation[:n], 1, *conv.lhs_dilation[n + 1 :]))
-        phases.append(_split_axis(sums, axis, count))
+        plain = conv._replace(padding=padding, lhs_dilation=(*conv.lhs_dilation[:n], 1, *conv.lhs_dilation[n + 1 :]))
+        phases.append(_split_axis(_with_zeros(x, weights, plain), axis, count))
     return views.slice_axis(_merge_into(views.concatenate(phases, axis + 1), axis, axis), axis, 0, length)
+
+
+def _with_zeros(x: Array, kernel: Array, conv: Convolution) -> Array:
+    """By convolutions that have no padding and no holes."""
+    result, numbers, rank = _result_type(x.aval, kernel.aval, conv), conv.dimension_numbers, x.ndim - 2
+    work = result.size * kernel.size // result.shape[numbers.out_spec[1]]
+    if work >= LEAST_PHASED_WORK and math.prod(conv.lhs_dilation) <= MOST_PHASES:
+        for n, (window, stride, _, spacing, step) in enumerate(zip(*conv.geometry(kernel.shape))):
+            if window >= spacing > 1 == stride == step:
+                return _by_phases(x, kernel, conv, n, result.shape[numbers.out_spec[n + 2]])
+    return conv(views.pad(x, 0, _explicit_padding(conv)), kernel, padding=((0, 0),) * rank, lhs_dilation=(1,) * rank)
 
 
 def _expand_conv(x: Array, kernel: Array, **params: Any) -> Any:
@@ -270,13 +312,12 @@ def _expand_conv(x: Array, kernel: Array, **params: Any) -> Any:
             conv(el.convert(x, working), el.convert(kernel, working), preferred_element_type=None), result.dtype
         )
     numbers, features_last = conv.dimension_numbers, (0, rank + 1, *range(1, rank + 1))
-    work = result.size * kernel.size // result.shape[numbers.out_spec[1]]
-    if work >= LEAST_PHASED_WORK and math.prod(conv.lhs_dilation) <= MOST_PHASES:
-        for n, (window, stride, _, spacing, step) in enumerate(zip(*conv.geometry(kernel.shape))):
-            if window >= spacing > 1 == stride == step:
-                return _by_phases(x, kernel, conv, n, result.shape[numbers.out_spec[n + 2]])
-    if any(map(any, config := _explicit_padding(conv))):
-        return conv(views.pad(x, 0, config), kernel, padding=((0, 0),) * rank, lhs_dilation=(1,) * rank)
+    if any(map(any, _explicit_padding(conv))):
+        sums = _with_zeros(x, kernel, conv)
+        if not multiplies_padding(conv, working):
+            return sums
+        unpadded = partial(unpadded_sums.term_by_term_p.bind, x, kernel, conv=conv, shape=result.shape)
+        return unpadded_sums.repaired(sums, kernel, unpadded)
     if result.shape[numbers.out_spec[1]] == conv.groups:
         return views.transpose(_as_sums(x, kernel, conv), _place(features_last, numbers.out_spec))
     if dtypes.kind(working) == "c":

@@ -15,7 +15,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, constant
 from jiffy._engine.core.avals import Shape, ShapedArray, shaped
 from jiffy._engine.core.tracing import Primitive, Rule, builtin_primitives
-from jiffy._engine.primitives import convolution, cumulative, dot, reductions, sorting, views, windows
+from jiffy._engine.primitives import convolution, cumulative, dot, reductions, sorting, unpadded_sums, views, windows
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives.families import move_axis, zeros
 from jiffy._engine.primitives.fourier import FftType, fft, fft_p
@@ -97,6 +97,22 @@ def _axis_labels(spec: Shape, letters: str) -> str:
 
 def _convolution(out: ShapedArray, x: Array, kernel: Array, **params: Any) -> Array:
     conv = convolution.Convolution(**params)
+    sums = _with_zeros(out, conv, x, kernel)
+    if not (x.size and kernel.size and dtypes.is_inexact(out.dtype) and convolution.multiplies_padding(conv, x.dtype)):
+        return sums
+    working = np.result_type(widened(x.dtype), widened(out.dtype))
+
+    def convolve(a: Array, b: Array) -> Array:
+        return _with_zeros(out.update(dtype=a.dtype), conv, a, b)
+
+    def unpadded() -> Array:
+        operands = el.convert(x, working), el.convert(kernel, working)
+        return el.convert(unpadded_sums.by_counting(convolve, *operands), out.dtype)
+
+    return unpadded_sums.repaired(sums, kernel, unpadded)
+
+
+def _with_zeros(out: ShapedArray, conv: convolution.Convolution, x: Array, kernel: Array) -> Array:
     left, right, result = map(_axis_labels, conv.dimension_numbers, ("bf", "oi", "bf"))
     return _product(
         "convolution",
