@@ -18,7 +18,7 @@ from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import views
 from jiffy._engine.primitives.control import branch_p
 from jiffy._engine.primitives.cumulative import LONGEST_PLAIN_SUM, cummax
-from jiffy._engine.primitives.families import full, zeros
+from jiffy._engine.primitives.families import batch_at, full, move_axis, zeros
 from jiffy._engine.primitives.index_layout import (
     CLIP,
     FILL_OR_DROP,
@@ -33,6 +33,9 @@ from jiffy._engine.primitives.sorting import sort_p
 NARROW_WIDENING = (
     16  # Narrow dtypes always pay for the sort, so widening this many elements for each update is quicker.
 )
+# Updates that may collide are made in order, so threads can share only the columns: in blocks of two cache lines or
+# more, once there are this many windows. `benchmarks/workloads/message_passing.py` measures it.
+COLUMN_BLOCK_BYTES, COLUMN_BLOCKS, FEWEST_BLOCKED_WINDOWS = 128, (4, 2), 1024
 _ELEMENTS, _ROWS = ScatterDimensionNumbers((), (0,), (0,)), ScatterDimensionNumbers((1,), (0,), (0,))
 
 
@@ -80,10 +83,24 @@ class _Rows:
         return el.gt(reduce_max(counts, (0,)), LONGEST_PLAIN_SUM)
 
 
+def _by_column_blocks(scatter: Scatter, x: Array, indices: Array, updates: Array, params: Params) -> Array:
+    """The scatter, with each block of the last axis in a table of its own that one thread can keep in its cache."""
+    layout = scatter_layout(x.shape, indices.shape, updates.shape, params["dimension_numbers"])
+    last, has_examples = x.ndim - 1, bool(layout.numbers.operand_batching_dims)
+    in_rows = layout.window_axes[-1:] == (last,) and last not in layout.steered and layout.order[-1] == updates.ndim - 1
+    row = x.shape[-1] * x.itemsize if in_rows and x.shape[-1] == updates.shape[-1] else 1
+    blocks = next((count for count in COLUMN_BLOCKS if row % (count * COLUMN_BLOCK_BYTES) == 0), 1)
+    if blocks == 1 or has_examples or layout.windows_per_example < FEWEST_BLOCKED_WINDOWS:
+        return scatter.bind(x, indices, updates, **params)
+    tables, parts = (views.reshape(z, (*z.shape[:-1], blocks, z.shape[-1] // blocks)) for z in (x, updates))
+    result, _ = scatter.batch((tables, batch_at(indices, None, blocks), parts), (last, 0, updates.ndim - 1), **params)
+    return views.reshape(move_axis(result, 0, last), x.shape)
+
+
 def widened(scatter: Scatter, x: Array, indices: Array, updates: Array, wide: DType, params: Params) -> Array:
     if x.size <= updates.size * (NARROW_WIDENING if x.itemsize < 4 else 1):
         start = el.convert(x, wide)
-        result = scatter.bind(start, indices, el.convert(updates, wide), **params)
+        result = _by_column_blocks(scatter, start, indices, el.convert(updates, wide), params)
         if x.itemsize < 4:
             return el.convert(result, x.dtype)
         # The way there and back would flush a subnormal that no update reached.

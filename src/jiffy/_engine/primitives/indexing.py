@@ -47,9 +47,6 @@ from jiffy._engine.primitives.index_layout import (
 from jiffy._engine.primitives.kernel import expr as ex
 from jiffy._engine.primitives.kernel.forms import Operand, Output, Position, Put, View, Writer
 
-# Windows that may collide are written in order, so threads can share only their columns: in blocks of two cache lines
-# or more, once there are this many windows. `benchmarks/workloads/message_passing.py` measures it.
-COLUMN_BLOCK_BYTES, COLUMN_BLOCKS, FEWEST_BLOCKED_WINDOWS = 128, (4, 2), 1024
 _SPARSE = 16  # With this many elements for each update, NumPy sorts the updates sooner than it widens the elements.
 
 
@@ -276,20 +273,7 @@ class Scatter(Primitive):
             return Put(at, updates[index], lambda old, new: ex.select(inside, merge(old, new) if merge else new, old))
 
         out.start_from(x)
-        shape, blocks = [updates.shape[axis] for axis in layout.order], _column_blocks(layout, x.dtype.itemsize)
-        if blocks == 1:
-            out.region(shape, put, layout.colliding_axes)
-            return
-        width, ordered = shape[-1] // blocks, [axis + 1 for axis in layout.colliding_axes]
-        out.region([blocks, *shape[:-1], width], lambda at: put((*at[1:-1], at[0] * width + at[-1])), ordered)
-
-
-def _column_blocks(layout: Layout, itemsize: int) -> int:
-    colliding = layout.colliding_axes
-    if layout.windows_per_example < FEWEST_BLOCKED_WINDOWS or 0 not in colliding or len(layout.order) - 1 in colliding:
-        return 1
-    row = layout.windows_shape[layout.order[-1]] * itemsize
-    return next((count for count in COLUMN_BLOCKS if row % (count * COLUMN_BLOCK_BYTES) == 0), 1)
+        out.region([updates.shape[axis] for axis in layout.order], put, layout.colliding_axes)
 
 
 def _combine_at(ufunc: np.ufunc, flat: np.ndarray, places: np.ndarray, terms: np.ndarray, working: Any) -> None:
