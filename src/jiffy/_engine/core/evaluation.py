@@ -19,12 +19,12 @@ SPARE_BYTES = 4096  # A result may keep alive twice its own size, and this much 
 LARGEST_UNSHARED_PRODUCT = 4096  # Elements in each operand and in the result. BLAS gives so little to no other thread.
 
 
-def _owner(view: np.ndarray) -> np.ndarray:
-    """The outermost array whose memory a view holds on to."""
+def holds_much_more(view: np.ndarray) -> bool:
+    """Whether an array is a view that keeps a much larger one alive."""
     owner, base = view, view.base
     while base is not None:
         owner, base = base if type(base) is np.ndarray else owner, getattr(base, "base", None)
-    return owner
+    return owner.nbytes > 2 * view.nbytes + SPARE_BYTES
 
 
 def _wrap(value: Any, aval: ShapedArray) -> ConcreteArray:
@@ -33,7 +33,7 @@ def _wrap(value: Any, aval: ShapedArray) -> ConcreteArray:
     # Compiled code trusts the abstract value, so a rule that broke it must not get past here.
     if value.shape != aval.shape:
         raise AssertionError(f"An evaluation rule gave shape {value.shape} for {aval}.")
-    if value.base is not None and _owner(value).nbytes > 2 * value.nbytes + SPARE_BYTES:
+    if value.base is not None and holds_much_more(value):
         value = value.copy()
     return ConcreteArray(aval, value)
 
