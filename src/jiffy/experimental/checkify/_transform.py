@@ -11,7 +11,6 @@ from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import Shape
-from jiffy._engine.core.checking import checking_values
 from jiffy._engine.core.jaxpr import ClosedJaxpr, call, subprograms
 from jiffy._engine.core.pytree import PyTreeDef, tree_flatten, tree_map, tree_structure
 from jiffy._engine.core.staging import trace_flat
@@ -24,7 +23,7 @@ from jiffy._engine.primitives.positions import position, position_p
 from jiffy._engine.transforms.functions import trace_tree
 from jiffy._engine.transforms.programs import merge, where, where_not
 from jiffy.experimental.checkify import _errors as errors
-from jiffy.experimental.checkify._errors import Error, ErrorCategory, automatic_checks, failure, init_error
+from jiffy.experimental.checkify._errors import Error, ErrorCategory, failure, init_error
 
 Categories = frozenset[ErrorCategory]
 Checked = tuple[Any, Error]
@@ -247,8 +246,7 @@ def checkify(f: Callable[..., Any], errors: Categories = errors.user_checks) -> 
             positional, keywords = treedef.unflatten(merge(traced, inputs, others))
             return f(*positional, **keywords)
 
-        with checking_values(checking_values.value or not automatic_checks.isdisjoint(errors)):
-            program, out_tree = trace_tree(of_arrays, tree_structure(arrays), [array.aval for array in arrays])
+        program, out_tree = trace_tree(of_arrays, tree_structure(arrays), [array.aval for array in arrays])
         results, error = _run(frozenset(errors), call, program, *arrays)
         return error, out_tree.unflatten(results)
 
