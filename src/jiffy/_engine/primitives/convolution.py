@@ -21,10 +21,9 @@ from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import unpadded_sums, views, windows
 from jiffy._engine.primitives.families import bilinear_jvp, check_kind, check_same_dtype, is_linear, move_axis, zeros
 from jiffy._engine.primitives.kernel.forms import Contraction, Operand, Position, Product
-from jiffy._engine.primitives.reductions import reduce_sum
+from jiffy._engine.primitives.reductions import numpy_product, reduce_sum
 
 _PATCH_ELEMENTS = 1 << 20  # Eager mode copies out the windows in pieces of about this size.
-LONGEST_BLAS_SUM = 4096  # A longer float32 sum would drift, so eager mode adds its parts in double precision.
 # A dilated input is mostly zeros. Past this many multiplications, skipping them is worth up to this many more kernels.
 LEAST_PHASED_WORK, MOST_PHASES = 1 << 24, 16
 
@@ -170,16 +169,8 @@ def _multiply_in_pieces(patches: np.ndarray, weights: np.ndarray, sums: np.ndarr
         return
     for start in range(0, rows, step or 1):
         piece = slice(start, start + (step or 1))
-        products = _long_product(np.ascontiguousarray(patches[:, piece]).reshape(groups, -1, terms), weights)
+        products = numpy_product(np.ascontiguousarray(patches[:, piece]).reshape(groups, -1, terms), weights)
         sums[:, piece] = products.reshape(sums[:, piece].shape)
-
-
-def _long_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    terms = left.shape[-1]
-    if terms <= LONGEST_BLAS_SUM or left.dtype.char not in "fF":
-        return left @ right
-    parts = [slice(start, start + LONGEST_BLAS_SUM) for start in range(0, terms, LONGEST_BLAS_SUM)]
-    return sum((left[..., part] @ right[:, part] for part in parts), np.zeros((), np.float64))
 
 
 def _split_axis(x: Array, axis: int, *sizes: int) -> Array:
