@@ -64,7 +64,7 @@ def test_windows_as_slices_or_as_an_axis(window):
     check(pools, [x], (windows.sum(1), windows.max(1)))
 
 
-@pytest.mark.parametrize("taps, outputs", [(4096, 256), (4096, 257), (4097, 3)])
+@pytest.mark.parametrize("taps, outputs", [(1024, 1024), (1024, 1025), (1025, 3), (4096, 1), (4097, 1)])
 def test_convolutions_in_pieces(taps, outputs):
     x, kernel = whole_numbers(taps + outputs - 1), whole_numbers(taps)
     check(lambda x, kernel: [jnp.correlate(x, kernel)], [x, kernel], [np.correlate(x, kernel)])

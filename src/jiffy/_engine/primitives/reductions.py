@@ -25,17 +25,22 @@ from jiffy._engine.primitives.kernel.forms import Operand, Position, Reduction
 # A longer reduction is done in blocks. That bounds the rounding error of sums and gives threads something to share,
 # in an order that only the shape decides. Along the last axis, each vector lane takes a part of the block.
 LAST_AXIS_BLOCK, OTHER_AXIS_BLOCK = 4096, 256
-LONGEST_BLAS_SUM = 4096
+# BLAS may add a matrix's rows to a vector one by one. Its other products keep several partial sums.
+LONGEST_BLAS_SUM, LONGEST_VECTOR_SUM = 4096, 1024
 
 
 def numpy_product(left: np.ndarray, right: np.ndarray) -> Any:
     """`left @ right`. BLAS lets a long float32 sum drift, so its parts are added in double precision."""
     terms = left.shape[-1]
-    if terms <= LONGEST_BLAS_SUM or left.dtype.char not in "fF":
+    if terms <= LONGEST_VECTOR_SUM or left.dtype.char not in "fF":
         return left @ right
-    parts = [slice(start, start + LONGEST_BLAS_SUM) for start in range(0, terms, LONGEST_BLAS_SUM)]
-    rest = (slice(None),) * (right.ndim > 1)
-    return sum((left[..., part] @ right[..., part, *rest] for part in parts), np.zeros((), np.float64))
+    has_one_vector = (left.shape[-2:-1] in ((), (1,))) != (right.ndim == 1 or right.shape[-1] == 1)
+    length = LONGEST_VECTOR_SUM if has_one_vector else LONGEST_BLAS_SUM
+    if terms <= length:
+        return left @ right
+    parts = [slice(start, start + length) for start in range(0, terms, length)]
+    products = (left[..., part] @ (right[part] if right.ndim == 1 else right[..., part, :]) for part in parts)
+    return sum(products, np.zeros((), np.float64))
 
 
 def _without(values: Sequence[Any], axes: Sequence[int]) -> tuple[Any, ...]:
