@@ -1,9 +1,13 @@
 """Seeded random programs, and a command that runs many of them.
 
-    python tests/oracle/compiler/random_programs.py COUNT [--first SEED] [--against eager|jax] [--guarded]
+    python tests/oracle/compiler/random_programs.py COUNT [--first SEED] [--kind KIND] [--devices]
+                                                    [--against eager|jax] [--guarded]
 
-A program is a function of a JAX-like module, so the same one runs on jiffy and on JAX. Its choices depend only on its
-seed and on shapes. Floats are kept near 1, and only integers are compared or used as indices, so that a rounding
+The kinds take turns: the array programs of this file, the nests of `random_selections.py`, which with --devices also
+use `pmap` and `shard_map`, and the sequences of `random_calls.py`.
+
+An array program is a function of a JAX-like module, so the same one runs on jiffy and on JAX. Its choices depend only
+on its seed and on shapes. Floats are kept near 1, and only integers are compared or used as indices, so that a rounding
 difference stays a rounding difference. Indices are sometimes far out of range, up to the extremes of their type. With
 --guarded, compiled code runs between guard pages, and its temporaries share no memory.
 """
@@ -13,11 +17,14 @@ import contextlib
 import importlib
 import math
 import random
+import signal
 import sys
 import warnings
 from unittest import mock
 
 import numpy as np
+import random_calls
+import random_selections
 from guard_pages import guard_pages
 
 import jiffy
@@ -27,6 +34,8 @@ LENGTHS = (0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 33, 64, 100)
 LONG = (257, 1000, 4099, 20_000)
 MOST_ELEMENTS = 150_000
 TRANSFORMATIONS = ("grad", "jvp", "vmap", "remat", "jit")
+KINDS = ("arrays", "selections", "calls")
+ENDLESS_SECONDS = 120  # Of processor time, for one program.
 
 
 def random_shape(rng, large):
@@ -384,25 +393,49 @@ def assert_agree(results, expected, allowances):
         )
 
 
+def check_selections(seed, devices=False):
+    def agree(results, expected):
+        assert_agree(list(map(np.asarray, results)), list(map(np.asarray, expected)), [0] * len(expected))
+
+    random_selections.check(seed, agree, devices)
+
+
+def endless(*_):
+    raise TimeoutError("It does not end.")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--against", choices=["eager", "jax"], default="eager")
     parser.add_argument("--guarded", action="store_true")
+    parser.add_argument("--kind", choices=KINDS)
+    parser.add_argument("--devices", action="store_true")
     options = parser.parse_args()
+    checks = {
+        "arrays": lambda seed: check(seed, options.against, options.guarded),
+        "selections": lambda seed: check_selections(seed, options.devices),
+        "calls": random_calls.check,
+    }
+    if options.devices:
+        jiffy.config.update("jax_num_cpu_devices", 3)
+    signal.signal(signal.SIGVTALRM, endless)
     jiffy.config.update("jax_enable_checks", True)
     jiffy.config.update("jiffy_disk_cache", False)
     warnings.filterwarnings("ignore", ".* has been compiled")
     failures = 0
     for seed in range(options.first, options.first + options.count):
+        kind = options.kind or KINDS[seed % len(KINDS)]
+        signal.setitimer(signal.ITIMER_VIRTUAL, ENDLESS_SECONDS)
         try:
-            check(seed, options.against, options.guarded)
+            checks[kind](seed)
         except Exception as error:
             failures += 1
-            print(f"seed {seed}: {type(error).__name__}: {' '.join(str(error).split())[:200]}", flush=True)
+            print(f"{kind}, seed {seed}: {type(error).__name__}: {' '.join(str(error).split())[:200]}", flush=True)
         if options.against == "jax" and seed % 50 == 0:
             importlib.import_module("jax").clear_caches()
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
     print(f"{options.count} programs, {failures} disagreed")
     return int(failures > 0)
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from random_programs import check, program
+from random_programs import check, check_selections, program
 
 import jiffy
 
@@ -17,6 +17,16 @@ SEEDS = range(120)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_jit_agrees_with_eager_mode(seed):
     check(seed)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_work_that_is_not_selected_has_no_effect(seed):
+    check_selections(seed)
+
+
+def test_work_that_a_device_does_not_select_has_no_effect():
+    done = python("random_programs.py", *"30 --first 100 --kind selections --devices".split())
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_the_sample_has_empty_odd_and_large_arrays():
@@ -36,7 +46,8 @@ def python(*arguments, **environment):
 @pytest.mark.parametrize("instruction_set", ["native", "avx2"])
 @pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
 def test_programs_stay_between_guard_pages(instruction_set):
-    done = python("random_programs.py", "30", "--first", "300", "--guarded", JIFFY_INSTRUCTION_SET=instruction_set)
+    arguments = "30 --first 300 --kind arrays --guarded".split()
+    done = python("random_programs.py", *arguments, JIFFY_INSTRUCTION_SET=instruction_set)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

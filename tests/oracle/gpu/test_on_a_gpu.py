@@ -24,11 +24,15 @@ def passes(commands, simulated):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the simulator is tested on Linux")
 def test_on_the_simulator():
-    assert passes([TABLE, ORDINARY_INPUTS, [PROGRAMS, "60"]], simulated=True)
+    assert passes(
+        [TABLE, ORDINARY_INPUTS, [PROGRAMS, "60", "--kind", "arrays"], [PROGRAMS, "10", "--kind", "selections"]],
+        simulated=True,
+    )
 
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="needs CuPy and a GPU")
 def test_on_a_real_gpu():
-    programs = [[PROGRAMS, "250", "--first", str(first)] for first in range(0, 2000, 250)]
+    programs = [[PROGRAMS, "250", "--kind", "arrays", "--first", str(first)] for first in range(0, 2000, 250)]
+    programs.append([PROGRAMS, "100", "--kind", "selections"])
     assert passes([[*PYTEST, TESTS / "cuda"], TABLE, ORDINARY_INPUTS, *programs], simulated=False)

@@ -10,6 +10,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, as_array
 from jiffy._engine.core.avals import ShapedArray, shaped
 from jiffy._engine.core.jaxpr import ClosedJaxpr, call, subprograms
+from jiffy._engine.core.source import here
 from jiffy._engine.core.staging import hoist_constants, trace_flat
 from jiffy._engine.core.tracing import NO_EFFECTS, Primitive, Tracer, Zero, eval_trace, leaked, state
 from jiffy._engine.primitives import elementwise as el
@@ -34,7 +35,15 @@ def _holder(name: str, **rules: Any) -> Primitive:
     return Primitive(name, multiple_results=True, effects=effects, **rules)
 
 
-def _result_types(*avals: ShapedArray, jaxpr: ClosedJaxpr, **_: Any) -> list[ShapedArray]:
+def check_operands(name: str, avals: Sequence[ShapedArray], wanted: Sequence[ShapedArray]) -> None:
+    """Compiled code trusts a program's types, so nothing else may be handed to it."""
+    if len(avals) != len(wanted) or not all(map(ShapedArray.matches, avals, wanted)):
+        traced, given = (", ".join(aval.str_short() for aval in each) for each in (wanted, avals))
+        raise TypeError(f"{here()}: {name} was traced for ({traced}), but is now given ({given}).")
+
+
+def _result_types(*avals: ShapedArray, jaxpr: ClosedJaxpr, name: str = "checkpoint", **_: Any) -> list[ShapedArray]:
+    check_operands(name, avals, jaxpr.in_avals)
     return jaxpr.out_avals
 
 
@@ -60,7 +69,11 @@ def with_row(x: Array, index: Array, value: Array) -> Array:
     return dynamic_update_slice(x, views.reshape(value, (1, *value.shape)), (index, *(0,) * value.ndim))
 
 
-def _scan_types(*avals: ShapedArray, jaxpr: ClosedJaxpr, length: int, num_carry: int, **_: Any) -> list[ShapedArray]:
+def _scan_types(
+    *avals: ShapedArray, jaxpr: ClosedJaxpr, length: int, num_consts: int, num_carry: int, **_: Any
+) -> list[ShapedArray]:
+    whole, rows = split(jaxpr.in_avals, num_consts + num_carry)
+    check_operands("scan", avals, whole + [stacked(x, length) for x in rows])
     carry, ys = split(jaxpr.out_avals, num_carry)
     return carry + [stacked(y, length) for y in ys]
 
@@ -100,7 +113,14 @@ def expand_while(
     return loop_p.bind(*init, step=step, trips=None, **hints)
 
 
-while_p = _holder("while", type_rule=lambda *_, body_jaxpr, **__: body_jaxpr.out_avals, expand=expand_while)
+def _while_types(
+    *avals: ShapedArray, cond_jaxpr: ClosedJaxpr, body_jaxpr: ClosedJaxpr, cond_nconsts: int, **_: Any
+) -> list[ShapedArray]:
+    check_operands("while_loop", avals, cond_jaxpr.in_avals[:cond_nconsts] + body_jaxpr.in_avals)
+    return body_jaxpr.out_avals
+
+
+while_p = _holder("while", type_rule=_while_types, expand=expand_while)
 
 
 def bind_while(cond: ClosedJaxpr, body: ClosedJaxpr, init: Sequence[Any]) -> list[Array]:
@@ -119,24 +139,36 @@ def flat_while(cond: Callable[[list[Array]], Any], body: Callable[[list[Array]],
 
 
 def _cond_types(*avals: ShapedArray, branches: Sequence[ClosedJaxpr]) -> list[ShapedArray]:
+    check_operands("cond", avals, [shaped((), dtypes.int32), *branches[0].in_avals])
     columns = zip(*(branch.out_avals for branch in branches))
     return [column[0].update(weak_type=all(aval.weak_type for aval in column)) for column in columns]
 
 
 def _expand_cond(index: Array, *args: Array, branches: Sequence[ClosedJaxpr]) -> list[Array]:
-    functions = [partial(call, branch, *args) for branch in branches]
-    return branch_p.bind(index, branches=functions, avals=_cond_types(branches=branches))
+    avals = _cond_types(*[x.aval for x in (index, *args)], branches=branches)
+    return branch_p.bind(index, branches=[partial(call, branch, *args) for branch in branches], avals=avals)
 
 
 def _choose_branch(index: Array, *args: Array, branches: Sequence[ClosedJaxpr]) -> list[Array]:
+    avals = _cond_types(*[x.aval for x in (index, *args)], branches=branches)
     results = call(branches[int(index)], *args)
     if state.trace is eval_trace and (escaped := [x for x in results if isinstance(x, Tracer)]):
         raise leaked(escaped[0])
-    return [el.convert(x, aval.dtype, aval.weak_type) for x, aval in zip(results, _cond_types(branches=branches))]
+    return [el.convert(x, aval.dtype, aval.weak_type) for x, aval in zip(results, avals)]
 
 
 # The index is an int32 that is already in range.
 cond_p = _holder("cond", type_rule=_cond_types, expand=_expand_cond, impl=_choose_branch)
+
+
+def flat_if(is_taken: Array, program: ClosedJaxpr, args: Sequence[Array]) -> list[Array]:
+    """The program's results, or zeros."""
+    skipped = trace_flat(lambda *_: list(map(zeros, program.out_avals)), program.in_avals)
+    return cond_p.bind(el.convert(is_taken, dtypes.int32), *args, branches=(skipped, program))
+
+
+def _custom_call_types(*avals: ShapedArray, call_jaxpr: ClosedJaxpr, rule: Any) -> list[ShapedArray]:
+    return _result_types(*avals, jaxpr=call_jaxpr, name="a function with a custom derivative")
 
 
 def as_function(call_jaxpr: Any) -> Callable[..., list[Array]]:
@@ -147,7 +179,7 @@ def as_function(call_jaxpr: Any) -> Callable[..., list[Array]]:
 # `rule(primals, tangents)` is the derivative. A custom_vjp is such a call whose rule binds `custom_lin`.
 custom_jvp_call_p = _holder(
     "custom_jvp_call",
-    type_rule=lambda *_, call_jaxpr, rule: call_jaxpr.out_avals,
+    type_rule=_custom_call_types,
     expand=lambda *args, call_jaxpr, rule: as_function(call_jaxpr)(*args),
 )
 

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import reduce
-from typing import Any, cast
+from typing import Any
 
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array
+from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.jaxpr import ClosedJaxpr, JaxprEqn, Var, call, prune
 from jiffy._engine.core.staging import trace_flat
-from jiffy._engine.core.tracing import MappedAxis, state
+from jiffy._engine.core.tracing import MappedAxis
 from jiffy._engine.primitives import elementwise as el
+from jiffy._engine.primitives import views
 from jiffy._engine.primitives.control import cond_p, split
 from jiffy._engine.primitives.families import is_linear, zeros
-from jiffy._engine.primitives.reductions import reduce_or
-from jiffy._engine.transforms.batching import BatchTrace, Dim, batch_flat, batch_program, first_if, holder_batch
+from jiffy._engine.transforms.batching import Dim, batch_program, first_if, holder_batch
 from jiffy._engine.transforms.jvp import jvp_program, nonzero, with_zeros
-from jiffy._engine.transforms.partial_eval import PartialEvalTrace, split_program
-from jiffy._engine.transforms.programs import either, merge, rebound, where, where_not
-from jiffy._engine.transforms.stand_ins import needs_stand_ins, with_stand_ins
+from jiffy._engine.transforms.partial_eval import PartialEvalTrace, Split, split_program
+from jiffy._engine.transforms.programs import either, merge, passed_on, rebound, where, where_not
+from jiffy._engine.transforms.selected import run_selected
 from jiffy._engine.transforms.transpose import transpose_program
-
-_GUARDED_SHARED_SIZE = 1024
 
 
 def _jvp(primals: Sequence[Array], tangents: Sequence[Any], branches: Sequence[ClosedJaxpr]) -> Any:
@@ -41,20 +42,23 @@ def _partial_eval(trace: PartialEvalTrace, index: Array, *args: Array, branches:
     halves = [split_program(branch, flags, out_flags) for branch in branches]
     known_inputs, count = where_not(flags, args), out_flags.count(False)
 
-    # Every branch returns the residuals of all of them: its own, and zeros for the others.
-    residual_avals = [half.known.out_avals[count:] for half in halves]
+    # The branches share places for their residuals, since only one of them runs. It fills the others' with zeros.
+    slots: dict[tuple[ShapedArray, int], int] = {}
+    places = []
+    for half in halves:
+        counters: dict[ShapedArray, Iterator[int]] = defaultdict(itertools.count)
+        places.append([slots.setdefault((a, next(counters[a])), len(slots)) for a in half.known.out_avals[count:]])
 
-    def known_branch(chosen: int) -> ClosedJaxpr:
+    def known_branch(half: Split, own: Sequence[int]) -> ClosedJaxpr:
         def run(*xs: Array) -> list[Array]:
-            results, own = split(call(halves[chosen].known, *xs), count)
-            for n, avals in enumerate(residual_avals):
-                results += own if n == chosen else map(zeros, avals)
-            return results
+            results, residuals = split(call(half.known, *xs), count)
+            filled = dict(zip(own, residuals))
+            return results + [filled[n] if n in filled else zeros(aval) for (aval, _), n in slots.items()]
 
         return trace_flat(run, [x.aval for x in known_inputs])
 
-    results = cond_p.bind(index, *known_inputs, branches=tuple(map(known_branch, range(len(branches)))))
-    computed = split(results[count:], *map(len, residual_avals))
+    results = cond_p.bind(index, *known_inputs, branches=tuple(map(known_branch, halves, places)))
+    computed = [[results[count + n] for n in own] for own in places]
     residuals = [half.take_apart(known_inputs, results[:count] + own)[1] for half, own in zip(halves, computed)]
     distinct = list({id(x): x for saved in residuals for x in saved}.values())
     programs = sharing_inputs([half.unknown for half in halves], residuals, distinct)
@@ -99,48 +103,18 @@ def _batch(axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], bra
         programs = tuple(batch_program(branch, axis, dims[1:], flags)[0] for branch in branches)
         return cond_p.bind(*operands, branches=programs), first_if(flags)
 
-    def run_checked(n: int) -> list[Array]:
-        taken, (program, _) = el.eq(operands[0], n), batch_program(branches[n], axis, dims[1:], True)
-        skipped = trace_flat(lambda *_: list(map(zeros, program.out_avals)), program.in_avals)
-        is_needed = el.convert(reduce_or(taken, (0,)), dtypes.int32)
-        return cond_p.bind(is_needed, *with_stand_ins(taken, operands[1:], dims[1:]), branches=(skipped, program))
-
-    checked = {n: run_checked(n) for n, branch in enumerate(branches) if needs_stand_ins(branch, axis)}
-
-    def run_all_and_select(index: Array, *args: Array) -> list[Array]:
-        results = []
-        for n, branch in enumerate(branches):
-            if n in checked:
-                results.append([cast(BatchTrace, state.trace).join(x, 0) for x in checked[n]])
-                continue
-            # Where a branch is not taken no derivative flows into it, so its NaNs stay out of the gradient.
-            taken = el.eq(index, n)
-            inputs = [
-                el.select(taken, x, el.stop_gradient(x)) if guard else x for x, guard in zip(args, needs_guard(branch))
-            ]
-            results.append(call(branch, *inputs))
-        # What every branch passes on untouched does not depend on the index, and so need not become batched.
-        sources = zip(*map(_inputs_passed_on, branches))
-        return [
-            args[places[0]] if places[0] is not None and len(set(places)) == 1 else el.select_n.bind(index, *cases)
-            for places, cases in zip(sources, zip(*results))
-        ]
-
-    def needs_guard(branch: ClosedJaxpr) -> list[bool]:
-        used = prune(branch, [True] * len(branch.outvars))[1]
-        # Guarding a large shared operand would make a copy of it for every example.
-        return [
-            is_used and dtypes.is_inexact(aval.dtype) and (dim is not None or aval.size <= _GUARDED_SHARED_SIZE)
-            for is_used, aval, dim in zip(used, branch.in_avals, dims[1:])
-        ]
-
-    return batch_flat(run_all_and_select, MappedAxis(*axis), operands, dims)
-
-
-def _inputs_passed_on(branch: ClosedJaxpr) -> list[int | None]:
-    """For each output, the position of the input that it is, if any."""
-    positions = {var: n for n, var in enumerate(branch.invars)}
-    return [positions.get(out) if type(out) is Var else None for out in branch.outvars]
+    index, *args = operands
+    # What every branch passes on untouched does not depend on the index, and so need not become batched.
+    sources = [places[0] if len(set(places)) == 1 else None for places in zip(*map(passed_on, branches))]
+    differs = [source is None for source in sources]
+    cases = [
+        run_selected(prune(branch, differs, keep_inputs=True)[0], axis, el.eq(index, n), args, dims[1:])
+        for n, branch in enumerate(branches)
+    ]
+    chosen = [el.select_n.bind(views.broadcast_in_dim(index, ys[0].shape, (0,)), *ys) for ys in zip(*cases)]
+    kept = [n for n in sources if n is not None]
+    result_dims = merge(differs, [0] * len(chosen), [dims[1 + n] for n in kept])
+    return merge(differs, chosen, [args[n] for n in kept]), result_dims
 
 
 def _prune(used_outputs: list[bool], eqn: JaxprEqn) -> tuple[list[bool], JaxprEqn]:

@@ -21,7 +21,8 @@ def count_flops(jaxpr: Jaxpr) -> int:
 
 def flops_of(eqn: JaxprEqn) -> int:
     if inner := list(map(count_flops, subprograms(eqn.params))):
-        return max(inner) if eqn.primitive is cond_p else sum(inner) * eqn.params.get("length", 1)
+        runs = eqn.invars[0].aval.size if eqn.primitive.name == "selected" else eqn.params.get("length", 1)
+        return max(inner) if eqn.primitive is cond_p else sum(inner) * runs
     form, avals = eqn.primitive.kernel, [atom.aval for atom in eqn.invars]
     if not getattr(form, "computes", False) or not any(dtypes.is_inexact(aval.dtype) for aval in avals):
         return 0

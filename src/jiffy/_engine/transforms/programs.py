@@ -6,8 +6,11 @@ import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, prune
-from jiffy._engine.core.tracing import Primitive, has_side_effects, state
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, call, prune
+from jiffy._engine.core.staging import trace_flat
+from jiffy._engine.core.tracing import Params, Primitive, Trace, has_side_effects, state, use_trace
+from jiffy._engine.primitives.control import jit_p, scan_p, while_p
 
 T = TypeVar("T")
 
@@ -56,6 +59,49 @@ def bind_on(trace: Any, primitive: Primitive, args: Sequence[Any], params: dict[
         return trace.process(primitive, args, params)
     finally:
         state.trace = before
+
+
+class _Inliner(Trace):
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        self.parent = state.trace
+
+    def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+        return call(params["jaxpr"], *args) if primitive is jit_p else bind_on(self.parent, primitive, args, params)
+
+
+def inlined(program: ClosedJaxpr) -> ClosedJaxpr:
+    """The program with its calls of `jit` opened up."""
+
+    def run(*args: Array) -> list[Array]:
+        with use_trace(_Inliner()):
+            return call(program, *args)
+
+    return trace_flat(run, program.in_avals)
+
+
+def passed_on(program: ClosedJaxpr) -> list[int | None]:
+    """For each output, the position of the input that it is, if any. Calls and loops may have handed it through."""
+    positions: dict[Any, int | None] = {var: n for n, var in enumerate(program.invars)}
+    for eqn in program.eqns:
+        params, sources = eqn.params, {}
+        if eqn.primitive is jit_p:
+            sources = {n: source for n, source in enumerate(passed_on(params["jaxpr"])) if source is not None}
+        elif eqn.primitive is scan_p:
+            first = params["num_consts"]
+            sources = {n: first + n for n in idle_carries(params["jaxpr"], first, params["num_carry"])}
+        elif eqn.primitive is while_p:
+            first = len(eqn.invars) - len(eqn.outvars)
+            idle = idle_carries(params["body_jaxpr"], params["body_nconsts"], len(eqn.outvars))
+            sources = {n: first + n for n in idle}
+        positions.update({eqn.outvars[n]: positions.get(eqn.invars[source]) for n, source in sources.items()})
+    return list(map(positions.get, program.outvars))
+
+
+def idle_carries(body: ClosedJaxpr, consts: int, carries: int) -> list[int]:
+    """The carries that a loop's body only reads."""
+    return [n for n, source in enumerate(passed_on(body)[:carries]) if source == consts + n]
 
 
 def prune_call(used_outputs: list[bool], eqn: JaxprEqn) -> tuple[list[bool], JaxprEqn]:

@@ -11,8 +11,8 @@ from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, call, prune
 from jiffy._engine.core.pytree import tree_flatten, tree_map
 from jiffy._engine.core.source import here
 from jiffy._engine.core.staging import hoist_constants, trace_flat
-from jiffy._engine.core.tracing import Params, Primitive, Trace, eval_trace, has_side_effects, state, use_trace
-from jiffy._engine.primitives.control import checkpoint_p, jit_p, name_p
+from jiffy._engine.core.tracing import Primitive, eval_trace, has_side_effects, state
+from jiffy._engine.primitives.control import checkpoint_p, name_p
 from jiffy._engine.transforms.batching import call_batch
 from jiffy._engine.transforms.functions import (
     Flat,
@@ -26,7 +26,7 @@ from jiffy._engine.transforms.functions import (
 )
 from jiffy._engine.transforms.jvp import call_jvp
 from jiffy._engine.transforms.partial_eval import PartialEvalTrace, split_program
-from jiffy._engine.transforms.programs import bind_on, merge, prune_call, rebound, where, where_not, without_effects
+from jiffy._engine.transforms.programs import inlined, merge, prune_call, rebound, where, where_not, without_effects
 from jiffy._engine.transforms.transpose import call_transpose
 
 Policy = Callable[..., bool]
@@ -79,33 +79,13 @@ def checkpoint_name(x: Any, name: str) -> Any:
     return tree_map(lambda leaf: name_p(leaf, name=name), x)
 
 
-class _Inliner(Trace):
-    """Opens up nested `jit` calls, so that a policy sees what is in them."""
-
-    __slots__ = ()
-
-    def __init__(self) -> None:
-        self.parent = state.trace
-
-    def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
-        return call(params["jaxpr"], *args) if primitive is jit_p else bind_on(self.parent, primitive, args, params)
-
-
-def _inlined(program: ClosedJaxpr) -> ClosedJaxpr:
-    def run(*args: Array) -> list[Array]:
-        with use_trace(_Inliner()):
-            return call(program, *args)
-
-    return trace_flat(run, program.in_avals)
-
-
 def _partial_eval(
     trace: PartialEvalTrace, *args: Array, jaxpr: ClosedJaxpr, policy: Policy | None, **params: Any
 ) -> Any:
     unknown = trace.unknown(args)
     halves = split_program(jaxpr, unknown)
     known_inputs, count = where_not(unknown, args), halves.known_count
-    known = _inlined(halves.known) if policy else halves.known
+    known = inlined(halves.known) if policy else halves.known
     silent = without_effects(known)
     recomputed, saved = [], []
     for eqn in silent.eqns:

@@ -53,6 +53,8 @@ def backward_pass(program: ClosedJaxpr, inputs: Sequence[Any], cotangents: Seque
             if totals.keys().isdisjoint(eqn.outvars) and eqn.primitive is not custom_lin_p:
                 continue
             primitive, state.source = eqn.primitive, eqn.source_info
+            if primitive.prune is not None:  # A loop would fill in zeros, and multiply infinite slopes by them.
+                _, eqn = primitive.prune([var in totals for var in eqn.outvars], eqn)
             if primitive.transpose is None:
                 raise NotImplementedError(
                     f"{describe(eqn.source_info)}: the primitive {primitive.name!r} has no transpose rule. "

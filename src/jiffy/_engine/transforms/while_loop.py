@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.dtypes import is_inexact
-from jiffy._engine.core.jaxpr import ClosedJaxpr, Var, call, prune
-from jiffy._engine.core.tracing import MappedAxis
+from jiffy._engine.core.jaxpr import ClosedJaxpr, JaxprEqn, Var, call, prune
+from jiffy._engine.core.tracing import MappedAxis, has_side_effects
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import views
 from jiffy._engine.primitives.control import flat_while, split, while_p
@@ -18,8 +17,17 @@ from jiffy._engine.transforms.batching import Dim, are_batched, batch_program, f
 from jiffy._engine.transforms.execution import run_by_structure
 from jiffy._engine.transforms.jvp import jvp_program, nonzero, with_zeros
 from jiffy._engine.transforms.partial_eval import PartialEvalTrace, split_program
-from jiffy._engine.transforms.programs import fixed_point, merge, rebound, where, where_not, without_effects
-from jiffy._engine.transforms.stand_ins import needs_stand_ins, with_stand_ins
+from jiffy._engine.transforms.programs import (
+    either,
+    fixed_point,
+    idle_carries,
+    merge,
+    rebound,
+    where,
+    where_not,
+    without_effects,
+)
+from jiffy._engine.transforms.selected import run_selected
 from jiffy._engine.transforms.while_reverse import transpose_while
 
 
@@ -83,33 +91,49 @@ def _batch(
     cond_dims, body_dims, init_dims = split(dims, cond_nconsts, body_nconsts)
     flags = fixed_point(are_batched(init_dims), lambda f: batch_program(body_jaxpr, axis, body_dims + first_if(f))[1])
     cond, (examples_diverge,) = batch_program(cond_jaxpr, axis, cond_dims + first_if(flags))
-    if examples_diverge:
-        flags = [True] * len(init)
-        cond, _ = batch_program(cond_jaxpr, axis, cond_dims + first_if(flags), True)
-    body, _ = batch_program(body_jaxpr, axis, body_dims + first_if(flags), flags)
+    idle = set(idle_carries(body_jaxpr, body_nconsts, len(init)))
+    changes = [n not in idle for n in range(len(init))]
+    flags = either(flags, changes) if examples_diverge else flags
     init = [batch_at(x, dim, axis.size) if flag else x for x, dim, flag in zip(init, init_dims, flags)]
+    carry_dims = first_if(flags)
     if not examples_diverge:
-        return _bind(cond, body, cond_consts, body_consts, init), first_if(flags)
+        body, _ = batch_program(body_jaxpr, axis, body_dims + carry_dims, flags)
+        return _bind(cond, body, cond_consts, body_consts, init), carry_dims
+    cond, _ = batch_program(cond_jaxpr, axis, cond_dims + carry_dims, True)
+    step, _ = prune(body_jaxpr, changes, keep_inputs=True)
+
+    def whole(changing: Sequence[Array]) -> list[Array]:
+        return merge(changes, changing, where_not(changes, init))
 
     def advance_the_running(state: list[Array]) -> list[Array]:
         running, *carry = state
+        stepped = run_selected(step, axis, running, body_consts + whole(carry), body_dims + carry_dims)
+        carry = [el.select(views.broadcast_in_dim(running, x.shape, (0,)), y, x) for x, y in zip(carry, stepped)]
+        operands = cond_consts + whole(carry)
+        if has_side_effects(cond_jaxpr.effects):
+            (again,) = run_selected(cond_jaxpr, axis, running, operands, cond_dims + carry_dims)
+        else:  # A finished example only repeats its last test.
+            (again,) = call(cond, *operands)
+        return [el.and_(running, again), *carry]
 
-        def if_running(new: Array, old: Array, dim: int = 0) -> Array:
-            return el.select(views.broadcast_in_dim(running, old.shape, (dim,)), new, old)
+    start = call(cond, *cond_consts, *init) + where(changes, init)
+    return whole(flat_while(lambda state: reduce_or(state[0], (0,)), advance_the_running, start)[1:]), carry_dims
 
-        def guarded(x: Array, dim: Dim) -> Array:
-            # A finished example's step is thrown away, and must not send its NaNs back into a gradient.
-            return if_running(x, el.stop_gradient(x), dim) if dim is not None and is_inexact(x.dtype) else x
 
-        inputs, input_dims = body_consts + carry, body_dims + first_if(flags)
-        if needs_stand_ins(body_jaxpr, axis):
-            inputs = with_stand_ins(running, inputs, input_dims)
-        stepped = call(body, *map(guarded, inputs, input_dims))
-        carry = list(map(if_running, stepped, carry))
-        return [el.and_(running, call(cond, *cond_consts, *carry)[0]), *carry]
-
-    start = call(cond, *cond_consts, *init) + init
-    return flat_while(lambda state: reduce_or(state[0], (0,)), advance_the_running, start)[1:], first_if(flags)
+def _prune(used_outputs: list[bool], eqn: JaxprEqn) -> tuple[list[bool], JaxprEqn]:
+    if all(used_outputs):
+        return [True] * len(eqn.invars), eqn
+    cond, body = eqn.params["cond_jaxpr"], eqn.params["body_jaxpr"]
+    cond_nconsts, body_nconsts = eqn.params["cond_nconsts"], eqn.params["body_nconsts"]
+    tested = prune(cond, [True])[1][cond_nconsts:]
+    of_carry = fixed_point(either(used_outputs, tested), lambda flags: prune(body, flags)[1][body_nconsts:])
+    cond, of_cond = prune(cond, [True], [False] * cond_nconsts + of_carry)
+    body, of_body = prune(body, of_carry, [False] * body_nconsts + of_carry)
+    used_inputs = of_cond[:cond_nconsts] + of_body
+    sizes = {"cond_nconsts": sum(of_cond[:cond_nconsts]), "body_nconsts": sum(of_body[:body_nconsts])}
+    params = sizes | {"cond_jaxpr": cond, "body_jaxpr": body}
+    invars, outvars = where(used_inputs, eqn.invars), where(of_carry, eqn.outvars)
+    return used_inputs, eqn.replace(invars=invars, outvars=outvars, params=params)
 
 
 while_p.def_impl(run_by_structure(while_p))
@@ -117,3 +141,4 @@ while_p.jvp = _jvp
 while_p.partial_eval = _partial_eval
 while_p.transpose = transpose_while
 while_p.batch_with_axis = holder_batch(while_p, _batch)
+while_p.prune = _prune
