@@ -4,8 +4,7 @@ from typing import Any
 
 from jiffy._engine.core.config import Option, anything, boolean, one_of
 
-# A leaked tracer is always an error when it is used, and is never looked for before that.
-check_tracer_leaks = checking_leaks = Option("jax_check_tracer_leaks", False)
+check_tracer_leaks = checking_leaks = Option("jax_check_tracer_leaks", False, shapes_programs=True)
 
 # There is one generator, and both kinds of key are always accepted.
 default_prng_impl = Option("jax_default_prng_impl", "threefry2x32", one_of("threefry2x32"))

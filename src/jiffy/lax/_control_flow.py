@@ -25,9 +25,12 @@ from jiffy._engine.transforms.functions import (
     differences,
     flatten_arrays,
     name_of,
+    renewed,
     trace_tree,
 )
+from jiffy._engine.transforms.leaks import leak_checked, watch
 from jiffy._engine.transforms.scan import bind_scan
+from jiffy._engine.transforms.surroundings import traced_once
 
 __all__ = [
     "cond", "cond_p", "fori_loop", "optimization_barrier", "optimization_barrier_p", "scan", "scan_p", "switch",
@@ -51,6 +54,7 @@ class _Loop(NamedTuple):
         return counter + ["carry" + path for path in leaf_paths(self.visible(tree, [])[0])]
 
 
+@leak_checked
 def _trace_loop(
     loop: _Loop, step: Callable[..., tuple[Any, list[Array]]], init: Any, extra: Sequence[ShapedArray] = ()
 ) -> tuple[ClosedJaxpr, list[Array], PyTreeDef]:
@@ -63,13 +67,17 @@ def _trace_loop(
 
     def flat(*leaves: Array) -> list[Array]:
         nonlocal out_tree
+        watch()
         result, more = step(tree.unflatten(leaves[: len(carry)]), *leaves[len(carry) :])
         results, out_tree = tree_flatten(result)
         return as_arrays(results, lambda: loop.carry_paths(out_tree)) + more
 
+    def trace() -> tuple[ClosedJaxpr, PyTreeDef]:
+        return trace_flat(flat, [*avals, *extra], name, lambda: loop.carry_paths(tree) + ["xs"] * len(extra)), out_tree
+
     while True:
         avals = [x.aval for x in carry]
-        program = trace_flat(flat, [*avals, *extra], name, lambda: loop.carry_paths(tree) + ["xs"] * len(extra))
+        program, out_tree = traced_once(loop.body, (tree, *avals), trace) if loop.kind == "while_loop" else trace()
         promoted = list(map(_promoted, carry, program.out_avals)) if out_tree == tree else carry
         if all(map(operator.is_, promoted, carry)):
             break
@@ -158,7 +166,8 @@ def _while_loop(loop: _Loop, cond_fun: Callable[[Any], Any], body_fun: Callable[
             value = tree_map(as_array, body_fun(value))
         init_val = value
     body, carry, tree = _trace_loop(loop, lambda value: (body_fun(value), []), init_val)
-    test, test_tree = trace_tree(cond_fun, tree_flatten((init_val,))[1], body.in_avals)
+    signature = tree_flatten((init_val,))[1], tuple(body.in_avals)
+    test, test_tree = traced_once(cond_fun, ("test", signature), lambda: trace_tree(cond_fun, *signature))
     if test_tree.num_nodes != 1 or [aval.strip_weak_type() for aval in test.out_avals] != [shaped((), dtypes.bool_)]:
         found = test_tree.unflatten(test.out_avals)
         raise TypeError(f"{here()}: the test of a while_loop must return a boolean scalar, but returned {found}.")
@@ -210,7 +219,7 @@ def _branch(
         if problem := differences("result", (trees[0], programs[0].out_avals), (tree, program.out_avals), words):
             raise TypeError(f"{here()}: all branches must return the same types, but {problem}.")
     if not isinstance(index, Tracer):  # Nothing is being staged, so transformations need only see the branch taken.
-        return trees[0].unflatten(cond_p.impl(index, *inputs, branches=programs))
+        return trees[0].unflatten(map(renewed, cond_p.impl(index, *inputs, branches=programs)))
     opened, consts = zip(*map(hoist_constants, programs))
     # Branches that close over the same array share an operand, which lets one update in place what another passes on.
     distinct = list({id(x): x for captured in consts for x in captured}.values())

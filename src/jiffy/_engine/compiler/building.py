@@ -20,7 +20,7 @@ from jiffy._engine.core.tracing import (
     state,
     use_trace,
 )
-from jiffy._engine.primitives.control import branch_p, loop_p, optimization_barrier_p
+from jiffy._engine.primitives.control import branch_p, check_operands, loop_p, optimization_barrier_p
 from jiffy._engine.primitives.elementwise import add_any
 from jiffy._engine.primitives.kernel.expr import is_opaque
 from jiffy._engine.primitives.kernel.forms import View
@@ -176,4 +176,6 @@ def build_graph(program: ClosedJaxpr, expand: Callable[..., Any] | None) -> Regi
     ]
     with use_trace(builder):
         builder.top.results = list(map(builder.in_memory, call(program, *inputs)))
+    # Results get their memory by the program's types, which may be wrong if it was put together by hand.
+    check_operands("the end of this program", [node.aval for node in builder.top.results], program.out_avals)
     return builder.top

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from jiffy._engine.core.array import ConcreteArray, as_array
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.source import Source
-from jiffy._engine.core.tracing import NO_EFFECTS, Params, Primitive, has_side_effects, state
+from jiffy._engine.core.tracing import NO_EFFECTS, Params, Primitive, eval_trace, has_side_effects, state
 
 T = TypeVar("T")
 
@@ -144,6 +145,23 @@ class ClosedJaxpr:
     pretty_print = __repr__
 
 
+def is_computing() -> bool:
+    """Whether operations are being computed now, rather than recorded for a program that runs later."""
+    trace: Any = state.trace
+    while trace is not None and trace is not eval_trace and not getattr(trace, "records_all", False):
+        trace = getattr(trace, "parent", None)
+    return trace is eval_trace
+
+
+def _last_uses(jaxpr: Jaxpr) -> list[set[Var]]:
+    """For each equation, the variables that nothing needs after it, so that eager code can free their arrays."""
+    needed, finished = set(jaxpr.outvars), []
+    for eqn in reversed(jaxpr.eqns):
+        finished.append({var for var in (*eqn.invars, *eqn.outvars) if var not in needed and type(var) is not Literal})
+        needed.update(eqn.invars)
+    return finished[::-1]
+
+
 def eval_jaxpr(jaxpr: Jaxpr, consts: Sequence[Any], *args: Any, propagate_source_info: bool = True) -> list[Any]:
     """Bind each equation under the current trace."""
     if len(args) != len(jaxpr.invars):
@@ -152,7 +170,7 @@ def eval_jaxpr(jaxpr: Jaxpr, consts: Sequence[Any], *args: Any, propagate_source
     env.update(zip(jaxpr.invars, map(as_array, args)))
     trace, outer_source = state.trace, state.source
     try:
-        for eqn in jaxpr.eqns:
+        for eqn, finished in zip(jaxpr.eqns, _last_uses(jaxpr) if is_computing() else itertools.repeat(())):
             state.source = eqn.source_info if propagate_source_info else outer_source
             operands = [atom.array if type(atom) is Literal else env[atom] for atom in eqn.invars]
             result = trace.process(eqn.primitive, operands, eqn.params)
@@ -160,6 +178,8 @@ def eval_jaxpr(jaxpr: Jaxpr, consts: Sequence[Any], *args: Any, propagate_source
                 env.update(zip(eqn.outvars, map(as_array, result)))
             else:
                 env[eqn.outvars[0]] = as_array(result)
+            for var in finished:
+                del env[var]
     finally:
         state.source = outer_source
     return [atom.array if type(atom) is Literal else env[atom] for atom in jaxpr.outvars]

@@ -33,6 +33,7 @@ class StagingTrace(Trace):
     """Records every operation. Values from outside become the program's constants."""
 
     __slots__ = ("name", "argument_names", "inputs", "eqns", "constants")
+    records_all = True
 
     def __init__(self, name: str = "a function", argument_names: Callable[[], list[str]] | None = None) -> None:
         self.parent = state.trace

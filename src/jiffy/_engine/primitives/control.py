@@ -9,10 +9,12 @@ from typing import Any
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, as_array
 from jiffy._engine.core.avals import ShapedArray, shaped
+from jiffy._engine.core.config import settings
 from jiffy._engine.core.jaxpr import ClosedJaxpr, call, subprograms
+from jiffy._engine.core.placement import own_part
 from jiffy._engine.core.source import here
 from jiffy._engine.core.staging import hoist_constants, trace_flat
-from jiffy._engine.core.tracing import NO_EFFECTS, Primitive, Tracer, Zero, eval_trace, leaked, state
+from jiffy._engine.core.tracing import NO_EFFECTS, Primitive, Tracer, Zero, check_floats, eval_trace, leaked, state
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import views
 from jiffy._engine.primitives.dynamic_slices import dynamic_slice, dynamic_update_slice
@@ -42,12 +44,12 @@ def check_operands(name: str, avals: Sequence[ShapedArray], wanted: Sequence[Sha
         raise TypeError(f"{here()}: {name} was traced for ({traced}), but is now given ({given}).")
 
 
-def _result_types(*avals: ShapedArray, jaxpr: ClosedJaxpr, name: str = "checkpoint", **_: Any) -> list[ShapedArray]:
+def call_types(*avals: ShapedArray, jaxpr: ClosedJaxpr, name: str = "checkpoint", **_: Any) -> list[ShapedArray]:
     check_operands(name, avals, jaxpr.in_avals)
     return jaxpr.out_avals
 
 
-jit_p = _holder("jit", type_rule=_result_types, expand=lambda *args, jaxpr, **_: call(jaxpr, *args))
+jit_p = _holder("jit", type_rule=call_types, expand=lambda *args, jaxpr, **_: call(jaxpr, *args))
 
 # Only the compiler sees these two. They take Python functions, which it runs to build the regions of its graph.
 # loop: `step(*carry)` returns (keep_going, advance), and `advance()` the next carry. `trips` is a count or None.
@@ -154,6 +156,9 @@ def _choose_branch(index: Array, *args: Array, branches: Sequence[ClosedJaxpr]) 
     results = call(branches[int(index)], *args)
     if state.trace is eval_trace and (escaped := [x for x in results if isinstance(x, Tracer)]):
         raise leaked(escaped[0])
+    if state.trace is eval_trace and (settings.debug_nans or settings.debug_infs):  # No operation checks a constant.
+        for x in results:
+            check_floats("cond", own_part(x)._value, state.source, args)
     return [el.convert(x, aval.dtype, aval.weak_type) for x, aval in zip(results, avals)]
 
 
@@ -168,7 +173,7 @@ def flat_if(is_taken: Array, program: ClosedJaxpr, args: Sequence[Array]) -> lis
 
 
 def _custom_call_types(*avals: ShapedArray, call_jaxpr: ClosedJaxpr, rule: Any) -> list[ShapedArray]:
-    return _result_types(*avals, jaxpr=call_jaxpr, name="a function with a custom derivative")
+    return call_types(*avals, jaxpr=call_jaxpr, name="a function with a custom derivative")
 
 
 def as_function(call_jaxpr: Any) -> Callable[..., list[Array]]:
@@ -202,7 +207,7 @@ def _expand_checkpoint(*args: Array, jaxpr: ClosedJaxpr, prevent_cse: bool, diff
     return call(jaxpr, *(optimization_barrier_p.bind(*args) if prevent_cse and differentiated else args))
 
 
-checkpoint_p = _holder("checkpoint", type_rule=_result_types, expand=_expand_checkpoint)
+checkpoint_p = _holder("checkpoint", type_rule=call_types, expand=_expand_checkpoint)
 name_p = Elementwise(
     "name", el.ANY, lambda x, name: x, expand=lambda x, name: x, partials=[lambda g, *_, name: g],
     transpose=lambda ct, x, name: [ct],

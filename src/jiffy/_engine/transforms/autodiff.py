@@ -18,6 +18,7 @@ from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.tracing import UndefinedPrimal, Zero, state, use_trace
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import replication, views
+from jiffy._engine.primitives.control import check_operands
 from jiffy._engine.primitives.families import instantiate, scalar_like, zeros
 from jiffy._engine.primitives.replication import Action
 from jiffy._engine.transforms.functions import (
@@ -30,8 +31,11 @@ from jiffy._engine.transforms.functions import (
     looks_like,
     name_of,
     positional_paths,
+    renewed,
+    stand_in_type,
 )
 from jiffy._engine.transforms.jvp import JVPTrace, JVPTracer, jvp_flat, nonzero, with_zeros
+from jiffy._engine.transforms.leaks import leak_checked
 from jiffy._engine.transforms.partial_eval import PartialEvalTrace, partial_eval_flat
 from jiffy._engine.transforms.programs import where
 from jiffy._engine.transforms.transpose import backward_pass
@@ -51,7 +55,7 @@ class _Differentiated(Flat):
     @property
     def aux(self) -> Any:
         """Built only when it is read, outside the transformation, since a node may note which trace it was built in."""
-        return self._aux[1].unflatten(self._aux[0])
+        return self._aux[1].unflatten(map(renewed, self._aux[0]))
 
     def _first(self, function: Callable[..., Any], *args: Any) -> Any:
         trace: Any = state.trace
@@ -66,7 +70,7 @@ class _Differentiated(Flat):
 def for_user(tangent: Any) -> Any:
     if type(tangent) is Zero and tangent.aval.dtype == dtypes.float0:
         return np.zeros(tangent.aval.shape, dtypes.float0)
-    return instantiate(tangent)
+    return renewed(instantiate(tangent))
 
 
 def _from_user(
@@ -81,6 +85,7 @@ def _from_user(
 
 
 @api_boundary
+@leak_checked
 def jvp(fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> Any:
     """`fun(*primals)` and its derivative in the direction `tangents`, by forward mode."""
     check_callable(fun, "jvp")
@@ -92,7 +97,7 @@ def jvp(fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]
     directions = _from_user(tuple(tangents), in_tree, [x.aval for x in inputs], "tangents", error)
     flat = _Differentiated(fun, in_tree, has_aux)
     results, derivatives = jvp_flat(flat, inputs, directions)
-    pair = flat.out_tree.unflatten(results), flat.out_tree.unflatten(map(for_user, derivatives))
+    pair = flat.out_tree.unflatten(map(renewed, results)), flat.out_tree.unflatten(map(for_user, derivatives))
     return (*pair, flat.aux) if has_aux else pair
 
 
@@ -104,12 +109,18 @@ class Linear:
         self.in_avals = [var.aval for var in jaxpr.invars]
 
     def forward(self, residuals: Sequence[Array], tangents: Sequence[Any]) -> list[Any]:
-        results = call(ClosedJaxpr(self.jaxpr, residuals), *map(instantiate, tangents))
+        results = call(self._program(residuals), *map(instantiate, tangents))
         return with_zeros(self.nonzero_outputs, results, list(map(Zero, self.out_avals)))
 
     def backward(self, residuals: Sequence[Array], cotangents: Sequence[Any]) -> list[Any]:
         inputs = list(map(UndefinedPrimal, self.in_avals))
-        return backward_pass(ClosedJaxpr(self.jaxpr, residuals), inputs, where(self.nonzero_outputs, cotangents))
+        program, cotangents = self._program(residuals), where(self.nonzero_outputs, cotangents)
+        return backward_pass(program, inputs, cotangents, keeps_wide=True)
+
+    def _program(self, residuals: Sequence[Array]) -> ClosedJaxpr:
+        """The residuals are leaves of the function that the user holds, and so may have been replaced."""
+        check_operands("this derivative", list(map(typeof, residuals)), [var.aval for var in self.jaxpr.constvars])
+        return ClosedJaxpr(self.jaxpr, residuals)
 
 
 def linearize_flat(
@@ -156,11 +167,13 @@ def _pull_back(linear: Linear, in_tree: PyTreeDef, out_tree: PyTreeDef, residual
     return in_tree.unflatten(map(for_user, linear.backward(residuals, cotangents)))
 
 
+@leak_checked
 def _with_linear_map(apply: Callable[..., Any], fun: Callable[..., Any], primals: Any, has_aux: bool) -> Any:
     inputs, in_tree = flatten_arrays(primals, "primals")
     flat = _Differentiated(fun, in_tree, has_aux)
     results, linear, residuals = linearize_flat(flat, inputs)
-    pair = flat.out_tree.unflatten(results), Partial(partial(apply, linear, in_tree, flat.out_tree), residuals)
+    derivative = Partial(partial(apply, linear, in_tree, flat.out_tree), list(map(renewed, residuals)))
+    pair = flat.out_tree.unflatten(map(renewed, results)), derivative
     return (*pair, flat.aux) if has_aux else pair
 
 
@@ -189,7 +202,7 @@ def linear_transpose(fun: Callable[..., Any], *primals: Any, reduce_axes: Any = 
     """The transpose of a linear function. Only the shapes and dtypes of `primals` are used."""
     _refuse_reduce_axes(reduce_axes)
     leaves, in_tree = tree_flatten(primals)
-    avals, flat = list(map(typeof, leaves)), Flat(fun, in_tree)
+    avals, flat = list(map(stand_in_type, leaves)), Flat(fun, in_tree)
     _, _, program = partial_eval_flat(flat, avals, forced=True)
     if len({dtypes.is_inexact(aval.dtype) for aval in avals + program.out_avals}) > 1:
         raise TypeError(f"{here()}: linear_transpose needs inputs and results that are all inexact or all integer.")
@@ -203,7 +216,9 @@ def linear_transpose(fun: Callable[..., Any], *primals: Any, reduce_axes: Any = 
         shares = replication.marked(Action.SHARE, cotangents, cotangents)
         results = backward_pass(ClosedJaxpr(program.jaxpr, consts), list(map(UndefinedPrimal, avals)), shares)
         results = replication.marked(Action.SUM, results, likes) if likes else results
-        return in_tree.unflatten([instantiate(Zero(a)) if type(x) is Zero else x for x, a in zip(results, avals)])
+        return in_tree.unflatten(
+            [instantiate(Zero(a)) if type(x) is Zero else renewed(x) for x, a in zip(results, avals)]
+        )
 
     likes = [x if isinstance(x, Array) else as_array(0) for x in leaves] if replication.device_axes() else []
     return Partial(transposed, program.consts, likes)
@@ -276,7 +291,7 @@ def value_and_grad(
                 "Sum the result, use jax.jacobian, or pass has_aux=True for extra results."
             )
         _check_reverse_outputs("grad", results, flat.out_tree, holomorphic)
-        (value,) = results
+        (value,) = map(renewed, results)
         cotangents = linear.backward(residuals, [scalar_like(1, value.dtype, value.weak_type)])
         gradient = in_tree.unflatten(map(for_user, cotangents))
         return (value, flat.aux) if has_aux else value, gradient[0] if hasattr(argnums, "__index__") else gradient
@@ -308,7 +323,9 @@ def _basis(values: Sequence[Array]) -> tuple[list[Array], list[tuple[int, int]]]
     ranges, total, basis = list(zip([0, *stops], stops)), sum(x.size for x in values), []
     for x, (start, _) in zip(values, ranges):
         rows, columns = (views.iota(dtypes.int32, (total, x.size), axis) for axis in (0, 1))
-        basis.append(views.reshape(el.convert(el.eq(rows, el.add(columns, start)), x.dtype), (total, *x.shape)))
+        basis.append(
+            views.reshape(el.convert(el.eq(rows, el.add(columns, start)), x.dtype, x.weak_type), (total, *x.shape))
+        )
     return basis, ranges
 
 

@@ -20,7 +20,7 @@ from jiffy._engine.primitives.control import cond_p, split
 from jiffy._engine.primitives.families import is_linear, zeros
 from jiffy._engine.transforms.batching import Dim, batch_program, first_if, holder_batch
 from jiffy._engine.transforms.jvp import jvp_program, nonzero, with_zeros
-from jiffy._engine.transforms.partial_eval import PartialEvalTrace, Split, split_program
+from jiffy._engine.transforms.partial_eval import PartialEvalTrace, split_program
 from jiffy._engine.transforms.programs import either, merge, passed_on, rebound, where, where_not
 from jiffy._engine.transforms.selected import run_selected
 from jiffy._engine.transforms.transpose import transpose_program
@@ -35,35 +35,43 @@ def _jvp(primals: Sequence[Array], tangents: Sequence[Any], branches: Sequence[C
 
 
 def _partial_eval(trace: PartialEvalTrace, index: Array, *args: Array, branches: Sequence[ClosedJaxpr]) -> list[Array]:
-    if trace.owns(index):
+    if trace.owns(index) or trace.defers_effects:
         return trace.record(cond_p, (index, *args), {"branches": branches})
     flags = trace.unknown(args)
     out_flags = reduce(either, (split_program(branch, flags).unknown_outputs for branch in branches))
     halves = [split_program(branch, flags, out_flags) for branch in branches]
     known_inputs, count = where_not(flags, args), out_flags.count(False)
 
-    # The branches share places for their residuals, since only one of them runs. It fills the others' with zeros.
-    slots: dict[tuple[ShapedArray, int], int] = {}
-    places = []
-    for half in halves:
-        counters: dict[ShapedArray, Iterator[int]] = defaultdict(itertools.count)
-        places.append([slots.setdefault((a, next(counters[a])), len(slots)) for a in half.known.out_avals[count:]])
-
-    def known_branch(half: Split, own: Sequence[int]) -> ClosedJaxpr:
-        def run(*xs: Array) -> list[Array]:
-            results, residuals = split(call(half.known, *xs), count)
-            filled = dict(zip(own, residuals))
-            return results + [filled[n] if n in filled else zeros(aval) for (aval, _), n in slots.items()]
-
-        return trace_flat(run, [x.aval for x in known_inputs])
-
-    results = cond_p.bind(index, *known_inputs, branches=tuple(map(known_branch, halves, places)))
+    known_branches, places = sharing_results([half.known for half in halves], count)
+    results = cond_p.bind(index, *known_inputs, branches=known_branches)
     computed = [[results[count + n] for n in own] for own in places]
     residuals = [half.take_apart(known_inputs, results[:count] + own)[1] for half, own in zip(halves, computed)]
     distinct = list({id(x): x for saved in residuals for x in saved}.values())
     programs = sharing_inputs([half.unknown for half in halves], residuals, distinct)
     later = trace.record(cond_p, (index, *distinct, *where(flags, args)), {"branches": programs})
     return merge(out_flags, later, results)
+
+
+def sharing_results(branches: Sequence[ClosedJaxpr], count: int) -> tuple[tuple[ClosedJaxpr, ...], list[list[int]]]:
+    """Make branches whose results differ after the first `count` return the same types. Also says where theirs went.
+
+    Only one branch runs, so results of one type share a place. A branch fills the places that it leaves with zeros.
+    """
+    slots: dict[tuple[ShapedArray, int], int] = {}
+    places = []
+    for branch in branches:
+        counters: dict[ShapedArray, Iterator[int]] = defaultdict(itertools.count)
+        places.append([slots.setdefault((a, next(counters[a])), len(slots)) for a in branch.out_avals[count:]])
+
+    def padded(branch: ClosedJaxpr, own: Sequence[int]) -> ClosedJaxpr:
+        def run(*xs: Array) -> list[Array]:
+            common, rest = split(call(branch, *xs), count)
+            filled = dict(zip(own, rest))
+            return common + [filled[n] if n in filled else zeros(aval) for (aval, _), n in slots.items()]
+
+        return trace_flat(run, branch.in_avals)
+
+    return tuple(map(padded, branches, places)), places
 
 
 def sharing_inputs(

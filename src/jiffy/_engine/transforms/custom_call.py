@@ -11,6 +11,7 @@ from typing import Any
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, as_array
 from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.core.errors import UnexpectedTracerError
 from jiffy._engine.core.jaxpr import ClosedJaxpr, call
 from jiffy._engine.core.source import here
 from jiffy._engine.core.staging import StagingTrace, hoist_constants, trace_flat
@@ -98,6 +99,11 @@ def _batch(axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], cal
             return Zero(with_batch_axis(x.aval, 0 if is_batched else None, axis.size))
         if is_batched:
             return batch_at(x, dim, axis.size)
+        if dim is not None and not axis.is_checked:
+            raise UnexpectedTracerError(
+                f"{here()}: a derivative rule closes over a value that vmap maps, and its function does not. "
+                "Pass it as an argument."
+            )
         return x if dim is None else row(move_axis(x, dim, 0), as_array(0))
 
     def batched_function(*args: Array) -> list[Array]:

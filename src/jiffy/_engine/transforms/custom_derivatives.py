@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial, update_wrapper
+from functools import partial
 from typing import Any
 
 from jiffy._engine.core import dtypes
@@ -17,7 +17,7 @@ from jiffy._engine.core.staging import hoist_constants
 from jiffy._engine.core.tracing import Tracer, Zero, eval_trace, state
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import replication
-from jiffy._engine.primitives.control import custom_jvp_call_p, split
+from jiffy._engine.primitives.control import check_operands, custom_jvp_call_p, split
 from jiffy._engine.primitives.families import add_tangents, zero_tangent
 from jiffy._engine.primitives.replication import Action
 from jiffy._engine.transforms.autodiff import for_user
@@ -30,7 +30,9 @@ from jiffy._engine.transforms.functions import (
     name_of,
     positional_names,
     positional_paths,
+    renewed,
     signature_of,
+    take_attributes,
     trace_tree,
 )
 from jiffy._engine.transforms.jvp import nonzero, with_zeros
@@ -119,7 +121,8 @@ class _Call:
             return self.results(self.owner.fun(*self.arguments(leaves)))
 
         rule = self.in_scope(partial(rule, self))
-        results = custom_jvp_call_p.bind(*self.inputs, call_jaxpr=function, rule=rule)
+        inputs, self.inputs = self.inputs, []  # The rule lasts, and must not keep them alive.
+        results = custom_jvp_call_p.bind(*inputs, call_jaxpr=function, rule=rule)
         return self.out_tree.unflatten(results)
 
     def shown(self, tangent: Any) -> Any:
@@ -133,11 +136,17 @@ class _CustomRule:
     def __init__(
         self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()
     ) -> None:
-        update_wrapper(self, fun, updated=())  # type: ignore[arg-type]
+        take_attributes(self, fun)
         self.fun = fun
         named = [positional_names(fun).index(name) for name in nondiff_argnames]
         self.nondiff_argnums = tuple(sorted({*as_positions(nondiff_argnums), *named}))
         self._signature: Any = None
+
+    def __getattr__(self, name: str) -> Any:
+        """The wrapped function's methods too, so that one kind of rule can be stacked on another."""
+        if name.startswith("__") or "fun" not in vars(self):
+            raise AttributeError(name)
+        return getattr(self.fun, name)
 
     def __class_getitem__(cls, item: Any) -> type:
         return cls
@@ -166,9 +175,9 @@ class _CustomRule:
             else:  # Nothing can ask for this call's derivative.
                 result = self.fun(*args)
                 if isinstance(result, Array):
-                    return result
+                    return renewed(result)
                 leaves, tree = flatten_arrays(result, "the result")
-                return tree.unflatten(leaves)
+                return tree.unflatten(map(renewed, leaves))
         return _Call(self, args).bind(self._rule)
 
     def _rule(self, site: _Call, primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[list[Array], list[Any]]:
@@ -311,7 +320,12 @@ def _checked_cotangents(site: _Call, returned: Any, avals: Sequence[ShapedArray]
         if cotangent.shape != avals[n].shape:
             problem = f"{site.paths()[n]} is {avals[n]}, but the backward rule gave it a {cotangent.aval}"
             raise site.error(problem, ValueError)
-        checked.append(None if cotangent.dtype == dtypes.float0 else el.convert(cotangent, avals[n].dtype))
+        is_wider = (
+            dtypes.kind(cotangent.dtype) == dtypes.kind(avals[n].dtype) == "f"
+            and cotangent.itemsize > avals[n].storage.itemsize
+        )
+        dtype = cotangent.dtype if is_wider and not cotangent.weak_type else avals[n].dtype
+        checked.append(None if cotangent.dtype == dtypes.float0 else el.convert(cotangent, dtype))
     return checked
 
 
@@ -331,7 +345,7 @@ def custom_gradient(fun: Callable[..., Any]) -> custom_vjp:
         return result, Partial(pull, program.consts)
 
     wrapped.defvjp(forward, lambda pull, cotangent: pull(cotangent))
-    return update_wrapper(wrapped, fun, updated=())  # type: ignore[return-value]
+    return take_attributes(wrapped, fun)
 
 
 def closure_convert(fun: Callable[..., Any], *example_args: Any) -> tuple[Callable[..., Any], list[Any]]:
@@ -345,6 +359,8 @@ def closure_convert(fun: Callable[..., Any], *example_args: Any) -> tuple[Callab
         leaves, tree = tree_flatten(args[:count])
         if tree != in_tree:
             raise TypeError(f"{here()}: this function was converted for arguments {in_tree}, but got {tree}.")
-        return out_tree.unflatten(call(program, *args[count:], *leaves))
+        operands = [*args[count:], *leaves]
+        check_operands(name_of(fun), list(map(typeof, operands)), program.in_avals)
+        return out_tree.unflatten(map(renewed, call(program, *operands)))
 
     return converted, captured

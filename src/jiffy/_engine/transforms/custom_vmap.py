@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import update_wrapper
 from typing import Any
 
 from jiffy._engine.core.array import Array
@@ -12,12 +11,19 @@ from jiffy._engine.core.pytree import PyTreeDef, broadcast_prefix, tree_flatten,
 from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.staging import hoist_constants
 from jiffy._engine.core.tracing import MappedAxis, Primitive, eval_trace, state, use_trace
-from jiffy._engine.primitives.control import split
+from jiffy._engine.primitives.control import call_types, split
 from jiffy._engine.primitives.families import batch_at, instantiate, is_linear, move_axis
 from jiffy._engine.transforms.autodiff import linear_transpose
 from jiffy._engine.transforms.batching import Dim, are_batched, batch_flat, first_if, holder_batch, with_batch_axis
 from jiffy._engine.transforms.custom_call import _Substitution
-from jiffy._engine.transforms.functions import differences, flatten_arrays, name_of, signature_of, trace_tree
+from jiffy._engine.transforms.functions import (
+    differences,
+    flatten_arrays,
+    name_of,
+    signature_of,
+    take_attributes,
+    trace_tree,
+)
 from jiffy._engine.transforms.jvp import jvp_flat, jvp_program, nonzero, with_zeros
 from jiffy._engine.transforms.programs import either, merge, where, where_not
 from jiffy._engine.transforms.scan import bind_scan
@@ -79,7 +85,7 @@ def _transpose(cotangents: Sequence[Any], *args: Any, jaxpr: ClosedJaxpr, rule: 
 custom_vmap_p: Primitive = Primitive(
     "custom_vmap_call",
     multiple_results=True,
-    type_rule=lambda *avals, jaxpr, rule: jaxpr.out_avals,
+    type_rule=lambda *avals, jaxpr, rule: call_types(*avals, jaxpr=jaxpr, name="a custom_vmap function"),
     effects=lambda jaxpr, rule: jaxpr.effects,
     expand=lambda *args, jaxpr, rule: call(jaxpr, *args),
     jvp=_jvp,
@@ -94,7 +100,7 @@ class custom_vmap:
     vmap_rule: Callable[..., Any] | None = None
 
     def __init__(self, fun: Callable[..., Any]) -> None:
-        update_wrapper(self, fun, updated=())
+        take_attributes(self, fun)
         self.fun = fun
 
     def def_vmap(self, vmap_rule: Callable[..., Any]) -> Callable[..., Any]:

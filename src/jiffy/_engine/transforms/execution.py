@@ -17,6 +17,7 @@ from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import Primitive, Tracer, leaked
 from jiffy._engine.core.transfers import sharding_constraint_p
 from jiffy._engine.transforms import bad_floats, loop_cache, retracing
+from jiffy._engine.transforms.programs import structure
 
 
 def compiled(program: ClosedJaxpr, name: str, donated: tuple[int, ...] = (), device: Any = CPU) -> Any:
@@ -41,7 +42,14 @@ def compiled(program: ClosedJaxpr, name: str, donated: tuple[int, ...] = (), dev
             # Imported here so that a program that compiles nothing never loads LLVM.
             return importlib.import_module("jiffy._engine.backends.cpu.executable").Executable(program, name, donated)
 
-    return program.derived(("executable", donated, profiling, device), make)
+    code, variant = program.derived("code", dict), (donated, profiling, device)
+    return code.get(variant) or code.setdefault(variant, make())
+
+
+def share_code(program: ClosedJaxpr, earlier: ClosedJaxpr) -> None:
+    """Let a program that has not been compiled use another's executables, if it computes the same."""
+    if structure(program) == structure(earlier):
+        program.derived("code", lambda: earlier.derived("code", dict))
 
 
 def _first_constraint(jaxpr: Jaxpr) -> Any:
@@ -79,25 +87,16 @@ def run(program: ClosedJaxpr, args: Sequence[Any], name: str, find: Callable[...
 
 
 def run_donating(program: ClosedJaxpr, args: Sequence[Any], name: str, donated: tuple[int, ...]) -> list[Array]:
-    """Run, and delete the donated arguments. The program may overwrite those whose memory nothing else shares.
-
-    One array may be donated twice, since an eager operation that changes nothing returns its operand.
-    """
+    """Run, and delete the donated arguments. The program may overwrite those whose memory nothing else shares."""
     # Debugging reruns the program, which needs the arguments as they were.
-    if settings.debug_nans or settings.debug_infs or accelerators.possible:
-        results = run(program, args, name)
-        if accelerators.possible and mesh_of(program, choose_device(args)[0]) is not None:
-            # In JAX any other argument is copied to the devices, and only the copy is donated.
-            donated = tuple([n for n in donated if is_spread(args[n].device)])
-    else:
+    if not (settings.debug_nans or settings.debug_infs or accelerators.possible):
         executable = compiled(program, name, donated)
-        try:
-            with timeline.span(name, "run"):
-                results = executable.call_donating(args)
-        except BaseException:  # Stopped part-way, the program may have overwritten them.
-            for n in donated:
-                args[n].delete()
-            raise
+        with timeline.span(name, "run"):
+            return executable.call_donating(args)
+    results = run(program, args, name)
+    if accelerators.possible and mesh_of(program, choose_device(args)[0]) is not None:
+        # In JAX any other argument is copied to the devices, and only the copy is donated.
+        donated = tuple([n for n in donated if is_spread(args[n].device)])
     for n in donated:
         args[n].delete()
     return results
@@ -113,7 +112,9 @@ def run_on(device: Any, program: ClosedJaxpr, args: Sequence[Any], name: str, do
 
 
 def _compiled_loop(program: ClosedJaxpr, name: str, device: Any) -> Any:
-    return loop_cache.find(program, lambda: compiled(program, name, device=device), (timeline.active, device))
+    return loop_cache.find(
+        program, lambda: compiled(program, name, device=device), (timeline.active, device, settings.trace_key)
+    )
 
 
 def run_by_structure(primitive: Primitive) -> Callable[..., list[Array]]:

@@ -5,15 +5,18 @@ from __future__ import annotations
 import importlib
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial, update_wrapper
-from typing import Any
+from functools import WRAPPER_ASSIGNMENTS, partial, update_wrapper
+from typing import Any, TypeVar
 
-from jiffy._engine.core.array import Array, as_array, is_array_like
-from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.core.array import Array, ConcreteArray, as_array, is_array_like, typeof
+from jiffy._engine.core.avals import ShapedArray, ShapeDtypeStruct
 from jiffy._engine.core.jaxpr import ClosedJaxpr
 from jiffy._engine.core.pytree import PyTreeDef, leaf_paths, tree_flatten
 from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.staging import trace_flat
+from jiffy._engine.transforms.leaks import leak_checked, watch
+
+T = TypeVar("T")
 
 
 def name_of(function: Any) -> str:
@@ -26,9 +29,24 @@ def check_callable(function: Any, transformation: str) -> None:
         raise TypeError(f"{here()}: {transformation} needs a function, but got {function!r}.")
 
 
+def take_attributes(wrapper: T, function: Any) -> T:
+    """Give a wrapper the function's name, docstring and attributes, except those that it has a use for itself."""
+    is_instance = not isinstance(function, type) and hasattr(function, "__dict__")
+    for name, value in vars(function).items() if is_instance else ():
+        if not hasattr(wrapper, name) and not name.startswith("_jiffy_"):
+            vars(wrapper)[name] = value
+    texts = [name for name in WRAPPER_ASSIGNMENTS if "name" not in name or type(getattr(function, name, "")) is str]
+    return update_wrapper(wrapper, function, texts, ())  # type: ignore[arg-type, return-value]
+
+
 def looks_like(function: Any, wrapper: Callable[..., Any]) -> Any:
-    """Give a transformed function the name and docstring of the original, and a clean traceback."""
-    return update_wrapper(api_boundary(wrapper), function, updated=())
+    """Make a transformed function look like the original, with a clean traceback."""
+    return take_attributes(api_boundary(leak_checked(wrapper)), function)
+
+
+def renewed(value: Any) -> Any:
+    """A result as an object of its own, so that donating it deletes no operand or constant whose memory it shares."""
+    return value.__copy__() if isinstance(value, ConcreteArray) and not value.is_deleted() else value
 
 
 def as_positions(argnums: Any) -> tuple[int, ...]:
@@ -83,6 +101,14 @@ def as_arrays(leaves: Sequence[Any], paths: Callable[[], Sequence[str]], advice:
         raise
 
 
+def stand_in_type(leaf: Any) -> ShapedArray:
+    """The type of an array, or of anything else with a shape and a dtype."""
+    is_foreign = not isinstance(leaf, (Array, ShapeDtypeStruct, ShapedArray))
+    if is_foreign and hasattr(leaf, "shape") and hasattr(leaf, "dtype"):
+        leaf = ShapeDtypeStruct(leaf.shape, leaf.dtype)
+    return typeof(leaf)
+
+
 def flatten_arrays(tree: Any, name: str) -> tuple[list[Array], PyTreeDef]:
     leaves, treedef = tree_flatten(tree)
     return as_arrays(leaves, lambda: [name + path for path in leaf_paths(treedef)]), treedef
@@ -97,10 +123,12 @@ class Flat:
         self.function, self.in_tree, self.name = function, in_tree, name or name_of(function)
 
     def __call__(self, *leaves: Any) -> list[Array]:
+        watch()
         results, self.out_tree = flatten_arrays(self.function(*self.in_tree.unflatten(leaves)), f"{self.name}'s result")
         return results
 
 
+@leak_checked
 def trace_tree(
     function: Callable[..., Any], in_tree: PyTreeDef, avals: Sequence[ShapedArray]
 ) -> tuple[ClosedJaxpr, PyTreeDef]:

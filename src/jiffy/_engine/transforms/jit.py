@@ -6,7 +6,7 @@ import importlib
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial, update_wrapper
+from functools import partial
 from operator import attrgetter
 from types import MethodType
 from typing import Any
@@ -24,7 +24,7 @@ from jiffy._engine.core.source import api_boundary, here, hide_own_frames
 from jiffy._engine.core.staging import hoist_constants, trace_flat
 from jiffy._engine.core.tracing import Primitive, Tracer, eval_trace, leaked, named_axis, state
 from jiffy._engine.core.transfers import asked_for, device_put
-from jiffy._engine.primitives.control import jit_p
+from jiffy._engine.primitives.control import check_operands, jit_p
 from jiffy._engine.transforms import execution, loop_cache, retracing, trace_cache
 from jiffy._engine.transforms.batching import call_batch
 from jiffy._engine.transforms.functions import (
@@ -38,13 +38,17 @@ from jiffy._engine.transforms.functions import (
     name_of,
     positional_names,
     signature_of,
+    stand_in_type,
+    take_attributes,
 )
 from jiffy._engine.transforms.jvp import call_jvp
+from jiffy._engine.transforms.leaks import leak_checked
 from jiffy._engine.transforms.partial_eval import PartialEvalTrace, split_program
 from jiffy._engine.transforms.programs import merge, prune_call, where, where_not
 from jiffy._engine.transforms.transpose import call_transpose
 
-_wrappers: weakref.WeakSet[PjitFunction] = weakref.WeakSet()
+_wrappers: weakref.WeakValueDictionary[int, PjitFunction] = weakref.WeakValueDictionary()
+_type_of = vars(Array)["aval"].__get__  # Unlike `x.aval`, it is not fooled by an object that passes attributes on.
 
 
 class Traced:
@@ -84,7 +88,7 @@ class PjitFunction:
     def __init__(
         self, fun: Callable[..., Any], static: tuple[Any, Any] = (None, None), donate: tuple[Any, Any] = (None, None)
     ) -> None:
-        update_wrapper(self, fun, updated=())
+        take_attributes(self, fun)
         self._fun, self._name = fun, name_of(fun)
         self._static_positions, self._static_names = _positions_and_names(fun, "static", *static)
         self._donated_positions, self._donated_names = _positions_and_names(fun, "donate", *donate)
@@ -96,8 +100,11 @@ class PjitFunction:
         self._device: Any = None  # Where it was told to run.
         self._shardings: tuple[Any, Any] = None, None  # Of the arguments and the results, over several devices.
         self._last: Any = None  # What is needed to repeat the latest call without looking anything up.
-        self._traces = trace_cache.traces_of(fun)
-        _wrappers.add(self)
+        self._kinds: dict[int | str, tuple[Any, Hashable, Any]] = {}  # The latest of each static argument.
+        self._traces = self._shared_traces = trace_cache.traces_of(fun)
+        if trace_cache.has_state(fun):
+            self._traces = trace_cache.Traces()
+        _wrappers[id(self)] = self
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -113,7 +120,7 @@ class PjitFunction:
                 if is_same and not (kwargs or timeline.active):
                     leaves = flatten(args)
                     try:
-                        values = list(map(contents, leaves)) if [x.aval for x in leaves] == avals else None
+                        values = list(map(contents, leaves)) if list(map(_type_of, leaves)) == avals else None
                     except (AttributeError, TypeError):  # Another structure, or a leaf that is not a concrete array.
                         values = None
                     if values is not None:
@@ -131,7 +138,11 @@ class PjitFunction:
         found = [(n, args[n]) for n in positions] + [
             (name, kwargs[name]) for name in self._static_names if name in kwargs
         ]
+        statics = []
         for place, value in found:
+            if (latest := self._kinds.get(place)) is not None and latest[2] is value:
+                statics.append(latest)
+                continue
             try:
                 hash(value)
                 hashable = not isinstance(value, Tracer)
@@ -144,10 +155,11 @@ class PjitFunction:
                     f"{here()}: static argument {name!r} of {self._name} must be hashable, but it is a "
                     f"{type(value).__name__}. Use a tuple or a Python number, or pass it as an ordinary argument."
                 )
+            statics.append((place, trace_cache.exact_kind(value), value))
+            self._kinds[place] = statics[-1]
         dynamic = tuple([arg for n, arg in enumerate(args) if n not in positions])
         keywords = {name: value for name, value in kwargs.items() if name not in self._static_names}
-        # The type is part of the key because 1, 1.0 and True are equal.
-        return dynamic, keywords, tuple([(place, type(value), value) for place, value in found])
+        return dynamic, keywords, tuple(statics)
 
     def _paths(self, in_tree: PyTreeDef, statics: Any) -> list[str]:
         return argument_paths(self._fun, in_tree, [place for place, _, _ in statics if type(place) is int])
@@ -157,13 +169,23 @@ class PjitFunction:
         traced = self._traces.get(key)
         if traced is not None:
             return traced
-        signature = trace_cache.Signature(*key)
+        return self._trace_anew(trace_cache.Signature(*key), will_run)
+
+    @leak_checked
+    def _trace_anew(self, signature: trace_cache.Signature, will_run: bool) -> Traced:
+        in_tree, avals, statics = signature[:3]
         retracing.note_miss(self._fun, self._traces, signature, will_run)
         flat = Flat(lambda *args: tree_map(_if_only_a_type, self._apply(statics, *args)), in_tree, self._name)
         with timeline.span(f"trace {self._name}", "trace"):
             program = trace_flat(flat, avals, self._name, partial(self._paths, in_tree, statics))
         traced = Traced(program, in_tree, flat.out_tree)
-        return traced if traced.captured else self._traces.add(signature, traced)
+        if traced.captured:
+            return traced
+        if self._traces is not self._shared_traces:
+            if (earlier := self._shared_traces.pop(signature, None)) is not None:
+                execution.share_code(traced.program, earlier.program)
+            self._shared_traces.add(signature, traced)
+        return self._traces.add(signature, traced)
 
     def _apply(self, statics: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         of_args, of_results = self._shardings
@@ -197,6 +219,8 @@ class PjitFunction:
         if settings.disable_jit:
             return self._apply(statics, args, kwargs)
         leaves, in_tree = tree_flatten((args, kwargs))
+        if state.trace is not eval_trace:
+            leaves = list(map(_if_only_a_type, leaves))
         advice = " If it is a setting rather than data, list it in static_argnums or static_argnames."
         inputs = as_arrays(leaves, partial(self._paths, in_tree, statics), advice)
         traced = self._traced(in_tree, tuple([x.aval for x in inputs]), statics, will_run=True)
@@ -239,7 +263,7 @@ class PjitFunction:
         leaves, in_tree = tree_flatten((args, kwargs))
         # Stand-ins are left out of the check that every leaf is an array.
         as_arrays([0 if hasattr(x, "shape") else x for x in leaves], partial(self._paths, in_tree, statics))
-        return self._traced(in_tree, tuple(map(_stand_in_type, leaves)), statics, will_run=False), statics
+        return self._traced(in_tree, tuple(map(stand_in_type, leaves)), statics, will_run=False), statics
 
     @api_boundary
     def trace(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -263,6 +287,7 @@ class PjitFunction:
     def clear_cache(self) -> None:
         """Forget this function's traces and compiled code."""
         self._traces.clear()
+        self._kinds.clear()
         self._last = None
 
     def _cache_size(self) -> int:
@@ -288,7 +313,7 @@ class PjitFunction:
 
 
 def _no_contents(aval: ShapedArray) -> Any:
-    raise TypeError(f"{here()}: a function returned a ShapeDtypeStruct for {aval}, so it can be traced but not run.")
+    raise TypeError(f"{here()}: a function uses a ShapeDtypeStruct for {aval}, so it can be traced but not run.")
 
 
 _type_only_p = Primitive("type_only")
@@ -298,16 +323,6 @@ _type_only_p.expand = _no_contents
 
 def _if_only_a_type(leaf: Any) -> Any:
     return _type_only_p.bind(aval=typeof(leaf)) if isinstance(leaf, (ShapeDtypeStruct, ShapedArray)) else leaf
-
-
-def _stand_in_type(leaf: Any) -> ShapedArray:
-    if (
-        hasattr(leaf, "shape")
-        and hasattr(leaf, "dtype")
-        and not isinstance(leaf, (Array, ShapeDtypeStruct, ShapedArray))
-    ):
-        leaf = ShapeDtypeStruct(leaf.shape, leaf.dtype)
-    return typeof(leaf)
 
 
 def _result_shapes(traced: Traced) -> Any:
@@ -342,7 +357,8 @@ def jit(
         check_callable(function, "jit")
         jitted = PjitFunction(function, (static_argnums, static_argnames), (donate_argnums, donate_argnames))
         if any(isinstance(each, PartitionSpec) or is_spread(each) for each in named):
-            jitted._shardings, jitted._traces = (in_shardings, out_shardings), trace_cache.traces_of(jitted)
+            jitted._shardings = in_shardings, out_shardings
+            jitted._traces = jitted._shared_traces = trace_cache.Traces()
         elif any(named) and (accelerators.possible or len(cpus.devices()) > 1):
             accelerators.keep_track()
             jitted._device = only_device(named)
@@ -404,8 +420,9 @@ def ensure_compile_time_eval() -> Iterator[None]:
 
 def clear_caches() -> None:
     """Forget every trace and all compiled code held in memory."""
-    for wrapper in list(_wrappers):
-        wrapper.clear_cache()
+    for reference in _wrappers.valuerefs():
+        if (wrapper := reference()) is not None:
+            wrapper.clear_cache()
     trace_cache.forget_all()
     loop_cache.clear()
     retracing.forget_history()
@@ -413,13 +430,18 @@ def clear_caches() -> None:
 
 def _partial_eval(trace: PartialEvalTrace, *args: Array, jaxpr: ClosedJaxpr, name: str) -> list[Array]:
     flags = trace.unknown(args)
-    halves, known = split_program(jaxpr, flags), where_not(flags, args)
+    halves, known = split_program(jaxpr, flags, defers_effects=trace.defers_effects), where_not(flags, args)
     now, residuals = halves.take_apart(known, jit_p.bind(*known, jaxpr=halves.known, name=name))
     later = trace.record(jit_p, residuals + where(flags, args), {"jaxpr": halves.unknown, "name": name})
     return merge(halves.unknown_outputs, later, now)
 
 
-jit_p.def_impl(lambda *args, jaxpr, name: execution.run(jaxpr, args, name))
+def _run(*args: Array, jaxpr: ClosedJaxpr, name: str) -> list[Array]:
+    check_operands(name, [x.aval for x in args], jaxpr.in_avals)
+    return execution.run(jaxpr, args, name)
+
+
+jit_p.def_impl(_run)
 jit_p.jvp = call_jvp(jit_p)
 jit_p.partial_eval = _partial_eval
 jit_p.transpose = call_transpose(jit_p)

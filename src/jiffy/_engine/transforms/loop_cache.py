@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from jiffy._engine.core.jaxpr import ClosedJaxpr
-from jiffy._engine.transforms.programs import structure
+from jiffy._engine.transforms.programs import running_parameters, structure
 
 LOOPS_KEPT = 512
 # Code that calls a Python function, or has an array built in, keeps that alive. No owner says when it is dead, so only
@@ -31,7 +31,7 @@ if hasattr(os, "register_at_fork"):
 
 def _holds_objects(value: Any) -> bool:
     if isinstance(value, ClosedJaxpr):
-        parameters = (item for eqn in value.eqns for name, item in eqn.params.items() if name != "rule")
+        parameters = (item for eqn in value.eqns for item in running_parameters(eqn).values())
         return bool(value.consts) or any(map(_holds_objects, parameters))
     if type(value) in (tuple, list):
         return any(map(_holds_objects, value))

@@ -17,6 +17,7 @@ class PartialEvalTrace(StagingTrace):
     """Its tracers are the unknown values. Known values that they meet become the recorded program's constants."""
 
     __slots__ = ("defers_effects",)
+    records_all = False
 
     def __init__(self, defers_effects: bool = False) -> None:
         super().__init__("a linearised function")

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, call, prune
 from jiffy._engine.core.staging import trace_flat
-from jiffy._engine.core.tracing import Params, Primitive, Trace, has_side_effects, state, use_trace
+from jiffy._engine.core.tracing import Params, Primitive, Trace, builtin_primitives, has_side_effects, state, use_trace
 from jiffy._engine.primitives.control import jit_p, scan_p, while_p
+from jiffy._engine.transforms.trace_cache import exact_kind
 
 T = TypeVar("T")
 
@@ -113,27 +114,35 @@ def prune_call(used_outputs: list[bool], eqn: JaxprEqn) -> tuple[list[bool], Jax
     return used_inputs, eqn.replace(invars=invars, outvars=outvars, params=eqn.params | {"jaxpr": program})
 
 
-def without_effects(program: ClosedJaxpr) -> ClosedJaxpr:
-    """The program as it is run a second time: without the prints and callbacks that give nothing back."""
-    if not has_side_effects(program.effects):
-        return program
+def silenced(eqn: JaxprEqn) -> JaxprEqn | None:
+    """The equation as it is run a second time: without the prints and callbacks that give nothing back."""
+    if not has_side_effects(eqn.effects):
+        return eqn
+    if not eqn.outvars:
+        return None
 
     def quiet(value: Any) -> Any:
         if type(value) is tuple:
             return tuple(map(quiet, value))
         return without_effects(value) if isinstance(value, ClosedJaxpr) else value
 
-    def make() -> ClosedJaxpr:
-        eqns = []
-        for eqn in program.eqns:
-            if not has_side_effects(eqn.effects):
-                eqns.append(eqn)
-            elif eqn.outvars:
-                params = {name: quiet(value) for name, value in eqn.params.items()}
-                eqns.append(eqn.replace(params=params, effects=eqn.primitive.effects(**params)))  # type: ignore[misc]
-        return program.replace(jaxpr=program.jaxpr.replace(eqns=eqns))
+    params = {name: quiet(value) for name, value in eqn.params.items()}
+    return eqn.replace(params=params, effects=eqn.primitive.effects(**params))  # type: ignore[misc]
 
-    return program.derived("without effects", make)
+
+def without_effects(program: ClosedJaxpr) -> ClosedJaxpr:
+    """The program with each of its equations `silenced`."""
+
+    def make() -> ClosedJaxpr:
+        return program.replace(jaxpr=program.jaxpr.replace(eqns=list(filter(None, map(silenced, program.eqns)))))
+
+    return program.derived("without effects", make) if has_side_effects(program.effects) else program
+
+
+def running_parameters(eqn: JaxprEqn) -> Params:
+    """Without a user's derivative or batching rule, which is a new closure at every call and has no part in running."""
+    has_rule = builtin_primitives.get(eqn.primitive.name) is eqn.primitive and "rule" in eqn.params
+    return {name: value for name, value in eqn.params.items() if name != "rule"} if has_rule else eqn.params
 
 
 def structure(program: ClosedJaxpr) -> Hashable:
@@ -144,7 +153,7 @@ def structure(program: ClosedJaxpr) -> Hashable:
             return structure(value)
         if type(value) in (tuple, list):
             return tuple(map(of_parameter, value))
-        return (type(value), value) if isinstance(value, Hashable) else _Identity(value)
+        return (exact_kind(value), value) if isinstance(value, Hashable) else _Identity(value)
 
     def make() -> Hashable:
         jaxpr = program.jaxpr
@@ -155,8 +164,7 @@ def structure(program: ClosedJaxpr) -> Hashable:
 
         steps = []
         for eqn in jaxpr.eqns:
-            # A derivative rule is a new closure at every call, and has no part in running the program.
-            params = tuple([(name, of_parameter(value)) for name, value in eqn.params.items() if name != "rule"])
+            params = tuple([(name, of_parameter(value)) for name, value in running_parameters(eqn).items()])
             steps.append((eqn.primitive, params, of_atoms(eqn.invars)))
             for var in eqn.outvars:
                 numbers[var] = len(numbers)

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any
 
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, call, prune
-from jiffy._engine.core.pytree import tree_flatten, tree_map
+from jiffy._engine.core.jaxpr import ClosedJaxpr, call, prune
+from jiffy._engine.core.pytree import PyTreeDef, tree_flatten, tree_map
 from jiffy._engine.core.source import here
 from jiffy._engine.core.staging import hoist_constants, trace_flat
-from jiffy._engine.core.tracing import Primitive, eval_trace, has_side_effects, state
+from jiffy._engine.core.tracing import Primitive
 from jiffy._engine.primitives.control import checkpoint_p, name_p
 from jiffy._engine.transforms.batching import call_batch
 from jiffy._engine.transforms.functions import (
@@ -23,13 +23,14 @@ from jiffy._engine.transforms.functions import (
     looks_like,
     name_of,
     positional_names,
+    renewed,
 )
 from jiffy._engine.transforms.jvp import call_jvp
 from jiffy._engine.transforms.partial_eval import PartialEvalTrace, split_program
-from jiffy._engine.transforms.programs import inlined, merge, prune_call, rebound, where, where_not, without_effects
+from jiffy._engine.transforms.programs import merge, prune_call, where, where_not
+from jiffy._engine.transforms.saving import Policy, with_saved
+from jiffy._engine.transforms.surroundings import traced_once
 from jiffy._engine.transforms.transpose import call_transpose
-
-Policy = Callable[..., bool]
 
 
 def checkpoint(
@@ -64,12 +65,15 @@ def checkpoint(
         def dynamic(values: Sequence[Any], keywords: dict[str, Any]) -> Any:
             return fun(*merge(static, where(static, args), values), **keywords, **fixed)
 
-        if state.trace is eval_trace:  # Nothing can ask for this call's derivative.
-            return dynamic(*in_tree.unflatten(inputs))
-        flat = Flat(dynamic, in_tree, name_of(fun))
-        program, consts = hoist_constants(trace_flat(flat, [x.aval for x in inputs], flat.name, paths))
+        def trace() -> tuple[ClosedJaxpr, list[Any], PyTreeDef]:
+            flat = Flat(dynamic, in_tree, name_of(fun))
+            return *hoist_constants(trace_flat(flat, avals, flat.name, paths)), flat.out_tree
+
+        avals = tuple([x.aval for x in inputs])
+        is_plain = not (any(static) or fixed)  # A static argument may be any object, and may have changed.
+        program, consts, out_tree = traced_once(fun, ("checkpoint", in_tree, avals), trace) if is_plain else trace()
         params = {"jaxpr": program, "prevent_cse": bool(prevent_cse), "differentiated": False, "policy": policy}
-        return flat.out_tree.unflatten(checkpoint_p.bind(*consts, *inputs, **params))
+        return out_tree.unflatten(map(renewed, checkpoint_p.bind(*consts, *inputs, **params)))
 
     return looks_like(fun, checkpointed)
 
@@ -82,27 +86,20 @@ def checkpoint_name(x: Any, name: str) -> Any:
 def _partial_eval(
     trace: PartialEvalTrace, *args: Array, jaxpr: ClosedJaxpr, policy: Policy | None, **params: Any
 ) -> Any:
+    if trace.defers_effects:  # Invariants are leaving a loop, and nothing is being differentiated.
+        return trace.record(checkpoint_p, args, params | {"jaxpr": jaxpr, "policy": policy})
     unknown = trace.unknown(args)
     halves = split_program(jaxpr, unknown)
     known_inputs, count = where_not(unknown, args), halves.known_count
-    known = inlined(halves.known) if policy else halves.known
-    silent = without_effects(known)
-    recomputed, saved = [], []
-    for eqn in silent.eqns:
-        if has_side_effects(eqn.effects) or (
-            policy and policy(eqn.primitive, *[a.aval for a in eqn.invars], **eqn.params)
-        ):
-            saved += eqn.outvars
-        else:
-            recomputed.append(eqn)
-    replay = Jaxpr(known.jaxpr.constvars, known.invars + saved, known.outvars[count:], recomputed)
+    forward, replay = with_saved(halves.known, policy)
+    saved = forward.outvars[len(replay.outvars) :]
     recompute, needed = prune(
-        ClosedJaxpr(replay, known.consts),
-        [True] * len(replay.outvars),
+        replay,
+        [n >= count for n in range(len(replay.outvars))],
         [n in halves.forwarded for n in range(len(known_inputs))] + [False] * len(saved),
     )
-    forward = rebound(known, known.invars, known.outvars[:count] + where(needed[len(known_inputs) :], saved))
-    results = call(prune(forward, [True] * len(forward.outvars), keep_inputs=True)[0], *known_inputs)
+    kept = [n < count for n in range(len(replay.outvars))] + needed[len(known_inputs) :]
+    results = call(prune(forward, kept, keep_inputs=True)[0], *known_inputs)
     stored = where(needed, known_inputs) + results[count:]
 
     def backward_half(*xs: Array) -> list[Array]:

@@ -13,10 +13,9 @@ from typing import Any
 
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.config import program_settings, settings
+from jiffy._engine.core.jaxpr import is_computing
 from jiffy._engine.core.pytree_def import Node, NoneType, child_keys
 from jiffy._engine.core.source import PACKAGE_FOLDER, here, warn
-from jiffy._engine.core.staging import StagingTrace
-from jiffy._engine.core.tracing import state
 from jiffy._engine.transforms.functions import argument_paths, keyword_names, name_of, positional_names
 from jiffy._engine.transforms.trace_cache import Signature, Traces
 
@@ -46,7 +45,7 @@ def note_miss(function: Any, traces: Traces, signature: Signature, will_run: boo
     if code is not None and code.co_filename.startswith(PACKAGE_FOLDER):
         return  # The user did not write this `jit`, and can do nothing about it.
     counts = Counter[str]() if code is None else _compiles.setdefault(code, Counter())
-    seen, compiles = name in counts or missed_before, will_run and not _inside_a_program()
+    seen, compiles = name in counts or missed_before, will_run and is_computing()
     counts[name] += compiles
     logs = settings.explain_cache_misses or (settings.log_compiles and seen)
     warns = compiles and counts[name] == COMPILES_BEFORE_WARNING
@@ -80,14 +79,6 @@ def _code_of(function: Any) -> CodeType | None:
         else:
             break
     return getattr(function if isinstance(function, FunctionType) else type(function).__call__, "__code__", None)
-
-
-def _inside_a_program() -> bool:
-    """Whether a call is being recorded into another function's program, and so compiles nothing of its own."""
-    trace: Any = state.trace
-    while trace is not None and type(trace) is not StagingTrace:
-        trace = getattr(trace, "parent", None)
-    return trace is not None
 
 
 def _nearest_change(function: Any, earlier: list[Signature], new: Signature) -> str:

@@ -38,8 +38,9 @@ from jiffy._engine.primitives.control import row
 from jiffy._engine.primitives.families import batch_at, move_axis
 from jiffy._engine.primitives.replication import DeviceAxis, one_copy_p
 from jiffy._engine.transforms.batching import BatchTrace
-from jiffy._engine.transforms.functions import as_positions, check_callable
+from jiffy._engine.transforms.functions import as_positions, check_callable, renewed
 from jiffy._engine.transforms.jit import jit
+from jiffy._engine.transforms.leaks import leak_checked, watch
 from jiffy._engine.transforms.side_by_side import Devices
 
 Labels = list[Any]  # For each axis of an array, the mesh axis that it runs over, or a number.
@@ -93,6 +94,7 @@ def _map_over(
     def inside(names: Sequence[Hashable], values: list[Any]) -> list[tuple[Array, Labels]]:
         nonlocal out_tree, specs
         if not names:
+            watch()
             result = f(*in_tree.unflatten(values))  # A node may note which trace it was built in.
             (found, out_tree), specs = tree_flatten(result), _specs(mesh, out_specs, result)
             return [(as_array(y), []) for y in found]
@@ -121,7 +123,7 @@ def _map_over(
     results = [_joined(y, leading, spec or PartitionSpec(), manual) for (y, leading), spec in zip(mapped, specs)]
     if isinstance(mesh, Mesh) and (mesh.size > 1 or mesh.local_devices != [device.current_device()]):
         results = [device_put(y, NamedSharding(mesh, spec or PartitionSpec())) for y, spec in zip(results, specs)]
-    return out_tree.unflatten(results)
+    return out_tree.unflatten(map(renewed, results))
 
 
 def shard_map(
@@ -150,6 +152,7 @@ def shard_map(
 
     @functools.wraps(f)
     @api_boundary
+    @leak_checked
     def mapped(*args: Any) -> Any:
         axes = mesh or mesh_in_scope()
         if axes.empty:

@@ -3,6 +3,9 @@
 Traces belong to the function, not to one wrapper of it, so `jit(f)(x)` in a loop compiles once. A trace can refer back
 to its function, through a callback, a derivative rule or a static argument. A table with weak keys would then keep both
 for ever, so where it can the function itself owns its traces, and the garbage collector sees an ordinary cycle.
+
+A method or a callable object may have changed since it was last wrapped. Each wrapper of one traces it anew, and takes
+over only the compiled code of an earlier trace that came out the same.
 """
 
 from __future__ import annotations
@@ -14,11 +17,12 @@ from functools import partial
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.pytree import PyTreeDef
 
 SIGNATURES_KEPT = 2048  # Per function. The oldest is dropped first.
-_ATTRIBUTE = "_jiffy_traces"
 
 
 class Signature(NamedTuple):
@@ -26,7 +30,7 @@ class Signature(NamedTuple):
 
     in_tree: PyTreeDef
     avals: tuple[ShapedArray, ...]
-    statics: tuple[tuple[int | str, type, Hashable], ...]  # Position or keyword, type and value.
+    statics: tuple[tuple[int | str, Hashable, Hashable], ...]  # Position or keyword, `exact_kind` and value.
     trace_key: int
     axes: Any
 
@@ -59,20 +63,42 @@ _of_methods: weakref.WeakValueDictionary[tuple[int, int], Traces] = weakref.Weak
 _of_objects: weakref.WeakKeyDictionary[Any, Traces] = weakref.WeakKeyDictionary()
 
 
+def kept_on(function: Any, attribute: str) -> Traces:
+    traces = vars(function).get(attribute)
+    if traces is None or traces.owner() is not function:  # `functools.wraps` copies attributes.
+        traces = vars(function)[attribute] = Traces(weakref.ref(function))
+    return traces
+
+
+def has_state(function: Any) -> bool:
+    """Whether it is a method or a user's object, whose attributes a new wrapper must read afresh."""
+    return type(function) not in (FunctionType, partial) and not type(function).__module__.startswith("jiffy.")
+
+
 def traces_of(function: Any) -> Traces:
     """The caller must keep `function` alive for as long as it keeps the result."""
     is_our_wrapper = type(function).__module__.startswith("jiffy._engine.transforms.") and hasattr(function, "__dict__")
     if type(function) in (FunctionType, partial) or is_our_wrapper:
-        traces = vars(function).get(_ATTRIBUTE)
-        if traces is None or traces.owner() is not function:  # `functools.wraps` copies attributes.
-            traces = vars(function)[_ATTRIBUTE] = Traces(weakref.ref(function))
-        return traces
+        return kept_on(function, "_jiffy_traces")
     fresh = Traces()
     if type(function) is MethodType:  # A new object at each access, so its traces live while some wrapper does.
         return _of_methods.setdefault((id(function.__self__), id(function.__func__)), fresh)
     with suppress(TypeError):  # It cannot be hashed or weakly referenced.
         return _of_objects.setdefault(function, fresh)
     return fresh
+
+
+def exact_kind(value: Any) -> Hashable:
+    """What tells equal values apart, such as 1, 1.0 and True, or 0.0 and -0.0, also as parts of another."""
+    if isinstance(value, (float, complex, np.inexact)):
+        return type(value), repr(value)
+    if isinstance(value, (tuple, frozenset)):
+        kinds = map(exact_kind, value)
+        return type(value), tuple(kinds) if isinstance(value, tuple) else frozenset(zip(value, kinds))
+    if (params := getattr(type(value), "__dataclass_params__", None)) and params.eq and params.frozen:
+        fields = [getattr(value, name, None) for name, field in value.__dataclass_fields__.items() if field.compare]
+        return type(value), tuple(map(exact_kind, fields))
+    return type(value)
 
 
 def forget_all() -> None:

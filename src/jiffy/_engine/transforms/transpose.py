@@ -5,20 +5,27 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, as_array
 from jiffy._engine.core.jaxpr import ClosedJaxpr, Literal, Var
 from jiffy._engine.core.source import describe
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import Primitive, UndefinedPrimal, Zero, state
-from jiffy._engine.primitives.elementwise import add_any
+from jiffy._engine.primitives.elementwise import add_any, convert, convert_element_type
 from jiffy._engine.primitives.families import instantiate, is_linear
 from jiffy._engine.transforms.custom_call import custom_lin_p
 from jiffy._engine.transforms.jvp import nonzero, with_zeros
 from jiffy._engine.transforms.programs import either, merge, where, where_not
 
 
-def backward_pass(program: ClosedJaxpr, inputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
-    """The cotangent, perhaps `Zero`, of each input. The program is linear in those that are `UndefinedPrimal`."""
+def backward_pass(
+    program: ClosedJaxpr, inputs: Sequence[Any], cotangents: Sequence[Any], keeps_wide: bool = False
+) -> list[Any]:
+    """The cotangent, perhaps `Zero`, of each input. The program is linear in those that are `UndefinedPrimal`.
+
+    A user's backward rule may give a wider float than its operand is. That is narrowed only where an operation needs
+    it to be, and for the inputs unless `keeps_wide`.
+    """
     jaxpr = program.jaxpr
     known: dict[Var, Any] = dict(zip(jaxpr.constvars, map(as_array, program.consts)))
     known.update({var: x for var, x in zip(jaxpr.invars, inputs) if not is_linear(x)})
@@ -29,11 +36,18 @@ def backward_pass(program: ClosedJaxpr, inputs: Sequence[Any], cotangents: Seque
         if cotangent is None or type(cotangent) is Zero or cotangent is Zero or type(atom) is Literal or atom in known:
             return
         total = totals.get(atom)
-        totals[atom] = as_array(cotangent) if total is None else add_any(total, cotangent)
+        cotangent = as_array(cotangent)
+        if total is not None and total.aval.dtype != cotangent.aval.dtype:
+            wider = max(total, cotangent, key=lambda x: x.itemsize).dtype
+            total, cotangent = convert(total, wider), convert(cotangent, wider)
+        totals[atom] = cotangent if total is None else add_any(total, cotangent)
 
-    def cotangent_of(var: Var) -> Any:
+    def cotangent_of(var: Var, may_be_wide: bool) -> Any:
         total = totals.pop(var, None)
-        return Zero(var.aval.to_tangent_aval()) if total is None else total
+        if total is None:
+            return Zero(var.aval.to_tangent_aval())
+        is_wide = total.aval.dtype != var.aval.dtype and total.aval.dtype != dtypes.float0
+        return convert(total, var.aval.dtype) if is_wide and not may_be_wide else total
 
     outer_source, linear_eqns = state.source, []
     try:
@@ -60,7 +74,7 @@ def backward_pass(program: ClosedJaxpr, inputs: Sequence[Any], cotangents: Seque
                     f"{describe(eqn.source_info)}: the primitive {primitive.name!r} has no transpose rule. "
                     "Reverse mode needs a derivative that is linear in the tangents."
                 )
-            outgoing = list(map(cotangent_of, eqn.outvars))
+            outgoing = [cotangent_of(var, primitive is convert_element_type) for var in eqn.outvars]
             operands = [
                 a.array if type(a) is Literal else known[a] if a in known else UndefinedPrimal(a.aval)
                 for a in eqn.invars
@@ -72,11 +86,15 @@ def backward_pass(program: ClosedJaxpr, inputs: Sequence[Any], cotangents: Seque
                 accumulate(atom, cotangent)
     finally:
         state.source = outer_source
-    return list(map(cotangent_of, jaxpr.invars))
+    return [cotangent_of(var, keeps_wide) for var in jaxpr.invars]
 
 
 def transpose_program(
-    program: ClosedJaxpr, linear: Sequence[bool], nonzero_outputs: Sequence[bool], forced: Sequence[bool] | None = None
+    program: ClosedJaxpr,
+    linear: Sequence[bool],
+    nonzero_outputs: Sequence[bool],
+    forced: Sequence[bool] | None = None,
+    keeps_wide: bool = False,
 ) -> tuple[ClosedJaxpr, list[bool]]:
     """From (known inputs, nonzero cotangents) to the nonzero cotangents of the inputs, and which those are."""
     count = list(linear).count(False)
@@ -86,14 +104,15 @@ def transpose_program(
 
         def transposed(*args: Array) -> list[Array]:
             inputs = merge(linear, map(UndefinedPrimal, where(linear, program.in_avals)), args[:count])
-            results = backward_pass(program, inputs, with_zeros(nonzero_outputs, args[count:], program.outvars))
+            cotangents = with_zeros(nonzero_outputs, args[count:], program.outvars)
+            results = backward_pass(program, inputs, cotangents, keeps_wide)
             flags.extend(either(nonzero(results), forced) if forced else nonzero(results))
             return list(map(instantiate, where(flags, results)))
 
         avals = where_not(linear, program.in_avals) + where(nonzero_outputs, program.out_avals)
         return trace_flat(transposed, avals), flags
 
-    return program.derived(("transpose", tuple(linear), tuple(nonzero_outputs), tuple(forced or ())), make)
+    return program.derived(("transpose", tuple(linear), tuple(nonzero_outputs), tuple(forced or ()), keeps_wide), make)
 
 
 def call_transpose(primitive: Primitive) -> Callable[..., Any]:
@@ -101,7 +120,7 @@ def call_transpose(primitive: Primitive) -> Callable[..., Any]:
 
     def rule(cotangents: Sequence[Any], *args: Any, jaxpr: ClosedJaxpr, **params: Any) -> list[Any]:
         linear, flags = list(map(is_linear, args)), nonzero(cotangents)
-        program, in_flags = transpose_program(jaxpr, linear, flags)
+        program, in_flags = transpose_program(jaxpr, linear, flags, keeps_wide=True)
         results = primitive.bind(*where_not(linear, args), *where(flags, cotangents), jaxpr=program, **params)
         return with_zeros(in_flags, results, args)
 

@@ -15,7 +15,8 @@ from jiffy._engine.core.tracing import MappedAxis, UndefinedPrimal, Zero, named_
 from jiffy._engine.primitives.collectives import SpreadBatch
 from jiffy._engine.primitives.families import batch_at
 from jiffy._engine.transforms.batching import BatchTrace, with_batch_axis
-from jiffy._engine.transforms.functions import argument_paths, check_callable, looks_like
+from jiffy._engine.transforms.functions import argument_paths, check_callable, looks_like, renewed
+from jiffy._engine.transforms.leaks import watch
 
 # Rules that call vmap hand it these stand-ins, which have a type and no contents.
 _SYMBOLIC = (Zero, UndefinedPrimal)
@@ -45,7 +46,7 @@ def vmap(
         raise NotImplementedError("vmap does not support sum_match.")
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
     for what, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
-        if not all(hasattr(axis, "__index__") for axis in tree_leaves(axes)):
+        if not all(hasattr(axis, "__index__") and type(axis) is not bool for axis in tree_leaves(axes)):
             raise TypeError(f"{here()}: vmap's {what} must hold only integers and None, but got {axes!r}.")
     if isinstance(in_axes, dict):
         raise TypeError(f"{here()}: vmap's in_axes needs a tuple, with an entry for each positional argument.")
@@ -81,6 +82,7 @@ def vmap(
         spread = None if spmd_axis_name is None else named_axis(SpreadBatch(mesh_axes(spmd_axis_name)), 1)
         with use_trace(trace), named_axis(axis_name, trace.axis.size), spread or nullcontext():
             args, kwargs = in_tree.unflatten(examples)  # A node may note which trace it was built in.
+            watch()
             result = fun(*args, **kwargs)
         return _gathered(trace, result, out_axes)
 
@@ -116,4 +118,4 @@ def _gathered(trace: BatchTrace, result: Any, out_axes: Any) -> Any:
             gathered.append(symbolic(with_batch_axis(value.aval, target % rank, trace.axis.size)))
         else:
             gathered.append(batch_at(value, dim, trace.axis.size, operator.index(target) % rank))
-    return tree.unflatten(gathered)
+    return tree.unflatten(map(renewed, gathered))

@@ -75,17 +75,16 @@ class Executable:
             self._allocators.append(_allocator(shaped((writer.arena_bytes,), uint8), aligned=True))
         self._places = [(buffer.home.kind, buffer.home.position) for buffer in schedule.outputs]
         self._donated = donated
-        plain = all(kind == "output" for kind, _ in self._places)
-        self.call: Callable[[list[np.ndarray]], list[Any]] = self._call if plain else self._call_with_forwarding
+        self._is_plain = all(kind == "output" for kind, _ in self._places)
 
-    def _call(self, values: list[np.ndarray]) -> list[Any]:
+    def call(self, values: list[np.ndarray], given_up: Sequence[ConcreteArray] = ()) -> list[Any]:
+        """The `given_up` arrays are deleted once nothing can keep the code from starting."""
         fresh = [allocate() for allocate in self._allocators]
+        for array in given_up:
+            array.delete()
         self._run(*values, *fresh)
-        return list(map(ConcreteArray, self._avals, fresh))
-
-    def _call_with_forwarding(self, values: list[np.ndarray]) -> list[Any]:
-        fresh = [allocate() for allocate in self._allocators]
-        self._run(*values, *fresh)
+        if self._is_plain:
+            return list(map(ConcreteArray, self._avals, fresh))
         arrays = {"output": fresh, "input": values, "constant": self._held}
         found = [arrays[kind][position] for kind, position in self._places]
         return [
@@ -97,6 +96,6 @@ class Executable:
         """A donated argument whose memory is shared, even with another argument, is copied first."""
         once = {id(x) for x in args} if len({id(x) for x in args}) == len(args) else ()
         safe = {n for n in self._donated if id(args[n]) in once and memory.is_sole_owner(args[n])}
-        return self.call(
-            [x._value.copy() if n in self._donated and n not in safe else x._value for n, x in enumerate(args)]
-        )
+        copied = set(self._donated) - safe
+        values = [x._value.copy() if n in copied else x._value for n, x in enumerate(args)]
+        return self.call(values, [args[n] for n in self._donated])

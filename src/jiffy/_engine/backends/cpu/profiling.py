@@ -165,10 +165,8 @@ class LoggingExecutable(Executable):
     def __init__(self, program: ClosedJaxpr, name: str, donated: tuple[int, ...] = ()) -> None:
         labels: list[_Label] = []
         super().__init__(program, name, donated, write=lambda *args: _LoggingWriter(*args, name, labels))  # type: ignore[call-arg]
-        by_address, call = {id(label): label for label in labels}, self.call
+        self._labels = {id(label): label for label in labels}
 
-        def logged(values: list[np.ndarray]) -> list[Any]:
-            _log().labels.update(by_address)
-            return call(values)
-
-        self.call = logged
+    def call(self, values: list[np.ndarray], given_up: Sequence[Any] = ()) -> list[Any]:
+        _log().labels.update(self._labels)
+        return super().call(values, given_up)
