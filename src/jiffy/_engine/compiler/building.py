@@ -20,6 +20,7 @@ from jiffy._engine.core.tracing import (
     state,
     use_trace,
 )
+from jiffy._engine.primitives.callbacks import pure_callback_p
 from jiffy._engine.primitives.control import branch_p, check_operands, loop_p, optimization_barrier_p
 from jiffy._engine.primitives.elementwise import add_any
 from jiffy._engine.primitives.kernel.expr import is_opaque
@@ -101,13 +102,17 @@ class GraphBuilder(Trace):
         key = (primitive, args, tuple(params.items()), pick)
         node = self.known.get(key)
         if node is None or not node.region.is_open:
-            region = self.region.floor
-            for arg in args:
-                if arg.region.depth > region.depth:
-                    region = arg.region
-            node = self.known[key] = self._add(primitive, args, params, aval, region, primitive.kernel)
+            node = self.known[key] = self._add(primitive, args, params, aval, self._outermost(args), primitive.kernel)
             node.pick = pick
         return self.wrap(node)
+
+    def _outermost(self, args: Sequence[Node]) -> Region:
+        """Where an operation on these runs least often."""
+        region = self.region.floor
+        for arg in args:
+            if arg.region.depth > region.depth:
+                region = arg.region
+        return region
 
     def in_memory(self, value: Any) -> Node:
         """A node whose bytes will exist. A view is written out where it is needed, so that it can be overwritten."""
@@ -128,9 +133,13 @@ class GraphBuilder(Trace):
             raise NotImplementedError(f"The primitive {primitive.name!r} cannot be compiled: it has no lowering rule.")
         avals = list(aval) if primitive.multiple_results else [aval]
         has_effects = primitive.effects is not None and has_side_effects(primitive.effects(**params))
+        inside = self.region
+        # A user's function stays in its loop, which may be all that guards it.
+        if primitive.effects is None and primitive is not pure_callback_p:
+            self.region = self._outermost(args)
         operands = tuple([self.in_memory(self.wrap(arg)) for arg in args])
         node = self._add(primitive, operands, {"params": params, "has_effects": has_effects}, avals, self.region)
-        results = self._results(node, avals)
+        results, self.region = self._results(node, avals), inside
         return results if primitive.multiple_results else results[0]
 
     def _inside(self, region: Region, build: Callable[[], Sequence[Any]]) -> Region:
@@ -178,4 +187,5 @@ def build_graph(program: ClosedJaxpr, expand: Callable[..., Any] | None) -> Regi
         builder.top.results = list(map(builder.in_memory, call(program, *inputs)))
     # Results get their memory by the program's types, which may be wrong if it was put together by hand.
     check_operands("the end of this program", [node.aval for node in builder.top.results], program.out_avals)
+    builder.held.clear()  # The builder is in a cycle, and would keep them until the garbage collector ran.
     return builder.top

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from jiffy._engine.compiler.buffers import plan_buffers
 from jiffy._engine.compiler.building import build_graph
 from jiffy._engine.compiler.fusion import choose_stored
-from jiffy._engine.compiler.graph import graph_text
+from jiffy._engine.compiler.graph import CONSTANT, graph_text
 from jiffy._engine.compiler.lowering import lower
 from jiffy._engine.compiler.passes import drop_dead_nodes, fuse_multiply_adds, read_before_overwriting
 from jiffy._engine.compiler.schedule import Schedule, Target, step_lines
@@ -92,6 +92,7 @@ def make_schedule(
     """Call it inside `compiling()`, and be done with the result's expressions before leaving."""
     dump("jaxpr.txt", lambda: str(program))
     graph = build_graph(program, target.expand)
+    constants = [node for node in graph.nodes if node.primitive is CONSTANT]
     dump("graph.txt", lambda: graph_text(graph))
     for graph_pass in GRAPH_PASSES:
         graph_pass(graph)
@@ -99,6 +100,8 @@ def make_schedule(
         if settings.enable_checks:
             verify_graph(graph, graph_pass.__name__)
     schedule = lower(graph, program.in_avals, target)
+    for node in constants:  # Nodes are in cycles, which only the garbage collector frees.
+        node.params.clear()
     dump("kernels.txt", lambda: "\n".join(step_lines(schedule.steps)))
     if settings.enable_checks:
         verify_schedule(schedule)

@@ -95,8 +95,9 @@ class _Lowering:
             start = elements.buffer(output.start) if output.start else None
             if not output.nests:
                 steps.add_step(Copy(buffer, start, node.region.runs) if start else Declare(buffer))
+            alone = not output.regions_are_disjoint
             for nest in output.nests:
-                steps.add_nest(nest, fills=False, alone=not output.regions_are_disjoint, start=start)
+                steps.add_nest(nest, fills=False, alone=alone, start=start)
                 start = None
 
     def product(self, node: Node, buffer: Buffer, steps: Grouper) -> None:

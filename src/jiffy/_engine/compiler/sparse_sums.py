@@ -37,6 +37,7 @@ class SparseSums:
     def __init__(self, builder: Any) -> None:
         self.builder = builder
         self.known: dict[Node, tuple[Piece, ...]] = {}  # For the sums made here whose terms were all sparse.
+        self.additions = 0
 
     def add(self, x: Node, y: Node) -> Array | None:
         """`x + y`, or None if neither is sparse."""
@@ -48,7 +49,9 @@ class SparseSums:
         if not of_y:
             return None
         total = reduce(lambda total, piece: piece(total), of_y, self.builder.wrap(x))
-        if of_x:
+        self.additions += 1
+        # A sum that is added to its own descendants would double its pieces each time.
+        if of_x and len(of_x) + len(of_y) <= 2 * self.additions:
             self.known[self.builder.node(total)] = of_x + of_y
         return total
 

@@ -14,7 +14,9 @@ from jiffy._engine.core.config import settings
 from jiffy._engine.core.errors import UnexpectedTracerError
 from jiffy._engine.core.jaxpr import ClosedJaxpr, JaxprEqn
 from jiffy._engine.core.source import here
+from jiffy._engine.core.staging import StagingTrace
 from jiffy._engine.core.tracing import Trace, Tracer, state
+from jiffy._engine.transforms.partial_eval import PartialEvalTrace
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -59,7 +61,8 @@ def _refuse_survivors(references: list[weakref.ref[Trace]]) -> None:
     if not tracers:
         return
     # A recorded derivative rule may close over tracers, which are given new values when it runs.
-    rightful = _reachable(x for x in gc.get_objects() if isinstance(x, (JaxprEqn, ClosedJaxpr, Trace)))
+    fields = {JaxprEqn: "params", ClosedJaxpr: "consts", StagingTrace: "constants", PartialEvalTrace: "constants"}
+    rightful = _reachable(getattr(x, fields[type(x)]) for x in gc.get_objects() if type(x) in fields)
     for tracer in tracers:
         holders = [id(x) for x in gc.get_referrers(tracer) if x is not tracers]
         if not holders or not rightful.issuperset(holders):
@@ -75,11 +78,11 @@ def _unfinished() -> Iterable[Trace]:
 
 
 def _reachable(roots: Iterable[Any]) -> set[int]:
-    """The ids of what these hold, short of classes and of modules' variables."""
+    """The ids of what these hold, short of traces, classes and modules' variables."""
     pending, seen = list(roots), set()
     while pending:
         item = pending.pop()
-        if id(item) not in seen and not isinstance(item, (type, ModuleType)):
+        if id(item) not in seen and not isinstance(item, (type, ModuleType, Trace)):
             seen.add(id(item))
             is_function = type(item) is FunctionType
             pending += (item.__closure__, item.__defaults__, item.__dict__) if is_function else gc.get_referents(item)

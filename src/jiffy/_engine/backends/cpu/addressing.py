@@ -10,15 +10,10 @@ from jiffy._engine.backends.cpu.vectorising import SHUFFLED_STRIDE
 from jiffy._engine.compiler.nests import coefficient
 from jiffy._engine.compiler.schedule import Buffer
 from jiffy._engine.core.dtypes import DType, int32, int64
-from jiffy._engine.primitives.kernel.index import Atom, Index
+from jiffy._engine.primitives.kernel.index import Atom, Index, reach
 
 Terms = tuple[tuple[Atom, int], ...]
 PREFETCHED_BYTES, UNFOLLOWED_STRIDE, PREFETCH_STEPS = 1 << 20, 1024, 24
-
-
-def _fits_32_bits(terms: Terms, offset: int = 0) -> bool:
-    nested = all(_fits_32_bits(t.operand.terms, t.operand.offset) for t, _ in terms if type(t.operand) is Index)
-    return nested and abs(offset) + sum(abs(k) * max(-t.low, t.high) for t, k in terms) < 2**31
 
 
 class MemoryWriter(ExpressionWriter):
@@ -81,7 +76,7 @@ class MemoryWriter(ExpressionWriter):
         return total
 
     def index(self, index: Index, dtype: DType, width: int) -> Any:
-        if dtype == int32 and not _fits_32_bits(index.terms, index.offset):
+        if dtype == int32 and index.reach >= 2**31:
             wide = self._sum(index.terms, index.offset, int64, width)
             scope = self.scopes[index.loops.bit_length()]
             return self.emit(scope, f"trunc {type_of(int64, width)} {wide} to {type_of(int32, width)}")
@@ -112,7 +107,7 @@ class MemoryWriter(ExpressionWriter):
             return self._pointer(buffer, at.terms, at.offset, scope), stride
         varying = tuple([term for term in at.terms if term[0].loops & self.vector_mask])
         start = self._pointer(buffer, tuple([term for term in at.terms if term not in varying]), at.offset, scope)
-        dtype = int32 if _fits_32_bits(varying) else int64
+        dtype = int32 if reach(varying) < 2**31 else int64
         offsets = f"{type_of(dtype, width)} {self._sum(varying, 0, dtype, width)}"
         return self.emit(scope, f"getelementptr {type_of(buffer.dtype)}, ptr {start}, {offsets}"), None
 

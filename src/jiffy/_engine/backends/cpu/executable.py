@@ -57,8 +57,10 @@ class Executable:
             self._library = linking.load(text, effort, ["program"], imports)
         if writer.uses_threads:
             runtime.start_pool()
-        self._held = writer.table
-        words = [x.ctypes.data if type(x) is np.ndarray else x if type(x) is int else id(x) for x in writer.table]
+        # The writer is in a cycle, and must not keep the constants after this executable has gone.
+        self._held, writer.table = writer.table, []
+        schedule.constants.clear()
+        words = [x.ctypes.data if type(x) is np.ndarray else x if type(x) is int else id(x) for x in self._held]
         lengthy = writer.work >= WORTH_RELEASING_THE_GIL or writer.has_loops
         self._run = runtime.as_builtin(np.array([self._library["program"], lengthy, *words], np.uint64))
         self.temporary_bytes = writer.arena_bytes

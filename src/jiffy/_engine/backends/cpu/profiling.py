@@ -125,7 +125,6 @@ class _LoggingWriter(ProgramWriter):
     def __init__(self, schedule: Schedule, target: Target, name: str, labels: list[_Label]) -> None:
         self.program_name, self.labels = name, labels
         super().__init__(schedule, target)
-        self.prologue.append("%job = alloca [3 x ptr]")
 
     def _leaf_step(self, step: Kernel | Copy | Call) -> float:
         self.current = step
@@ -144,8 +143,7 @@ class _LoggingWriter(ProgramWriter):
         writes = " ".join(buffer.aval.str_short(True) for buffer in reads_and_writes(step)[1] if buffer.aval)
         details = {"function": self.program_name, "lines": " ".join(lines), "writes": writes}
         self.labels.append(_Label(" ".join([kind, *lines[:3]]), details))
-        counter = f"%runs{len(self.labels)}"
-        self.prologue += [f"{counter} = alloca i64", f"store i64 0, ptr {counter}"]
+        counter = self.parts.slot("i64", 1, 8, ["store i64 0, ptr {0}"])
         runs = self.emit(scope, f"add i64 {self.emit(scope, f'load i64, ptr {counter}')}, 1")
         scope.lines.append(f"store i64 {runs}, ptr {counter}")
         wanted = self.emit(scope, f"icmp ule i64 {runs}, {RUNS_RECORDED}")
@@ -153,10 +151,11 @@ class _LoggingWriter(ProgramWriter):
 
     def _launch(self, function: str, operands: Sequence[Buffer], steps: int, shares: int) -> None:
         self._pass_pointers(operands)
+        job = self.parts.slot("ptr", 3, 24)
         for field, value in enumerate((function, "%buffers", self._label_or_null())):
-            place = self.emit(self.scope, f"getelementptr ptr, ptr %job, i64 {field}")
+            place = self.emit(self.scope, f"getelementptr ptr, ptr {job}, i64 {field}")
             self.scope.lines.append(f"store ptr {value}, ptr {place}")
-        self._run_shares(self.imported(_log().library["timed"]), "%job", steps, shares)
+        self._run_shares(self.imported(_log().library["timed"]), job, steps, shares)
 
 
 class LoggingExecutable(Executable):

@@ -1,4 +1,4 @@
-"""LLVM text for a whole schedule: one function, with the program's loops and branches inside it.
+"""LLVM text for a whole schedule: a function with the program's loops and branches inside it.
 
 `@program(arrays, table)` returns 0, or 1 with a Python exception set. `arrays` are NumPy array objects: the inputs,
 the outputs, and then the arena unless that is on the stack. `table` holds the addresses that differ from one process
@@ -13,6 +13,7 @@ from typing import Any
 from jiffy._engine.backends.cpu.expressions import Module, type_of
 from jiffy._engine.backends.cpu.kernels import KernelWriter, NestWriter
 from jiffy._engine.backends.cpu.library_calls import host_function, native_calls
+from jiffy._engine.backends.cpu.parts import PART_LINES, Parts
 from jiffy._engine.backends.cpu.runtime import DATA_OFFSET
 from jiffy._engine.backends.cpu.vectorising import Plan
 from jiffy._engine.compiler.buffers import ALIGNMENT
@@ -46,7 +47,7 @@ class ProgramWriter(NestWriter):
         super().__init__(Module(), self._start_of)
         self.schedule, self.target = schedule, target
         self.scope = self.scopes[0]
-        self.prologue: list[str] = []
+        self.parts = Parts()
         self.plans: dict[Kernel, Plan] = {}
         self.functions: dict[Kernel, tuple[str, list[Buffer]]] = {}
         self.homes: dict[Buffer, str] = {}
@@ -71,8 +72,7 @@ class ProgramWriter(NestWriter):
             *arena,
             f"%scratch = getelementptr i8, ptr %arena, i64 {_aligned(self.schedule.arena_bytes)}",
         ]
-        body = "\n".join(["entry:", *head, *self.prologue, *self.scope.lines, "ret i32 0", "failed:", "ret i32 1"])
-        return f"{self.module.text()}define i32 @program(ptr %arrays, ptr %table) nounwind {{\n{body}\n}}\n"
+        return self.module.text() + self.parts.text(head, self.scope.lines)
 
     def _array_lines(self, name: str, position: int) -> list[str]:
         return [
@@ -97,12 +97,11 @@ class ProgramWriter(NestWriter):
     def _slot(self, home: Buffer) -> str:
         """A small temporary's stack slot, or the slot that holds a swapping buffer's address."""
         if home not in self.homes:
-            name = self.homes[home] = f"%slot{len(self.homes)}"
             if home.offset is None:
-                self.prologue.append(f"{name} = alloca [{home.count} x {type_of(home.dtype)}], align 16")
+                self.homes[home] = self.parts.slot(type_of(home.dtype), home.count, home.nbytes)
             else:
-                start = f"{name}.start = getelementptr i8, ptr %arena, i64 {home.offset}"
-                self.prologue += [f"{name} = alloca ptr", start, f"store ptr {name}.start, ptr {name}"]
+                start = f"{{0}}.start = getelementptr i8, ptr %arena, i64 {home.offset}"
+                self.homes[home] = self.parts.slot("ptr", 1, 8, [start, "store ptr {0}.start, ptr {0}"])
         return self.homes[home]
 
     def _start_of(self, buffer: Buffer) -> str:
@@ -128,20 +127,36 @@ class ProgramWriter(NestWriter):
 
     def _steps(self, steps: Sequence[Any], runs: int) -> float:
         """Emit the steps, and return the work of running them once, inner loops aside."""
-        total = 0.0
+        total, start = 0.0, self._here()
         for step in steps:
             self.scope.values.clear()
             if type(step) is Loop:
                 self._loop(step)
-                continue
-            if type(step) is Branch:
+            elif type(step) is Branch:
                 total += self._branch(step, runs)
-                continue
-            work = self._leaf_step(step)
-            self.work += work * getattr(step, "runs", runs)
-            total += work
+            else:
+                work = self._leaf_step(step)
+                self.work += work * getattr(step, "runs", runs)
+                total += work
+            if len(self.scope.lines) - start[0] > PART_LINES:
+                self._cut(*start)
+                start = self._here()
         self.scope.values.clear()
         return total
+
+    def _here(self) -> tuple[int, str]:
+        return len(self.scope.lines), self.scope.block
+
+    def _cut(self, line: int, block: str) -> None:
+        """Move the steps from this line on to a function of their own."""
+        call = self.parts.cut(block, self.scope.lines[line:])
+        del self.scope.lines[line:]
+        self._checked(call)
+
+    def _checked(self, call: str) -> None:
+        succeeded, after = self.emit(self.scope, f"icmp eq i32 {self.emit(self.scope, call)}, 0"), self.label()
+        self.scope.lines.append(f"br i1 {succeeded}, label %{after}, label %failed")
+        self.start_block(self.scope, after)
 
     def _leaf_step(self, step: Kernel | Copy | Call) -> float:
         if isinstance(step, Kernel):
@@ -211,10 +226,7 @@ class ProgramWriter(NestWriter):
 
     def _call_host(self, function: str) -> None:
         self.module.declarations["declare i32 @jiffy_call_host(ptr, ptr)"] = None
-        status = self.emit(self.scope, f"call i32 @jiffy_call_host(ptr {function}, ptr %buffers)")
-        succeeded, after = self.emit(self.scope, f"icmp eq i32 {status}, 0"), self.label()
-        self.scope.lines.append(f"br i1 {succeeded}, label %{after}, label %failed")
-        self.start_block(self.scope, after)
+        self._checked(f"call i32 @jiffy_call_host(ptr {function}, ptr %buffers)")
 
     def _loop(self, loop: Loop) -> None:
         scope, self.has_loops = self.scope, True
@@ -243,9 +255,13 @@ class ProgramWriter(NestWriter):
         labels, after = [self.label() for _ in branch.branches], self.label()
         cases = " ".join(f"i32 {n}, label %{label}" for n, label in enumerate(labels[:-1]))
         scope.lines.append(f"switch i32 {self.load(branch.chooser, 0, 1, scope)}, label %{labels[-1]} [{cases}]")
+        first_line = len(scope.lines)
         for label, steps in zip(labels, branch.branches):
             self.start_block(scope, label)
+            start = self._here()
             work = max(work, self._steps(steps, runs))
+            if start[0] - first_line > PART_LINES:
+                self._cut(*start)
             scope.lines.append(f"br label %{after}")
         self.start_block(scope, after)
         return work

@@ -55,12 +55,13 @@ def atom(kind: str, operand: Any, number: int, low: int, high: int) -> Any:
 
 
 class Index:
-    __slots__ = ("terms", "offset", "low", "high", "loops")
+    __slots__ = ("terms", "offset", "low", "high", "loops", "reach")
     terms: tuple[tuple[Atom, int], ...]  # Largest coefficient first.
     offset: int
     low: int
     high: int
     loops: int
+    reach: int
 
     def __add__(self, other: Any) -> Any:
         if type(other) is not Index:
@@ -124,7 +125,18 @@ def _index(terms: tuple[tuple[Atom, int], ...], offset: int) -> Any:
             high += k * (term.high if k > 0 else term.low)
             loops |= term.loops
         found.terms, found.offset, found.low, found.high, found.loops = terms, offset, low, high, loops
+        found.reach = reach(terms, offset)
     return found
+
+
+def reach(terms: Sequence[tuple[Atom, int]], offset: int = 0) -> int:
+    """A bound on the size of every number on the way to this sum."""
+    total, nested = abs(offset), 0
+    for term, k in terms:
+        total += abs(k) * max(-term.low, term.high)
+        if type(term.operand) is Index:
+            nested = max(nested, term.operand.reach)
+    return max(total, nested)
 
 
 def from_terms(coefficients: dict[Atom, int], offset: int) -> Any:

@@ -1,0 +1,65 @@
+"""Cutting a long program into several functions, because LLVM's time grows faster than the length of one.
+
+Stack slots are handed out by name before it is known which function will use them. One that a single function uses is
+that function's own, and so can live in registers. The others are in a frame that all the functions share.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+PART_LINES = 2000  # Up to about here LLVM's time is in proportion. A loop with a shorter body is never cut.
+_SLOT = re.compile(r"%slot\d+\b")
+_SHARED = "ptr %arrays, ptr %table, ptr %arena, ptr %scratch, ptr %buffers, ptr %budget, ptr %frame"
+
+
+class Parts:
+    def __init__(self) -> None:
+        self.slots: dict[str, tuple[str, int, list[str]]] = {}
+        self.parts: list[tuple[str, str]] = []
+
+    def slot(self, element: str, count: int, nbytes: int, initial: Sequence[str] = ()) -> str:
+        """`initial` are the lines that give it a value at the start of a call, with `{0}` for its name."""
+        name = f"%slot{len(self.slots)}"
+        self.slots[name] = f"[{count} x {element}]", nbytes, [line.format(name) for line in initial]
+        return name
+
+    def cut(self, first_block: str, lines: Sequence[str]) -> str:
+        """Make a function of lines that use no earlier value, and give the instruction that calls it."""
+        self.parts.append((first_block, "\n".join(lines)))
+        return f"call i32 @part{len(self.parts) - 1}({_SHARED})"
+
+    def text(self, head: Sequence[str], lines: Sequence[str]) -> str:
+        """The parts, and `@program`, whose `head` defines what they share."""
+        main = "\n".join(lines)
+        used = [dict.fromkeys(_SLOT.findall(body)) for _, body in self.parts]
+        # A value that is set at the start of the call must outlast any part.
+        own = dict.fromkeys(_SLOT.findall(main) if self.parts else self.slots)
+        own.update(dict.fromkeys(name for name, (_, _, initial) in self.slots.items() if initial))
+        users, offsets, size = Counter(name for names in (own, *used) for name in names), {}, 0
+        for name, (_, nbytes, _) in self.slots.items():
+            if users[name] > 1:
+                offsets[name], size = size, size + -(-nbytes // 16) * 16
+
+        def declared(names: dict[str, None]) -> list[str]:
+            return [
+                f"{name} = getelementptr i8, ptr %frame, i64 {offsets[name]}"
+                if name in offsets
+                else f"{name} = alloca {self.slots[name][0]}, align 16"
+                for name in names
+            ]
+
+        def function(signature: str, block: str, start: Sequence[str], body: str) -> str:
+            return "\n".join(
+                [f"define {signature} nounwind {{", f"{block}:", *start, body, "ret i32 0\nfailed:\nret i32 1\n}\n"]
+            )
+
+        frame = [f"%frame = alloca [{size} x i8], align 16"] * bool(self.parts)
+        start = [*head, *frame, *declared(own), *(line for name in own for line in self.slots[name][2])]
+        parts = [
+            function(f"internal i32 @part{n}({_SHARED})", block, declared(names), body)
+            for n, ((block, body), names) in enumerate(zip(self.parts, used))
+        ]
+        return "".join([*parts, function("i32 @program(ptr %arrays, ptr %table)", "entry", start, main)])
