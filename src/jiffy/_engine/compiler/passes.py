@@ -76,9 +76,14 @@ def fuse_multiply_adds(top: Region) -> None:
     """
     results, absorbed = set(top.results), set()
     for node in top.walk():
-        if node.primitive not in (el.add, el.add_any, el.sub) or node.aval.dtype not in (
-            dtypes.float32,
-            dtypes.float64,
+        if (
+            node.form is None
+            or node.primitive not in (el.add, el.add_any, el.sub)
+            or node.aval.dtype
+            not in (
+                dtypes.float32,
+                dtypes.float64,
+            )
         ):
             continue
         is_product = [arg.primitive is el.mul for arg in node.args]

@@ -20,6 +20,7 @@ from jiffy._engine.core.jaxpr import ClosedJaxpr
 
 # In estimated instructions per call.
 WORTH_OPTIMISING = 5_000  # Below this a call is mostly dispatch, and the quickest code generator will do.
+WORTH_OPTIMISING_A_LINE = 4  # With less for each line of IR, the better one takes over 100,000 calls to pay.
 WORTH_RELEASING_THE_GIL = 20_000  # Below this, waiting to get it back would cost more than the call.
 
 
@@ -52,7 +53,8 @@ class Executable:
             writer = write(schedule, processor().target)
             text = writer.text()
             dump("llvm.ll", lambda: text)
-            effort = 2 if writer.work >= WORTH_OPTIMISING or writer.has_loops else 0
+            enough = max(WORTH_OPTIMISING, WORTH_OPTIMISING_A_LINE * text.count("\n"))
+            effort = 2 if writer.work >= enough or writer.has_unbounded_loops else 0
             imports = runtime.symbols() | (rare_maths.symbols() if "@rare_" in text else {})
             self._library = linking.load(text, effort, ["program"], imports)
         if writer.uses_threads:

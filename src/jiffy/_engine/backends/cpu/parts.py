@@ -10,7 +10,10 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-PART_LINES = 2000  # Up to about here LLVM's time is in proportion. A loop with a shorter body is never cut.
+LONGEST_UNCUT = 2000  # In lines. A loop with a shorter body keeps its values in registers.
+PART_LINES = 400  # LLVM's schedulers take time in the square of a block's loads and stores.
+# The generic model has no second scheduler after register allocation, which would take most of a part's time.
+_ATTRIBUTES = 'noinline "tune-cpu"="generic"'
 _SLOT = re.compile(r"%slot\d+\b")
 _SHARED = "ptr %arrays, ptr %table, ptr %arena, ptr %scratch, ptr %buffers, ptr %budget, ptr %frame"
 
@@ -59,7 +62,7 @@ class Parts:
         frame = [f"%frame = alloca [{size} x i8], align 16"] * bool(self.parts)
         start = [*head, *frame, *declared(own), *(line for name in own for line in self.slots[name][2])]
         parts = [
-            function(f"internal i32 @part{n}({_SHARED})", block, declared(names), body)
+            function(f"internal i32 @part{n}({_SHARED}) {_ATTRIBUTES}", block, declared(names), body)
             for n, ((block, body), names) in enumerate(zip(self.parts, used))
         ]
         return "".join([*parts, function("i32 @program(ptr %arrays, ptr %table)", "entry", start, main)])

@@ -13,7 +13,7 @@ from typing import Any
 from jiffy._engine.backends.cpu.expressions import Module, type_of
 from jiffy._engine.backends.cpu.kernels import KernelWriter, NestWriter
 from jiffy._engine.backends.cpu.library_calls import host_function, native_calls
-from jiffy._engine.backends.cpu.parts import PART_LINES, Parts
+from jiffy._engine.backends.cpu.parts import LONGEST_UNCUT, PART_LINES, Parts
 from jiffy._engine.backends.cpu.runtime import DATA_OFFSET
 from jiffy._engine.backends.cpu.vectorising import Plan
 from jiffy._engine.compiler.buffers import ALIGNMENT
@@ -53,7 +53,7 @@ class ProgramWriter(NestWriter):
         self.homes: dict[Buffer, str] = {}
         self.table: list[Any] = list(schedule.constants)  # NumPy arrays, host functions and addresses.
         self.work = 0.0  # Estimated instructions per call.
-        self.has_loops = self.uses_threads = False
+        self.has_loops = self.has_unbounded_loops = self.uses_threads = False
         self.scratch_bytes = self.most_operands = 0
         self._steps(schedule.steps, 1)
         self.arena_bytes = _aligned(schedule.arena_bytes) + self.scratch_bytes
@@ -127,7 +127,7 @@ class ProgramWriter(NestWriter):
 
     def _steps(self, steps: Sequence[Any], runs: int) -> float:
         """Emit the steps, and return the work of running them once, inner loops aside."""
-        total, start = 0.0, self._here()
+        total, start, longest = 0.0, self._here(), LONGEST_UNCUT
         for step in steps:
             self.scope.values.clear()
             if type(step) is Loop:
@@ -138,9 +138,9 @@ class ProgramWriter(NestWriter):
                 work = self._leaf_step(step)
                 self.work += work * getattr(step, "runs", runs)
                 total += work
-            if len(self.scope.lines) - start[0] > PART_LINES:
+            if len(self.scope.lines) - start[0] > longest:
                 self._cut(*start)
-                start = self._here()
+                start, longest = self._here(), PART_LINES
         self.scope.values.clear()
         return total
 
@@ -230,6 +230,7 @@ class ProgramWriter(NestWriter):
 
     def _loop(self, loop: Loop) -> None:
         scope, self.has_loops = self.scope, True
+        self.has_unbounded_loops |= loop.trips is None
         head, body, poll, after = (self.label() for _ in range(4))
         scope.lines.append(f"br label %{head}")
         self.start_block(scope, head)
@@ -255,13 +256,15 @@ class ProgramWriter(NestWriter):
         labels, after = [self.label() for _ in branch.branches], self.label()
         cases = " ".join(f"i32 {n}, label %{label}" for n, label in enumerate(labels[:-1]))
         scope.lines.append(f"switch i32 {self.load(branch.chooser, 0, 1, scope)}, label %{labels[-1]} [{cases}]")
-        first_line = len(scope.lines)
+        first_line, before, after_dearest = len(scope.lines), self.work, self.work
         for label, steps in zip(labels, branch.branches):
             self.start_block(scope, label)
-            start = self._here()
+            start, self.work = self._here(), before
             work = max(work, self._steps(steps, runs))
-            if start[0] - first_line > PART_LINES:
+            after_dearest = max(after_dearest, self.work)
+            if start[0] - first_line > LONGEST_UNCUT:
                 self._cut(*start)
             scope.lines.append(f"br label %{after}")
         self.start_block(scope, after)
+        self.work = after_dearest
         return work
