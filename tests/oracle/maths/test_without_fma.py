@@ -92,3 +92,8 @@ def test_a_seed_keeps_its_uniform_stream():
         return jiffy.random.uniform(key, (10_000,), minval=-0.3, maxval=1.7e3)
 
     np.testing.assert_array_equal(jiffy.jit(draw)(jiffy.random.key(0)), draw(jiffy.random.key(0)))
+
+
+def test_sums_of_products_are_not_made_to_round_once():
+    with jiffy.enable_x64():
+        assert not calls_the_librarys_fma(lambda x: (x * x + 1, 2 - x * 3, x @ x[:3]), np.ones((100, 3)))

@@ -63,9 +63,9 @@ def drop_dead_nodes(top: Region) -> None:
 
 
 _FUSED = {
-    "add": el.fma.kernel,
-    "product minus": Pointwise(lambda a, b, c: ex.fma(a, b, -c)),
-    "minus product": Pointwise(lambda a, b, c: ex.fma(-a, b, c)),
+    "add": Pointwise(ex.muladd),
+    "product minus": Pointwise(lambda a, b, c: ex.muladd(a, b, -c)),
+    "minus product": Pointwise(lambda a, b, c: ex.muladd(-a, b, c)),
 }
 
 

@@ -98,8 +98,8 @@ class ExpressionWriter:
 
     @property
     def has_fma(self) -> bool:
-        """Without the instruction, LLVM would call the C library for each lane. A GPU's functions all have it."""
-        return self.attributes != ExpressionWriter.attributes or processor().has_fma
+        """Without the instruction, LLVM would call the C library for each lane."""
+        return processor().has_fma
 
     def emit(self, scope: Scope, instruction: str) -> str:
         name = f"%v{next(self.names)}"

@@ -17,7 +17,6 @@ from jiffy._engine.compiler.nests import neighbours
 from jiffy._engine.compiler.schedule import Buffer, For, Nest, Store, nests_in
 from jiffy._engine.primitives.kernel import expr as ex
 from jiffy._engine.primitives.kernel.expr import Expr
-from jiffy._engine.primitives.kernel.maths.floats import muladd
 
 STREAMED_BYTES = 32 << 20  # A result this large will not be in cache for its reader, so it is written past the cache.
 
@@ -212,7 +211,7 @@ class KernelWriter(NestWriter):
 
     def _combine(self, fold: Expr, op: str, values: Sequence[str], width: int) -> str:
         total, *term = (ex.node("parameter", (), fold.dtype, n) for n in range(len(values)))
-        combined = muladd(term[0], term[1], total) if len(term) == 2 else ex.COMBINERS[op](term[0], total)
+        combined = ex.muladd(term[0], term[1], total) if len(term) == 2 else ex.COMBINERS[op](term[0], total)
         return self.apply([combined], values, width, self.scopes[-1])[0]
 
     def _across_lanes(self, fold: Expr, op: str, total: str, width: int) -> str:

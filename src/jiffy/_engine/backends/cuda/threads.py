@@ -24,7 +24,7 @@ _WARP_TOTALS_BYTES = 8 * BLOCK // WARP  # At the start of shared memory.
 class ThreadWriter(NestWriter):
     """Writes one kernel function. All values are scalars."""
 
-    attributes = "#0"
+    attributes, has_fma = "#0", True
 
     def __init__(self, module: Module, start_of: Callable[[Buffer], str]) -> None:
         super().__init__(module, start_of)

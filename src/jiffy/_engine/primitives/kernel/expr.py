@@ -23,6 +23,7 @@ from jiffy._engine.primitives.kernel.index import Index, interned
 
 # A fold this short is written out. With a constant index there is no loop around it to vectorise, so go further.
 UNROLLED_FOLD, UNROLLED_CONSTANT_FOLD = 6, 16
+MAY_ROUND_TWICE = "may round twice"
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
@@ -152,6 +153,12 @@ def fma(a: Any, b: Any, c: Any) -> Expr:
     """a * b + c, rounded once."""
     args = _alike(a, b, c)
     return node("fma", args, args[0].dtype) if args[0].dtype.kind == "f" else args[0] * args[1] + args[2]
+
+
+def muladd(a: Any, b: Any, c: Any) -> Expr:
+    """a * b + c: an `fma` if the processor has that, and otherwise a product and a sum."""
+    args = _alike(a, b, c)
+    return node("fma", args, args[0].dtype, MAY_ROUND_TWICE) if args[0].dtype.kind == "f" else fma(*args)
 
 
 def _unary(op: str) -> Callable[[Expr], Expr]:
@@ -439,7 +446,7 @@ def identity(op: str, dtype: DType) -> Any:
 def fold(op: str, shape: Sequence[int], term: Callable[[tuple[Any, ...]], Any], around: Sequence[Any]) -> Any:
     """Combine `term(index)` over a non-empty `shape`. `around` is every index that `term` uses besides its own.
 
-    Under "add", a term may be a plain tuple of two factors, which are multiplied and added with one rounding. Complex
+    Under "add", a term may be a plain tuple of two factors, which are multiplied and added by `muladd`. Complex
     terms can only be added. The result of narrow floats is not yet rounded.
     """
     outer = ix.loops_of(around)
@@ -449,7 +456,7 @@ def fold(op: str, shape: Sequence[int], term: Callable[[tuple[Any, ...]], Any], 
             return reduce(COMBINERS[op], rest, first)
         total = first[0] * first[1]
         for left, right in rest:
-            total = total + left * right if type(left) is Pair else fma(left, right, total)
+            total = total + left * right if type(left) is Pair else muladd(left, right, total)
         return total
     depth, lengths = outer.bit_length(), tuple([length for length in shape if length > 1])
     value = term(ix.counters(depth, shape))

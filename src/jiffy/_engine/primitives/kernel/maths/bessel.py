@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from jiffy._engine.primitives.kernel import expr as ex
-from jiffy._engine.primitives.kernel.expr import Expr, routine, select
+from jiffy._engine.primitives.kernel.expr import Expr, muladd, routine, select
 from jiffy._engine.primitives.kernel.maths import coefficients as table
 from jiffy._engine.primitives.kernel.maths.exponentials import exp
-from jiffy._engine.primitives.kernel.maths.floats import muladd, of, polynomial, with_sign
+from jiffy._engine.primitives.kernel.maths.floats import of, polynomial, with_sign
 
 
 def _scaled(a: Expr, factor: Any, near: Any, far: Any) -> Expr:

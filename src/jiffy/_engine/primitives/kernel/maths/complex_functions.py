@@ -14,10 +14,10 @@ from typing import Any
 from jiffy._engine.core import dtypes
 from jiffy._engine.primitives import elementwise
 from jiffy._engine.primitives.kernel import expr as ex
-from jiffy._engine.primitives.kernel.expr import Expr, Pair, fma, select
+from jiffy._engine.primitives.kernel.expr import Expr, Pair, fma, muladd, select
 from jiffy._engine.primitives.kernel.maths import exponentials as growth
 from jiffy._engine.primitives.kernel.maths import logarithms, trigonometry
-from jiffy._engine.primitives.kernel.maths.floats import exact_product, muladd
+from jiffy._engine.primitives.kernel.maths.floats import exact_product
 
 _divide, _sqrt, _size = (p.kernel.element for p in (elementwise.div, elementwise.sqrt, elementwise.abs_))
 

@@ -6,14 +6,13 @@ import math
 
 from jiffy._engine.core.dtypes import float32
 from jiffy._engine.primitives.kernel import expr as ex
-from jiffy._engine.primitives.kernel.expr import Expr, fma, routine, select
+from jiffy._engine.primitives.kernel.expr import Expr, fma, muladd, routine, select
 from jiffy._engine.primitives.kernel.maths import coefficients as table
 from jiffy._engine.primitives.kernel.maths.exponentials import LN2, finite, small_expm1, split
 from jiffy._engine.primitives.kernel.maths.floats import (
     clamp,
     exact_product,
     exponent_bias,
-    muladd,
     nan_where,
     of,
     polynomial,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from jiffy._engine.primitives.kernel import expr as ex
-from jiffy._engine.primitives.kernel.expr import Expr, fma, routine, select
+from jiffy._engine.primitives.kernel.expr import Expr, fma, muladd, routine, select
 from jiffy._engine.primitives.kernel.maths import coefficients as table
 from jiffy._engine.primitives.kernel.maths.floats import (
     bits,
@@ -14,7 +14,6 @@ from jiffy._engine.primitives.kernel.maths.floats import (
     fraction_bits,
     from_bits,
     largest,
-    muladd,
     of,
     pattern,
     polynomial,

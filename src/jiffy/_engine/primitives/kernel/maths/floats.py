@@ -11,17 +11,10 @@ import numpy as np
 
 from jiffy._engine.core.dtypes import float32, float64
 from jiffy._engine.primitives.kernel import expr as ex
-from jiffy._engine.primitives.kernel.expr import Expr, fma, select
+from jiffy._engine.primitives.kernel.expr import Expr, fma, muladd, select
 
 # A polynomial this long is run as two chains, in the even and the odd powers, which halves its latency.
 TWO_CHAINS_FROM = 9
-_MAY_ROUND_TWICE = "may round twice"
-
-
-def muladd(a: Any, b: Any, c: Any) -> Expr:
-    """a * b + c: an `fma` if the processor has that, and otherwise a product and a sum."""
-    fused = fma(a, b, c)
-    return ex.node("fma", fused.args, fused.dtype, _MAY_ROUND_TWICE) if fused.op == "fma" else fused
 
 
 def of(table: Mapping[int, Any], x: Expr) -> Any:
@@ -120,7 +113,7 @@ def without_fma(fused: Expr) -> Expr:
     Where one rounding was asked for, a result that is a float comes out exactly, and any other all but.
     """
     a, b, c = (ex.node("parameter", (), fused.dtype, n) for n in range(3))
-    if fused.detail == _MAY_ROUND_TWICE:
+    if fused.detail == ex.MAY_ROUND_TWICE:
         return a * b + c
     if fused.dtype == float32:
         return ex.cast(ex.cast(a, float64) * ex.cast(b, float64) + ex.cast(c, float64), float32)

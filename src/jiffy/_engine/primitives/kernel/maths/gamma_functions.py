@@ -8,9 +8,9 @@ from __future__ import annotations
 import math
 
 from jiffy._engine.primitives.kernel import expr as ex
-from jiffy._engine.primitives.kernel.expr import Expr, routine, select
+from jiffy._engine.primitives.kernel.expr import Expr, muladd, routine, select
 from jiffy._engine.primitives.kernel.maths import coefficients as table
-from jiffy._engine.primitives.kernel.maths.floats import muladd, nan_where, of, polynomial
+from jiffy._engine.primitives.kernel.maths.floats import nan_where, of, polynomial
 from jiffy._engine.primitives.kernel.maths.logarithms import log
 from jiffy._engine.primitives.kernel.maths.trigonometry import sin_pi_over_pi
 

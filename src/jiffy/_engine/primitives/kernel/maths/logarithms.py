@@ -6,13 +6,12 @@ import math
 
 from jiffy._engine.core.dtypes import float32, int32
 from jiffy._engine.primitives.kernel import expr as ex
-from jiffy._engine.primitives.kernel.expr import Expr, routine, select
+from jiffy._engine.primitives.kernel.expr import Expr, muladd, routine, select
 from jiffy._engine.primitives.kernel.maths import coefficients as table
 from jiffy._engine.primitives.kernel.maths.floats import (
     bits,
     fraction_bits,
     from_bits,
-    muladd,
     nan_where,
     pattern,
     polynomial,

@@ -6,7 +6,7 @@ import math
 
 from jiffy._engine.core.dtypes import float32, float64
 from jiffy._engine.primitives.kernel import expr as ex
-from jiffy._engine.primitives.kernel.expr import Expr, fma, routine, select
+from jiffy._engine.primitives.kernel.expr import Expr, fma, muladd, routine, select
 from jiffy._engine.primitives.kernel.maths import coefficients as table
 from jiffy._engine.primitives.kernel.maths.exponentials import LN2, within_range
 from jiffy._engine.primitives.kernel.maths.floats import (
@@ -16,7 +16,6 @@ from jiffy._engine.primitives.kernel.maths.floats import (
     exact_sum,
     exponent_bias,
     from_bits,
-    muladd,
     nan_where,
     of,
     polynomial,

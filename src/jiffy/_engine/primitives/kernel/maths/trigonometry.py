@@ -6,12 +6,11 @@ import math
 from typing import Any
 
 from jiffy._engine.primitives.kernel import expr as ex
-from jiffy._engine.primitives.kernel.expr import Expr, fma, routine, select
+from jiffy._engine.primitives.kernel.expr import Expr, fma, muladd, routine, select
 from jiffy._engine.primitives.kernel.maths import coefficients as table
 from jiffy._engine.primitives.kernel.maths.floats import (
     bits,
     clamp,
-    muladd,
     negated_if_odd,
     of,
     polynomial,
