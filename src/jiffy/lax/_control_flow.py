@@ -25,9 +25,9 @@ from jiffy._engine.transforms.functions import (
     differences,
     flatten_arrays,
     name_of,
-    renewed,
     trace_tree,
 )
+from jiffy._engine.core.ownership import renewed
 from jiffy._engine.transforms.leaks import leak_checked, watch
 from jiffy._engine.transforms.scan import bind_scan
 from jiffy._engine.transforms.surroundings import traced_once

@@ -31,9 +31,9 @@ from jiffy._engine.transforms.functions import (
     looks_like,
     name_of,
     positional_paths,
-    renewed,
     stand_in_type,
 )
+from jiffy._engine.core.ownership import renewed
 from jiffy._engine.transforms.jvp import JVPTrace, JVPTracer, jvp_flat, nonzero, with_zeros
 from jiffy._engine.transforms.leaks import leak_checked
 from jiffy._engine.transforms.partial_eval import PartialEvalTrace, partial_eval_flat

@@ -30,11 +30,11 @@ from jiffy._engine.transforms.functions import (
     name_of,
     positional_names,
     positional_paths,
-    renewed,
     signature_of,
     take_attributes,
     trace_tree,
 )
+from jiffy._engine.core.ownership import renewed
 from jiffy._engine.transforms.jvp import nonzero, with_zeros
 from jiffy._engine.transforms.partial_eval import PartialEvalTrace
 from jiffy._engine.transforms.programs import merge, where, where_not

@@ -42,7 +42,8 @@ def compiled(program: ClosedJaxpr, name: str, donated: tuple[int, ...] = (), dev
             # Imported here so that a program that compiles nothing never loads LLVM.
             return importlib.import_module("jiffy._engine.backends.cpu.executable").Executable(program, name, donated)
 
-    code, variant = program.derived("code", dict), (donated, profiling, device)
+    code: dict[Any, Any] = program.derived("code", dict)
+    variant = donated, profiling, device
     return code.get(variant) or code.setdefault(variant, make())
 
 

@@ -44,11 +44,6 @@ def looks_like(function: Any, wrapper: Callable[..., Any]) -> Any:
     return take_attributes(api_boundary(leak_checked(wrapper)), function)
 
 
-def renewed(value: Any) -> Any:
-    """A result as an object of its own, so that donating it deletes no operand or constant whose memory it shares."""
-    return value.__copy__() if isinstance(value, ConcreteArray) and not value.is_deleted() else value
-
-
 def as_positions(argnums: Any) -> tuple[int, ...]:
     return (operator.index(argnums),) if hasattr(argnums, "__index__") else tuple(map(operator.index, argnums))
 

@@ -23,8 +23,8 @@ from jiffy._engine.transforms.functions import (
     looks_like,
     name_of,
     positional_names,
-    renewed,
 )
+from jiffy._engine.core.ownership import renewed
 from jiffy._engine.transforms.jvp import call_jvp
 from jiffy._engine.transforms.partial_eval import PartialEvalTrace, split_program
 from jiffy._engine.transforms.programs import merge, prune_call, where, where_not

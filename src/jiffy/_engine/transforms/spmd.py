@@ -38,7 +38,8 @@ from jiffy._engine.primitives.control import row
 from jiffy._engine.primitives.families import batch_at, move_axis
 from jiffy._engine.primitives.replication import DeviceAxis, one_copy_p
 from jiffy._engine.transforms.batching import BatchTrace
-from jiffy._engine.transforms.functions import as_positions, check_callable, renewed
+from jiffy._engine.transforms.functions import as_positions, check_callable
+from jiffy._engine.core.ownership import renewed
 from jiffy._engine.transforms.jit import jit
 from jiffy._engine.transforms.leaks import leak_checked, watch
 from jiffy._engine.transforms.side_by_side import Devices

@@ -103,4 +103,4 @@ def _is_constant(value: Any) -> bool:
     # One of jiffy's modules, or a function that stands in one under its own name and so wraps nothing of a user's.
     home = value if isinstance(value, ModuleType) else sys.modules.get(getattr(value, "__module__", None) or "")
     is_ours = home is not None and home.__name__.partition(".")[0] == "jiffy"
-    return is_ours and (home is value or vars(home).get(getattr(value, "__name__", None)) is value)
+    return is_ours and (home is value or vars(home).get(getattr(value, "__name__", "")) is value)

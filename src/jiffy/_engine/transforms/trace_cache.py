@@ -88,7 +88,7 @@ def traces_of(function: Any) -> Traces:
     return fresh
 
 
-def exact_kind(value: Any) -> Hashable:
+def exact_kind(value: Any) -> Any:
     """What tells equal values apart, such as 1, 1.0 and True, or 0.0 and -0.0, also as parts of another."""
     if isinstance(value, (float, complex, np.inexact)):
         return type(value), repr(value)

@@ -15,7 +15,8 @@ from jiffy._engine.core.tracing import MappedAxis, UndefinedPrimal, Zero, named_
 from jiffy._engine.primitives.collectives import SpreadBatch
 from jiffy._engine.primitives.families import batch_at
 from jiffy._engine.transforms.batching import BatchTrace, with_batch_axis
-from jiffy._engine.transforms.functions import argument_paths, check_callable, looks_like, renewed
+from jiffy._engine.transforms.functions import argument_paths, check_callable, looks_like
+from jiffy._engine.core.ownership import renewed
 from jiffy._engine.transforms.leaks import watch
 
 # Rules that call vmap hand it these stand-ins, which have a type and no contents.

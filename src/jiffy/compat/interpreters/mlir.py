@@ -24,7 +24,7 @@ def lower_fun(fun: Rule, multiple_results: bool = True) -> _Traceable:
     return _Traceable(fun)
 
 
-def _lowered(prim: Primitive, function: Rule, *args: Any, **params: Any) -> Any:
+def _lowered(prim: Primitive, function: Rule, /, *args: Any, **params: Any) -> Any:
     """Whatever comes after was traced for the types that the primitive promised."""
     found, promised = function(*args, **params), prim.type_rule(*[x.aval for x in args], **params)
     results = list(map(as_array, found if isinstance(found, (tuple, list)) else [found]))

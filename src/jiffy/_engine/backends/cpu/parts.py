@@ -6,6 +6,7 @@ that function's own, and so can live in registers. The others are in a frame tha
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -36,11 +37,13 @@ class Parts:
 
     def text(self, head: Sequence[str], lines: Sequence[str]) -> str:
         """The parts, and `@program`, whose `head` defines what they share."""
-        main = "\n".join(lines)
+        setting = [initial for _, _, initial in self.slots.values() if initial]
+        if self.parts:
+            batches = range(0, len(setting), PART_LINES // 2)
+            setting = [[self.cut("entry", sum(setting[n : n + PART_LINES // 2], []))] for n in batches]
+        main = "\n".join(itertools.chain(*setting, lines))
         used = [dict.fromkeys(_SLOT.findall(body)) for _, body in self.parts]
-        # A value that is set at the start of the call must outlast any part.
         own = dict.fromkeys(_SLOT.findall(main) if self.parts else self.slots)
-        own.update(dict.fromkeys(name for name, (_, _, initial) in self.slots.items() if initial))
         users, offsets, size = Counter(name for names in (own, *used) for name in names), {}, 0
         for name, (_, nbytes, _) in self.slots.items():
             if users[name] > 1:
@@ -60,7 +63,7 @@ class Parts:
             )
 
         frame = [f"%frame = alloca [{size} x i8], align 16"] * bool(self.parts)
-        start = [*head, *frame, *declared(own), *(line for name in own for line in self.slots[name][2])]
+        start = [*head, *frame, *declared(own)]
         parts = [
             function(f"internal i32 @part{n}({_SHARED}) {_ATTRIBUTES}", block, declared(names), body)
             for n, ((block, body), names) in enumerate(zip(self.parts, used))
