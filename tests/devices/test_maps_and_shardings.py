@@ -198,7 +198,7 @@ def test_a_branch_that_would_never_end_runs_only_where_it_is_chosen():
 @only_jiffy
 def test_only_work_that_outweighs_the_threads_gets_them():
     def runs_apart(f, *args):
-        return "side_by_side" in str(jax.make_jaxpr(jax.pmap(f))(*args))
+        return "= side_by_side[" in str(jax.make_jaxpr(jax.pmap(f))(*args))
 
     def repeated(length):
         return lambda x: lax.fori_loop(0, length, lambda _, x: jnp.sin(x), x)

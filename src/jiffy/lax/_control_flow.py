@@ -11,6 +11,7 @@ from jiffy._engine.core.array import Array, as_array, is_array_like
 from jiffy._engine.core.avals import ShapedArray, shaped
 from jiffy._engine.core.config import settings
 from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core.ownership import renewed
 from jiffy._engine.core.pytree import PyTreeDef, leaf_paths, tree_flatten, tree_map
 from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.staging import hoist_constants, trace_flat
@@ -27,7 +28,6 @@ from jiffy._engine.transforms.functions import (
     name_of,
     trace_tree,
 )
-from jiffy._engine.core.ownership import renewed
 from jiffy._engine.transforms.leaks import leak_checked, watch
 from jiffy._engine.transforms.scan import bind_scan
 from jiffy._engine.transforms.surroundings import traced_once

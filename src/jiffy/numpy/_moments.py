@@ -84,11 +84,11 @@ def is_seen_to_be_moderate(size: Array) -> bool:
 
 
 def moderating_factor(size: Array) -> Array:
-    """The power of two nearest to 1 by which numbers of this size can be multiplied, and then safely squared."""
+    """A power of two by which numbers of this size can be multiplied, and then safely squared. It is 1 if they can."""
     (least, most), limits = _moderate_sizes(size.dtype), dtypes.finfo(size.dtype)
     furthest = 2.0 ** (limits.maxexp * 2 // 3)  # Tangents are multiplied too, and need some room.
-    size = min_(max_(size, least / furthest), most * furthest / 2)
-    return lax.reduce_precision(min_(max_(size, least), most) / size, limits.nexp, 0)
+    towards_one = lax.reduce_precision(1 / min_(max_(size, 1 / furthest), furthest), limits.nexp, 0)
+    return select((size >= least) & (size <= most), 1, towards_one)
 
 
 def _variance(x: Array, axes: Axes, ddof: ArrayLike, keepdims: bool, mask: Array | None, centre: Array | None) -> Array:

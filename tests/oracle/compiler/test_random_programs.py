@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import random_calls
 from random_programs import check, check_selections, program
 
 import jiffy
@@ -27,6 +28,11 @@ def test_work_that_is_not_selected_has_no_effect(seed):
 def test_work_that_a_device_does_not_select_has_no_effect():
     done = python("random_programs.py", *"30 --first 100 --kind selections --devices".split())
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_sequence_of_calls_agrees_with_eager_mode(seed):
+    random_calls.check(seed)
 
 
 def test_the_sample_has_empty_odd_and_large_arrays():

@@ -13,6 +13,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, as_array, typeof
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, call, live_equations
+from jiffy._engine.core.ownership import renewed
 from jiffy._engine.core.pytree import Partial, PyTreeDef, leaf_paths, tree_flatten
 from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.tracing import UndefinedPrimal, Zero, state, use_trace
@@ -33,7 +34,6 @@ from jiffy._engine.transforms.functions import (
     positional_paths,
     stand_in_type,
 )
-from jiffy._engine.core.ownership import renewed
 from jiffy._engine.transforms.jvp import JVPTrace, JVPTracer, jvp_flat, nonzero, with_zeros
 from jiffy._engine.transforms.leaks import leak_checked
 from jiffy._engine.transforms.partial_eval import PartialEvalTrace, partial_eval_flat

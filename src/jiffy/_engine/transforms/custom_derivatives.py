@@ -11,6 +11,7 @@ from jiffy._engine.core.array import Array, ConcreteArray, as_array, typeof
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.errors import UnexpectedTracerError
 from jiffy._engine.core.jaxpr import ClosedJaxpr, call
+from jiffy._engine.core.ownership import renewed
 from jiffy._engine.core.pytree import Partial, PyTreeDef, is_none, leaf_paths, tree_flatten, tree_leaves, tree_map
 from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.staging import hoist_constants
@@ -34,7 +35,6 @@ from jiffy._engine.transforms.functions import (
     take_attributes,
     trace_tree,
 )
-from jiffy._engine.core.ownership import renewed
 from jiffy._engine.transforms.jvp import nonzero, with_zeros
 from jiffy._engine.transforms.partial_eval import PartialEvalTrace
 from jiffy._engine.transforms.programs import merge, where, where_not

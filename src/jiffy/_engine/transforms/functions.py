@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import WRAPPER_ASSIGNMENTS, partial, update_wrapper
 from typing import Any, TypeVar
 
-from jiffy._engine.core.array import Array, ConcreteArray, as_array, is_array_like, typeof
+from jiffy._engine.core.array import Array, as_array, is_array_like, typeof
 from jiffy._engine.core.avals import ShapedArray, ShapeDtypeStruct
 from jiffy._engine.core.jaxpr import ClosedJaxpr
 from jiffy._engine.core.pytree import PyTreeDef, leaf_paths, tree_flatten

@@ -8,6 +8,7 @@ from typing import Any
 
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.jaxpr import ClosedJaxpr, call, prune
+from jiffy._engine.core.ownership import renewed
 from jiffy._engine.core.pytree import PyTreeDef, tree_flatten, tree_map
 from jiffy._engine.core.source import here
 from jiffy._engine.core.staging import hoist_constants, trace_flat
@@ -24,7 +25,6 @@ from jiffy._engine.transforms.functions import (
     name_of,
     positional_names,
 )
-from jiffy._engine.core.ownership import renewed
 from jiffy._engine.transforms.jvp import call_jvp
 from jiffy._engine.transforms.partial_eval import PartialEvalTrace, split_program
 from jiffy._engine.transforms.programs import merge, prune_call, where, where_not

@@ -25,6 +25,7 @@ from jiffy._engine.core.mesh import (
     mesh_in_scope,
     use_abstract_mesh,
 )
+from jiffy._engine.core.ownership import renewed
 from jiffy._engine.core.pieces import make_array_from_process_local_data, process_local_data
 from jiffy._engine.core.placement import unplaced
 from jiffy._engine.core.pytree import broadcast_prefix, is_none, leaf_paths, tree_flatten, tree_map
@@ -39,7 +40,6 @@ from jiffy._engine.primitives.families import batch_at, move_axis
 from jiffy._engine.primitives.replication import DeviceAxis, one_copy_p
 from jiffy._engine.transforms.batching import BatchTrace
 from jiffy._engine.transforms.functions import as_positions, check_callable
-from jiffy._engine.core.ownership import renewed
 from jiffy._engine.transforms.jit import jit
 from jiffy._engine.transforms.leaks import leak_checked, watch
 from jiffy._engine.transforms.side_by_side import Devices

@@ -9,6 +9,7 @@ from typing import Any
 
 from jiffy._engine.core.array import as_array, is_array_like
 from jiffy._engine.core.mesh import mesh_axes
+from jiffy._engine.core.ownership import renewed
 from jiffy._engine.core.pytree import broadcast_prefix, is_none, leaf_paths, tree_flatten, tree_leaves
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import MappedAxis, UndefinedPrimal, Zero, named_axis, use_trace
@@ -16,7 +17,6 @@ from jiffy._engine.primitives.collectives import SpreadBatch
 from jiffy._engine.primitives.families import batch_at
 from jiffy._engine.transforms.batching import BatchTrace, with_batch_axis
 from jiffy._engine.transforms.functions import argument_paths, check_callable, looks_like
-from jiffy._engine.core.ownership import renewed
 from jiffy._engine.transforms.leaks import watch
 
 # Rules that call vmap hand it these stand-ins, which have a type and no contents.
