@@ -1,7 +1,8 @@
-"""How jiffy's costs grow: the memory that `remat` saves, and the time of loops and compiles at ten times the size."""
+"""How jiffy's costs grow: the memory that `remat` saves, and time and memory at ten times the size."""
 
 import time
 import timeit
+import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -50,9 +51,117 @@ def compile_seconds(equations):
     return time.perf_counter() - start
 
 
-def report(what, seconds, size):
-    small, large = seconds(size), seconds(10 * size)
-    print(f"{what}: {small:.4g} s at {size:,}, {large:.4g} s at {10 * size:,}: {large / small:.1f}x", flush=True)
+def repeated_sums(steps):
+    def position(x):
+        v = jnp.zeros_like(x)
+        for _ in range(steps):
+            v = v + x
+            x = x + v
+        return x[0]
+
+    return jiffy.grad(position), jnp.ones(128)
+
+
+def shuffles(rounds):
+    def shuffled(x):
+        for _ in range(rounds):
+            x = x.reshape(6, 35).T.reshape(10, 21).T.reshape(-1)
+        return x
+
+    return shuffled, jnp.arange(210)
+
+
+def switch_gradient(count):
+    branches = [lambda x, k=k: jnp.sin(x * k).sum() for k in range(count)]
+    return jiffy.grad(lambda x: lax.switch(x[0].astype(int), branches, x)), jnp.ones(8)
+
+
+def carried_leaves(count):
+    return partial(lax.fori_loop, 0, 1000, lambda _, xs: [x * 0.5 + 1 for x in xs]), [jnp.ones(8)] * count
+
+
+def split_gradient(pieces):
+    return jiffy.grad(lambda x: sum((piece * piece).sum() for piece in jnp.split(x, pieces))), jnp.ones(4 * pieces)
+
+
+def unrolled_updates(count):
+    def updated(x):
+        for n in range(count):
+            x = x.at[n].set(x[n - 1] * 0.5 + 1)
+        return x
+
+    return updated, jnp.ones(count)
+
+
+def first_call_seconds(make, size):
+    def once():
+        function, x = make(size)
+        return timeit.timeit(partial(jiffy.jit(function), x), number=1)
+
+    return min(once() for _ in range(3))
+
+
+def chain(steps, x):
+    for _ in range(steps):
+        x = x * 0.5 + 1
+    return x
+
+
+def eager_branch(steps):
+    return lambda x: lax.cond(True, partial(chain, steps), lambda x: x, x), jnp.ones(1_000_000)
+
+
+def eager_checkpoint(steps):
+    return jiffy.grad(lambda x: jiffy.checkpoint(partial(chain, steps))(x).sum()), jnp.ones(1_000_000)
+
+
+def eager_pool_gradient(window):
+    return jiffy.grad(lambda x: lax.reduce_window(x, -jnp.inf, lax.max, (window,), (1,), "VALID").sum()), jnp.ones(
+        100_000
+    )
+
+
+def kept_pieces(count):
+    return lambda x: [jnp.split(x + n, [1])[0] for n in range(count)], jnp.ones((1000, 1000))
+
+
+def peak_megabytes(make, size):
+    """Of what Python and NumPy allocate, in a call of the function as it is."""
+    function, x = make(size)
+    function(x)
+    tracemalloc.start()
+    function(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def compiling_megabytes(make, size):
+    function, x = make(size)
+    return peak_megabytes(lambda _: (lambda x: jiffy.jit(partial(function))(x), x), size)
+
+
+def call_seconds_of(make, size):
+    function, x = make(size)
+    return min(timeit.repeat(partial(function, x), number=1, repeat=3))
+
+
+COMPILED = {
+    repeated_sums: 16,
+    shuffles: 15,
+    switch_gradient: 30,
+    carried_leaves: 100,
+    split_gradient: 100,
+    unrolled_updates: 100,
+}
+EAGER = {eager_branch: 10, eager_checkpoint: 10, eager_pool_gradient: 50, kept_pieces: 10}
+
+
+def report(what, measure, size, unit="s"):
+    small, large = measure(size), measure(10 * size)
+    print(
+        f"{what}: {small:.4g} {unit} at {size:,}, {large:.4g} {unit} at {10 * size:,}: {large / small:.1f}x", flush=True
+    )
 
 
 if __name__ == "__main__":
@@ -62,3 +171,9 @@ if __name__ == "__main__":
     report("a loop that fills slots", partial(call_seconds, fill_slots), 100_000)
     report("its gradient", partial(call_seconds, jiffy.grad(fill_slots)), 100_000)
     report("tracing and compiling unrolled equations", compile_seconds, 10_000)
+    for make, size in COMPILED.items():
+        report(f"first call of {make.__name__}", partial(first_call_seconds, make), size)
+        report("    its memory outside LLVM", partial(compiling_megabytes, make), size, "MB")
+    for make, size in EAGER.items():
+        report(make.__name__, partial(call_seconds_of, make), size)
+        report("    its memory", partial(peak_megabytes, make), size, "MB")

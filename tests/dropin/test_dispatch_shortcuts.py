@@ -226,7 +226,7 @@ def test_a_call_that_never_starts_keeps_its_donated_argument():
     with pytest.raises(RuntimeError):
         jax.jit(jnp.add, donate_argnums=0)(params, batch)
     with pytest.raises(MemoryError):
-        jax.jit(lambda x: x[0] + jnp.arange(2.0**28) * jnp.ones((2**28, 1)), donate_argnums=0)(params)
+        jax.jit(lambda x: jnp.full((2**27, 2**27), x[0]), donate_argnums=0)(params)
     assert params.tolist() == [0, 1, 2]
 
 

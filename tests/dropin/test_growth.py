@@ -92,8 +92,8 @@ def test_an_invariant_library_call_is_made_once_for_a_loop(invariant):
     def total(x):
         return lax.fori_loop(0, 50, lambda i, total: total + invariant(x)[i], 0.0)
 
-    calls = [kernel for kernel in jax.explain(total)(x).kernels if kernel.kind not in ("kernel", "copy")]
-    assert calls and all(kernel.runs == 1 for kernel in calls)
+    calls = [step for step in jax.explain(total)(x).steps if step.kind not in ("kernel", "copy")]
+    assert calls and all(step.runs == 1 for step in calls)
     np.testing.assert_allclose(jax.jit(total)(x), invariant(x)[:50].sum(), rtol=1e-4)
 
 
