@@ -47,6 +47,7 @@ SMALL_RESULTS = {
     "array_split": lambda x: jnp.array_split(x, 100)[0],
     "a row": lambda x: next(iter(x)),
     "halves of halves": halved,
+    "halves of halves by index": lambda x: x[:250][:125][:63][:32],
     "dynamic_slice": lambda x: lax.dynamic_slice(x, (1, 0), (2, 500)),
     "a gather with no coordinates": lambda x: lax.gather(
         x, jnp.zeros(0, int), lax.GatherDimensionNumbers((0, 1), (), ()), (1, 400)

@@ -32,6 +32,8 @@ TOTALS = {
     "leading axis": lambda i, w: jnp.stack([w, w], 1).sum(0)[0],
     "mean": lambda i, w: jnp.stack([w, w], 1).mean(0)[0] * w.size,
     "window": lambda i, w: lax.reduce_window(w, 0.0, lax.add, (w.size,), (1,), [(1, 1)])[1],
+    "dot": lambda i, w: w @ jnp.ones(w.size),
+    "a vector times a matrix": lambda i, w: (jnp.ones(w.size) @ jnp.stack([w, w], 1))[0],
     "convolution": lambda i, w: jnp.correlate(jnp.ones(w.size + 1), w)[0],
 }
 

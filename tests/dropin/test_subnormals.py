@@ -41,6 +41,11 @@ def many_operations(x, large):
         "windows": lax.reduce_window(jnp.tile(x[0], 40), np.array(0, x.dtype), lax.add, (20,), (20,), "VALID"),
         "products": (jnp.diag(x) @ jnp.full(5, large), jnp.convolve(x[:1], jnp.full(3, large))),
         "scatters": jnp.zeros(2, x.dtype).at[at].add(jnp.tile(x[0], 3)),
+        "logarithms": (jnp.log2(small), jnp.log10(small)),
+        "linear algebra": (
+            jnp.linalg.norm(small),
+            jnp.linalg.solve(jnp.eye(30, dtype=x.dtype) / 64, jnp.tile(x[0], 30)),
+        ),
         "sorts": (jnp.argsort(x), lax.top_k(small[::-1], 2)[1], jnp.sort(x)),
     }
 
@@ -78,6 +83,25 @@ def test_sorts_keep_subnormals_in_the_order_that_they_came(shape):
     for sort in (f := lambda x: (jnp.sort(x), jnp.argsort(x)), jax.jit(f)):
         assert_array_equal(sort(x)[0], np.take_along_axis(x, order, -1))
         assert_array_equal(sort(x)[1], order)
+
+
+def test_constants_are_folded_as_they_would_be_computed():
+    def folded():
+        x = jnp.asarray(np.float32([1e-40, 1e-20, 1.2e-38]))
+        y = jnp.asarray(np.float32([1, 1e-20, 1.2e-38]))
+        return x > 0, x * 1e30, jnp.ceil(x), x.astype(bool), x[0] > 0, y * y > 0, y / 3 > 0, x + x[2]
+
+    for found, expected in zip(jax.jit(folded)(), folded()):
+        assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_the_parts_of_a_float_are_read_from_its_bits(dtype):
+    tiny = np.finfo(dtype).tiny
+    x = np.array([0, tiny / 8, -tiny / 5, tiny, tiny * 64, -tiny * 1024, 1, 3], dtype)
+    for run in (f := lambda x: (*jnp.frexp(x), abs(jnp.spacing(x))), jax.jit(f)):
+        for found, expected in zip(run(x), (*np.frexp(x), np.spacing(abs(x)))):
+            assert_array_equal(found, expected)
 
 
 MOVES = {

@@ -10,6 +10,7 @@ import numpy as np
 from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.subnormals import Flush
 from jiffy._engine.core.tracing import Rule
 from jiffy._engine.primitives.elementwise import convert
 from jiffy._engine.primitives.families import Elementwise, in_single_precision
@@ -69,7 +70,7 @@ def _rescale(x: Array, factor: float) -> Array:
 
 def _log_by_parts(x: Array, base: int) -> Array:
     """A logarithm that is exact at the powers of its base, so that its floor can be trusted there."""
-    mantissa, exponent = frexp(widened(x))
+    mantissa, exponent = frexp(select(x == 0, 0, widened(x)))  # Like `log`, it takes a subnormal for zero.
     small = mantissa < math.sqrt(0.5)
     twos = convert(select(small, exponent - 1, exponent), mantissa.dtype)
     rest = lax.log(select(small, mantissa * 2, mantissa)) * (1 / math.log(base))
@@ -89,6 +90,7 @@ def _logarithm(base: int, evaluate: Rule) -> Unary:
         in_single_precision(evaluate),
         partials=[lambda g, out, x: g * slope / x],
         expand=lambda x: _log_by_parts(x, base),
+        flush=Flush.AROUND,
     )
 
     def function(x: ArrayLike, /) -> Array:

@@ -27,7 +27,7 @@ from jiffy.numpy._promotion import (
 
 
 def _bits(x: Array) -> Array:
-    """The bit pattern of a float32 or float64, as a signed integer."""
+    """The bit pattern of a float, as a signed integer."""
     return lax.bitcast_convert_type(lax.stop_gradient(x), np.dtype(f"i{x.itemsize}"))
 
 
@@ -52,7 +52,15 @@ def nextafter(x: ArrayLike, y: ArrayLike, /) -> Array:
 def spacing(x: ArrayLike, /) -> Array:
     """The step from each element to the next float further from zero."""
     x = refuse_complex("spacing", promote_one("spacing", x, INEXACT), ValueError)
-    return lax.nextafter(x, select(x < 0, -np.inf, scalar(np.inf, x.dtype))) - x
+    step = lax.nextafter(x, select(x < 0, -np.inf, scalar(np.inf, x.dtype))) - x
+    if x.itemsize < 2:
+        return step
+    # A subnormal step is made from bits, since the subtraction flushes it.
+    bits, digits = _bits(x), int(dtypes.finfo(x.dtype).nmant)
+    size = bits & dtypes.highest(bits.dtype)
+    small = lax.bitcast_convert_type(1 << clip((size >> digits) - 1, 0, digits), x.dtype)
+    small = select((bits < 0) & (size != 0), lax.neg(small), small)
+    return convert(select(size >> digits <= digits, small, step), x.dtype, x.weak_type)
 
 
 def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -97,10 +105,11 @@ def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
     x = refuse_complex("frexp", promote_one("frexp", x, INEXACT))
     wide = widened(x)
     info = dtypes.finfo(wide.dtype)
-    digits, magnitude = int(info.nmant), lax.abs(wide)
-    subnormal = magnitude < float(info.tiny)
-    normal = magnitude * select(subnormal, 2.0**digits, scalar(1, wide.dtype))
-    exponent = convert(_bits(normal) >> digits, dtypes.int32) - (int(info.maxexp) - 2)
-    exponent = select(subnormal, exponent - digits, exponent)
+    digits, bits = int(info.nmant), _bits(wide)
+    size = bits & dtypes.highest(bits.dtype)
+    # Arithmetic takes a subnormal for zero, but its bits count the least ones.
+    subnormal = (size != 0) & (size >> digits == 0)
+    wide = select(subnormal, convert(select(bits < 0, -size, size), wide.dtype), wide)
+    exponent = convert(_bits(lax.abs(wide)) >> digits, dtypes.int32) - (int(info.maxexp) - 2)
     exponent = select(lax.is_finite(wide) & (wide != 0), exponent, 0)
-    return convert(_scale(wide, -exponent), x.dtype), exponent
+    return convert(_scale(wide, -exponent), x.dtype), select(subnormal, exponent + int(info.minexp) - digits, exponent)

@@ -9,6 +9,7 @@ from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ConcreteArray, constant
 from jiffy._engine.core.avals import Shape, shaped
+from jiffy._engine.core.evaluation import holds_much_more
 from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import eval_trace, state
@@ -184,8 +185,7 @@ def getitem(x: Array, index: Any) -> Array:
             aval = x.aval
             if not part.ndim:
                 return constant(part, aval.dtype, aval.weak_type)
-            # A small view is copied, so that it does not keep the whole alive.
-            if not part.flags.c_contiguous or (part.base is not None and 2 * part.size < aval.size):
+            if not part.flags.c_contiguous or holds_much_more(part):
                 part = part.copy()
             return ConcreteArray(shaped(part.shape, aval.dtype, aval.weak_type), part)
     return read(x, index, policy_for(None, "clip"))

@@ -12,6 +12,7 @@ from jiffy._engine.compiler.graph import CONSTANT, Node
 from jiffy._engine.compiler.schedule import Buffer, Nest, Store
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.core.subnormals import flushed
 from jiffy._engine.primitives.kernel import expr as ex
 from jiffy._engine.primitives.kernel import index as ix
 from jiffy._engine.primitives.kernel.expr import Expr, Pair
@@ -75,7 +76,9 @@ class Elements:
         aval = node.aval
         at = ix.ravel(index, aval.shape)
         if node.primitive is CONSTANT and type(at) is int and aval.size <= _INLINE_CONSTANT_ELEMENTS:
-            return ex.scalar(node.params["value"].flat[at], aval.dtype)
+            # Python and LLVM fold constants without flushing, so subnormals are left for the processor to load.
+            if flushed(value := node.params["value"]) is value:
+                return ex.scalar(value.flat[at], aval.dtype)
         return ex.scalar(0, aval.dtype) if aval.dtype == dtypes.float0 else read(self.buffer(node), aval.dtype, at)
 
     def computed(self, node: Node, index: Position) -> Any:

@@ -22,7 +22,7 @@ from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import views
 from jiffy._engine.primitives.families import bilinear_jvp, check_kind, is_linear, type_error, zeros
 from jiffy._engine.primitives.kernel.forms import Contraction, Operand, Position, Product
-from jiffy._engine.primitives.reductions import reduce_or, reduce_sum
+from jiffy._engine.primitives.reductions import numpy_product, reduce_or, reduce_sum
 
 Numbers = tuple[tuple[Shape, Shape], tuple[Shape, Shape]]  # ((left summed, right summed), (left batch, right batch))
 _TINY_PRODUCT = 64  # Multiplications per matrix. Below this, the axis worth vectorising is the batch.
@@ -85,13 +85,13 @@ def _numpy_dot(
         working = _working_dtype(x.dtype, y.dtype, preferred_element_type)
         x, y = x.astype(working), y.astype(working)
     if not x_batch and x_summed == (x.ndim - 1,) and y_summed == (0,) and y.ndim <= 2 and x.ndim <= 2:
-        return np.matmul(x, y)
+        return numpy_product(x, y)
     x_free, y_free = _free(x.ndim, x_summed, x_batch), _free(y.ndim, y_summed, y_batch)
     batch, rows, columns = _sizes(x.shape, x_batch), _sizes(x.shape, x_free), _sizes(y.shape, y_free)
     terms = math.prod(_sizes(x.shape, x_summed))
     left = x.transpose(x_batch + x_free + x_summed).reshape(math.prod(batch), math.prod(rows), terms)
     right = y.transpose(y_batch + y_summed + y_free).reshape(math.prod(batch), terms, math.prod(columns))
-    return np.matmul(left, right).reshape(batch + rows + columns)
+    return numpy_product(left, right).reshape(batch + rows + columns)
 
 
 def _dot_transpose(

@@ -13,6 +13,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ConcreteArray, as_array, constant
 from jiffy._engine.core.avals import ShapedArray, shaped
 from jiffy._engine.core.dtypes import DType, bool_
+from jiffy._engine.core.subnormals import Flush
 from jiffy._engine.core.tracing import Zero, evaluate_eagerly, state
 from jiffy._engine.primitives.families import (
     Elementwise,
@@ -69,6 +70,7 @@ neg: Elementwise = Elementwise(
     operator.neg,
     partials=[lambda g, *_: neg(g)],
     transpose=_transposed(lambda ct, x: neg(ct)),
+    flush=Flush.NEVER,  # It only turns a bit over.
 )
 sub = Elementwise(
     "sub",

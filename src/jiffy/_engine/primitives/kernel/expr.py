@@ -115,13 +115,22 @@ _COMPARISONS = {"lt": "__lt__", "le": "__le__", "eq": "__eq__", "ne": "__ne__"}
 _FOLDED = {"add": "__add__", "sub": "__sub__", "mul": "__mul__", "and": "__and__", "or": "__or__", "xor": "__xor__"}
 
 
+def _folded(value: Any, dtype: DType) -> Expr:
+    """The result of arithmetic on constants, flushed as the processor would flush it."""
+    result = const(value, dtype)
+    is_subnormal = dtype.kind == "f" and abs(result.detail) < np.finfo(dtype).tiny
+    return const(math.copysign(0, value), dtype) if is_subnormal else result
+
+
 def binary(op: str, a: Expr, b: Expr) -> Expr:
     dtype = a.dtype
     if dtype != b.dtype:
         raise TypeError(f"Kernel operation {op} mixes {dtype} and {b.dtype}.")
     if a.op == "const" == b.op and (op in _COMPARISONS or op in _FOLDED):
         value = getattr(a.detail, _COMPARISONS.get(op) or _FOLDED[op])(b.detail)
-        return const(value, bool_ if op in _COMPARISONS else dtype)
+        return const(value, bool_) if op in _COMPARISONS else _folded(value, dtype)
+    if a.op == "const" == b.op and op == "div" and dtype.kind == "f" and b.detail:
+        return _folded(a.detail / b.detail, dtype)
     if op in _COMPARISONS:
         return node(op, (a, b), bool_)
     if a.op == "const" and op in ("add", "mul", "and", "or"):

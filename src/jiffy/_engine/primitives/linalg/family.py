@@ -15,6 +15,7 @@ from jiffy._engine.core.array import Array, ConcreteArray, constant
 from jiffy._engine.core.avals import Shape, ShapedArray, shaped
 from jiffy._engine.core.dtypes import DType
 from jiffy._engine.core.source import here
+from jiffy._engine.core.subnormals import Flush
 from jiffy._engine.core.system_threads import on_ample_stack
 from jiffy._engine.core.tracing import Primitive, Rule, eval_trace, use_trace
 from jiffy._engine.primitives import elementwise as el
@@ -97,6 +98,8 @@ class MatrixPrimitive(Primitive):
     composed    the same from other primitives, for any size
     column_axis `(**params)` to the axis, -1 or -2, along which the last operand's slices are treated independently
     """
+
+    flush = Flush.AROUND
 
     def __init__(
         self,

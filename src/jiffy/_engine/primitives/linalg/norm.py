@@ -11,6 +11,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import Shape, ShapedArray
 from jiffy._engine.core.dtypes import DType
+from jiffy._engine.core.subnormals import Flush
 from jiffy._engine.core.tracing import Primitive
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives.families import check_kind, in_single_precision, scalar_like
@@ -62,5 +63,11 @@ def _batch(operands: Sequence[Array], dims: Sequence[Any], axes: Shape) -> tuple
 
 
 euclidean_norm_p: Primitive = Primitive(
-    "euclidean_norm", type_rule=_type, evaluate=in_single_precision(_evaluate), expand=_expand, jvp=_jvp, batch=_batch
+    "euclidean_norm",
+    type_rule=_type,
+    evaluate=in_single_precision(_evaluate),
+    expand=_expand,
+    jvp=_jvp,
+    batch=_batch,
+    flush=Flush.AROUND,
 )
