@@ -3,8 +3,9 @@
     python tests/oracle/compiler/random_programs.py COUNT [--first SEED] [--kind KIND] [--devices]
                                                     [--against eager|jax] [--guarded]
 
-The kinds take turns: the array programs of this file, the nests of `random_selections.py`, which with --devices also
-use `pmap` and `shard_map`, and the sequences of `random_calls.py`.
+The kinds take turns: the `arrays` programs of this file; the same with sizes on both sides of the engine's
+`thresholds`; the nests of `random_selections.py`, which with --devices also use `pmap` and `shard_map`; and the
+sequences of `random_calls.py`.
 
 An array program is a function of a JAX-like module, so the same one runs on jiffy and on JAX. Its choices depend only
 on its seed and on shapes. Floats are kept near 1, and only integers are compared or used as indices, so that a rounding
@@ -26,6 +27,7 @@ import numpy as np
 import random_calls
 import random_selections
 from guard_pages import guard_pages
+from thresholds import near_a_threshold, shape_at_a_threshold
 
 import jiffy
 from jiffy._engine.primitives.reductions import reduce_sum
@@ -34,7 +36,7 @@ LENGTHS = (0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 33, 64, 100)
 LONG = (257, 1000, 4099, 20_000)
 MOST_ELEMENTS = 150_000
 TRANSFORMATIONS = ("grad", "jvp", "vmap", "remat", "jit")
-KINDS = ("arrays", "selections", "calls")
+KINDS = ("arrays", "selections", "thresholds", "selections", "calls")  # An odd number, since odd seeds use 64 bits.
 ENDLESS_SECONDS = 120  # Of processor time, for one program.
 
 
@@ -246,7 +248,7 @@ class Builder:
         seed, floats, integers = self.rng.random(), self.floats[-4:], self.integers[-3:]
 
         def run(values, extra=()):
-            inner = Builder(self.jax, seed, floats, integers, self.depth + 1)
+            inner = type(self)(self.jax, seed, floats, integers, self.depth + 1)
             for x in (*extra, *values):
                 inner.pool_of(x).append(x)
             inner.run(inner.rng.randint(0, 5))
@@ -295,6 +297,33 @@ class Builder:
         return state
 
 
+class ThresholdBuilder(Builder):
+    """Also has the operations whose method depends on a size that is not an operand's."""
+
+    def op_crowded_scatter(self, x):
+        if x.dtype.kind == "f" and x.ndim and x.size and x.size // x.shape[0] * 4 < MOST_ELEMENTS:
+            count = near_a_threshold(self.rng, MOST_ELEMENTS // (x.size // x.shape[0]))
+            places = self.index((count,), self.rng.choice((1, x.shape[0])))
+            return x.at[places].add(self.shaped((count, *x.shape[1:]), self.floats) / count, mode="drop")
+
+    def op_windows(self, x):
+        if x.dtype.kind == "f" and 0 < x.size <= 5000:
+            width = min(near_a_threshold(self.rng, 70), x.size)
+            if self.rng.random() < 0.5:
+                return self.jnp.convolve(x.ravel(), self.shaped((width,), self.floats), "same") / width
+            # The ranks keep the elements too far apart for rounding to change which is greatest.
+            ranks = self.jnp.arange(x.size) * 37 % 101
+            spaced = self.jnp.tanh(x.ravel()) / 4 + ranks.astype(x.dtype)
+            return self.jnp.sin(self.lax.reduce_window(spaced, -np.inf, self.lax.max, (width,), (1,), "SAME") / 64)
+
+    def op_solve(self, x):
+        if x.dtype.kind == "f" and x.ndim and 0 < (size := x.shape[-1]) < 10 and 0 < x.size * size <= 5000:
+            matrices = self.jnp.tanh(self.shaped((*x.shape, size), self.floats)) / size + 2 * self.jnp.eye(
+                size, dtype=x.dtype
+            )
+            return self.jnp.linalg.solve(matrices, x[..., None])[..., 0]
+
+
 def transformed(jax, name, function, rng):
     """Functions take (floats, integers) and return a list of arrays."""
     jnp = jax.numpy
@@ -329,15 +358,19 @@ def transformed(jax, name, function, rng):
     return jax.checkpoint(function) if name == "remat" else jax.jit(function)
 
 
-def program(jax, seed):
+def program(jax, seed, at_thresholds=False):
     """A function and its NumPy arguments."""
     rng, numbers = random.Random(seed), np.random.default_rng(seed)
     large, steps, dtype = rng.random() < 0.15, rng.randint(1, 14), np.float64 if uses_x64(seed) else np.float32
-    floats = [numbers.uniform(-1, 1, random_shape(rng, large)).astype(dtype) for _ in range(rng.randint(1, 3))]
+    builder, shape = Builder, lambda: random_shape(rng, large)
+    if at_thresholds:
+        builder, shape = ThresholdBuilder, lambda: shape_at_a_threshold(rng, MOST_ELEMENTS if large else 5000)
+        steps = steps // 2 + 1
+    floats = [numbers.uniform(-1, 1, shape()).astype(dtype) for _ in range(rng.randint(1, 3))]
     integers = [numbers.integers(-50, 50, random_shape(rng, False), np.int32) for _ in range(rng.randint(1, 2))]
 
     def function(floats, integers):
-        built = Builder(jax, seed, floats, integers, 0).run(steps)
+        built = builder(jax, seed, floats, integers, 0).run(steps)
         return [built.floats[-1], built.integers[-1], built.pick(built.floats)]
 
     for _ in range(rng.choice((0, 0, 1, 1, 2, 3))):
@@ -349,10 +382,10 @@ def uses_x64(seed):
     return seed % 2 == 1
 
 
-def run(jax, seed, compiled):
+def run(jax, seed, compiled, at_thresholds):
     device = None if compiled else jax.devices("cpu")[0]  # Programs compiled for a GPU are checked against NumPy too.
     with jax.enable_x64(uses_x64(seed)), jax.disable_jit(not compiled), jax.default_device(device):
-        function, args = program(jax, seed)
+        function, args = program(jax, seed, at_thresholds)
         arrays = jax.tree.map(jax.numpy.asarray, args)
         results = [np.asarray(y) for y in jax.jit(function)(*arrays)]
         for array, original in zip(jax.tree.leaves(arrays), jax.tree.leaves(args)):
@@ -360,28 +393,29 @@ def run(jax, seed, compiled):
         return results
 
 
-def check(seed, against="eager", guarded=False):
+def check(seed, against="eager", guarded=False, at_thresholds=False):
     Builder.breaks_promises = against == "eager"
-    expected = run(jiffy, seed, False) if against == "eager" else run(importlib.import_module("jax"), seed, True)
+    peer = jiffy if against == "eager" else importlib.import_module("jax")
+    expected = run(peer, seed, against == "jax", at_thresholds)
     with guard_pages(flush_with_end=seed % 4 < 2) if guarded else contextlib.nullcontext():
-        results = run(jiffy, seed, True)
+        results = run(jiffy, seed, True, at_thresholds)
     try:
         assert_agree(results, expected, [0] * len(expected))
     except AssertionError:
         if against == "jax":  # XLA gets some updates of an array from itself wrong, so JAX's eager mode decides.
-            expected = run(importlib.import_module("jax"), seed, False)
-        assert_agree(results, expected, sensitivities(seed))
+            expected = run(peer, seed, False, at_thresholds)
+        assert_agree(results, expected, sensitivities(seed, at_thresholds))
 
 
-def sensitivities(seed):
+def sensitivities(seed, at_thresholds):
     """How far each result moves if every sum is a few ulps off, as sums in another order are. Sines magnify that."""
 
     def nudged(x, axes, exact=reduce_sum.evaluate):
         return exact(x, axes) * (1 + 16 * np.finfo(x.dtype).eps) if x.dtype.kind == "f" else exact(x, axes)
 
     with mock.patch.object(reduce_sum, "evaluate", nudged):
-        moved = run(jiffy, seed, False)
-    return [np.abs(a - b).max(initial=0) for a, b in zip(moved, run(jiffy, seed, False))]
+        moved = run(jiffy, seed, False, at_thresholds)
+    return [np.abs(a - b).max(initial=0) for a, b in zip(moved, run(jiffy, seed, False, at_thresholds))]
 
 
 def assert_agree(results, expected, allowances):
@@ -410,11 +444,12 @@ def main():
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--against", choices=["eager", "jax"], default="eager")
     parser.add_argument("--guarded", action="store_true")
-    parser.add_argument("--kind", choices=KINDS)
+    parser.add_argument("--kind", choices=sorted(set(KINDS)))
     parser.add_argument("--devices", action="store_true")
     options = parser.parse_args()
     checks = {
         "arrays": lambda seed: check(seed, options.against, options.guarded),
+        "thresholds": lambda seed: check(seed, options.against, options.guarded, at_thresholds=True),
         "selections": lambda seed: check_selections(seed, options.devices),
         "calls": random_calls.check,
     }

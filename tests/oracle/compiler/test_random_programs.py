@@ -20,6 +20,11 @@ def test_jit_agrees_with_eager_mode(seed):
     check(seed)
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_jit_agrees_with_eager_mode_on_both_sides_of_thresholds(seed):
+    check(seed, at_thresholds=True)
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_work_that_is_not_selected_has_no_effect(seed):
     check_selections(seed)
