@@ -169,8 +169,9 @@ SKIPPING_ZERO = {
 }
 
 
+@pytest.mark.parametrize("outside", [True, False], ids=["checkify of vmap", "vmap of checkify"])
 @pytest.mark.parametrize("form", SKIPPING_ZERO)
-@pytest.mark.parametrize("kind, outside", [*((kind, False) for kind in FAILING_AT_ZERO), ("user", True)])
+@pytest.mark.parametrize("kind", FAILING_AT_ZERO)
 def test_work_that_an_example_skips_fails_no_check(kind, form, outside):
     def checked(f):
         errors = checkify.all_checks
@@ -181,6 +182,15 @@ def test_work_that_an_example_skips_fails_no_check(kind, form, outside):
         assert guarded(jnp.array(xs))[0].get() is None
     shifted = SKIPPING_ZERO[form](lambda x: FAILING_AT_ZERO[kind](x - 1))
     assert checked(shifted)(jnp.array([0.0, 1.0]))[0].get() is not None
+
+
+@pytest.mark.parametrize(
+    "stack", [lambda f: jax.vmap(jax.vmap(f)), lambda f: jax.grad(lambda x: jax.vmap(jax.vmap(f))(x).sum())]
+)
+@pytest.mark.parametrize("form", SKIPPING_ZERO)
+def test_skipped_work_fails_no_check_in_nested_maps_or_their_gradient(form, stack):
+    guarded = stack(SKIPPING_ZERO[form](lambda x: jnp.log(x - 0.5) / x + V[(3 - x).astype(int)]))
+    assert found(guarded, jnp.array([[0.0, 2.0], [0.0, 0.0]]), errors=checkify.all_checks) is None
 
 
 def test_a_check_outside_checkify_is_quiet_in_a_branch_not_taken():

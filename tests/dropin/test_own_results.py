@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import pytest
 
 SWEEP = os.environ.get("JIFFY_TEST_SWEEP") == "1"
-MODULES = ["numpy", "numpy.fft", "lax", "ops"]
+MODULES = ["numpy", "numpy.fft", "numpy.linalg", "lax", "ops", "nn", "scipy.fft"]
 GIVE_THEIR_OPERAND = {"array", "asarray", "astype", "from_dlpack"}  # With copy=False, the Array API says that they do.
 TOUCH_THE_PROCESS = {"save", "savez", "load", "fromfile", "set_printoptions", "printoptions"}
 TYPES = [((), "int32"), ((1,), "float32"), ((1, 1), "bool"), ((0,), "complex64")]
@@ -143,7 +143,7 @@ def shares_an_object(function, operands, nothing):
 @pytest.mark.parametrize("module", [*MODULES, "methods"])
 def test_every_result_is_an_object_of_its_own(module):
     operands, nothing = [jnp.ones(shape, dtype) for shape, dtype in TYPES], jnp.zeros(0, int)
-    functions = {name: function for name, function in functions_of(module) if name not in {"diff", *TOUCH_THE_PROCESS}}
+    functions = {name: function for name, function in functions_of(module) if name not in TOUCH_THE_PROCESS}
     with jax.disable_jit(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         sharing = {name for name, function in functions.items() if shares_an_object(function, operands, nothing)}

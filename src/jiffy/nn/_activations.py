@@ -14,6 +14,7 @@ from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import eval_trace, state
 from jiffy._engine.primitives.elementwise import convert, max_, select
@@ -35,6 +36,7 @@ def _gated(x: Array, gate: Callable[[Array], Array]) -> Array:
     return select(x >= _FLAT, x, inner * gate(inner))
 
 
+@fresh_results
 def identity(x: ArrayLike) -> Array:
     """`x`, as an array."""
     return ensure_array("identity", x)

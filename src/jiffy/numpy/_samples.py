@@ -10,6 +10,7 @@ from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.elementwise import convert
 from jiffy.numpy._arguments import along, check_choice, static_count
@@ -93,6 +94,7 @@ def interp(
     return convert(result, dtype, weak)
 
 
+@fresh_results
 def diff(
     a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike | None = None, append: ArrayLike | None = None
 ) -> Array:

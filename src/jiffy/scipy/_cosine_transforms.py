@@ -11,6 +11,7 @@ from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, constant
 from jiffy._engine.core.avals import as_shape
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy.numpy._arguments import along, as_indices
 from jiffy.numpy._fourier import axes_for_sizes, fft, fit_last_axes, opposite_norm
@@ -59,6 +60,7 @@ def idct(x: ArrayLike, type: int = 2, n: int | None = None, axis: int = -1, norm
     return _transform("idct", x, type, None if n is None else [n], [axis], norm)
 
 
+@fresh_results
 def dctn(
     x: ArrayLike,
     type: int = 2,
@@ -70,6 +72,7 @@ def dctn(
     return _transform("dctn", x, type, s, axes, norm)
 
 
+@fresh_results
 def idctn(
     x: ArrayLike,
     type: int = 2,

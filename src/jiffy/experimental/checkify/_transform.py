@@ -22,6 +22,8 @@ from jiffy._engine.primitives.kernel.forms import View, Writer
 from jiffy._engine.primitives.positions import position, position_p
 from jiffy._engine.transforms.functions import trace_tree
 from jiffy._engine.transforms.programs import merge, where, where_not
+from jiffy._engine.transforms.selected import selected_p
+from jiffy._engine.transforms.stand_ins import run_strictly
 from jiffy.experimental.checkify import _errors as errors
 from jiffy.experimental.checkify._errors import Error, ErrorCategory, failure, init_error
 
@@ -221,6 +223,11 @@ def _while(
     return final, before + inside
 
 
+def _selected(wanted: Categories, *args: Array, **params: Any) -> Checked:
+    """Any operation may fail a check, so none may see the values of an example that skips it."""
+    return _run(wanted, functools.partial(run_strictly, **params), *args)
+
+
 _RULES: dict[Primitive, Callable[..., Checked]] = {
     errors.check_p: _check,
     control.jit_p: functools.partial(_call, control.jit_p),
@@ -229,6 +236,7 @@ _RULES: dict[Primitive, Callable[..., Checked]] = {
     control.cond_p: _cond,
     control.scan_p: _scan,
     control.while_p: _while,
+    selected_p: _selected,
 }
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import jiffy.numpy as jnp
 from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here
 from jiffy._engine.primitives.linalg import matrices as mx
 from jiffy._engine.primitives.linalg.family import shape_error
@@ -15,6 +16,7 @@ from jiffy.numpy._promotion import ensure_array, ensure_arrays
 from jiffy.numpy.linalg._solves import inv
 
 
+@fresh_results
 def matrix_power(a: ArrayLike, n: int) -> Array:
     """A square matrix to a whole power, by repeated squaring."""
     a, n = ensure_array("matrix_power", a), operator.index(n)

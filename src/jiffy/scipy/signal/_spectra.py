@@ -13,6 +13,7 @@ from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray, constant
 from jiffy._engine.core.avals import as_axis
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import here, warn
 from jiffy._engine.primitives.elementwise import convert
 from jiffy.numpy._arguments import along, as_indices, check_choice, known, static_count, static_int
@@ -122,6 +123,7 @@ def _signals(function: str, axis: int, *signals: ArrayLike) -> list[Array]:
     return [jnp.moveaxis(widened(x), axis, -1) for x in promote_dtypes_inexact(*ensure_arrays(function, *signals))]
 
 
+@fresh_results
 def stft(
     x: ArrayLike,
     fs: ArrayLike = 1.0,

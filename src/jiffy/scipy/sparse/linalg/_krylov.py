@@ -15,6 +15,7 @@ from jiffy import lax
 from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, is_array_like
 from jiffy._engine.core.config import numpy_dtype_promotion, settings
+from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.transforms.functions import differences, flatten_arrays
@@ -222,6 +223,7 @@ def _solve(
 
 
 @api_boundary
+@fresh_results
 def cg(
     A: Any, b: Any, x0: Any = None, *, tol: float = 1e-5, atol: float = 0.0, maxiter: int | None = None, M: Any = None
 ) -> tuple[Any, None]:
@@ -234,6 +236,7 @@ def cg(
 
 
 @api_boundary
+@fresh_results
 def bicgstab(
     A: Any, b: Any, x0: Any = None, *, tol: float = 1e-5, atol: float = 0.0, maxiter: int | None = None, M: Any = None
 ) -> tuple[Any, None]:
@@ -242,6 +245,7 @@ def bicgstab(
 
 
 @api_boundary
+@fresh_results
 def gmres(
     A: Any,
     b: Any,
