@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,7 @@ def largest_part(x: Array, axes: Axes, mask: Any = None) -> Array:
     return max(sizes, axes, keepdims=True, initial=0, where=mask)
 
 
+@cache
 def _moderate_sizes(dtype: DType) -> tuple[float, float]:
     """Between these, a sum of squares cannot overflow, and the square of a difference in the last place is normal."""
     top = dtypes.finfo(dtype).maxexp
@@ -79,7 +81,10 @@ def _moderate_sizes(dtype: DType) -> tuple[float, float]:
 def is_seen_to_be_moderate(size: Array) -> bool:
     if not is_readable(size):
         return False
-    found, (least, most) = np.asarray(size), _moderate_sizes(size.dtype)
+    least, most = _moderate_sizes(size.dtype)
+    if not size.ndim:
+        return least <= float(size) <= most
+    found = np.asarray(size)
     return bool(((found >= least) & (found <= most)).all())
 
 

@@ -16,6 +16,7 @@ from jiffy._engine.core import dtypes
 from jiffy._engine.core.array import Array, ConcreteArray
 from jiffy._engine.core.avals import Shape, ShapedArray, shaped
 from jiffy._engine.core.source import here
+from jiffy._engine.core.subnormals import Flush
 from jiffy._engine.core.tracing import Primitive, eval_trace, use_trace
 from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives import unpadded_sums, views, windows
@@ -292,6 +293,12 @@ def _with_zeros(x: Array, kernel: Array, conv: Convolution) -> Array:
     return conv(views.pad(x, 0, _explicit_padding(conv)), kernel, padding=((0, 0),) * rank, lhs_dilation=(1,) * rank)
 
 
+# Only the compiler sees it. Weights are so seldom infinite that code for them would not repay its compiling.
+_by_numpy_p = Primitive("unpadded_convolution")
+_by_numpy_p.def_abstract_eval(lambda x, kernel, **params: _result_type(x, kernel, Convolution(**params)))
+_by_numpy_p.evaluate, _by_numpy_p.flush = _numpy_convolve, Flush.AROUND
+
+
 def _expand_conv(x: Array, kernel: Array, **params: Any) -> Any:
     conv = Convolution(**params)
     result, rank = _result_type(x.aval, kernel.aval, conv), x.ndim - 2
@@ -307,8 +314,7 @@ def _expand_conv(x: Array, kernel: Array, **params: Any) -> Any:
         sums = _with_zeros(x, kernel, conv)
         if not multiplies_padding(conv, working):
             return sums
-        unpadded = partial(unpadded_sums.term_by_term_p.bind, x, kernel, conv=conv, shape=result.shape)
-        return unpadded_sums.repaired(sums, kernel, unpadded)
+        return unpadded_sums.repaired(sums, kernel, partial(_by_numpy_p.bind, x, kernel, **params))
     if result.shape[numbers.out_spec[1]] == conv.groups:
         return views.transpose(_as_sums(x, kernel, conv), _place(features_last, numbers.out_spec))
     if dtypes.kind(working) == "c":
