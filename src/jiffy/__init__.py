@@ -9,6 +9,8 @@ from jiffy._engine.core.array import Array, _restore_array, typeof
 from jiffy._engine.core.avals import ShapeDtypeStruct
 from jiffy._engine.core.config import (
     check_bounds,
+    check_tracer_leaks,
+    checking_leaks,
     config,
     debug_infs,
     debug_nans,
@@ -60,8 +62,6 @@ from jiffy._engine.core.transfers import (
 )
 from jiffy.compat.hook import install
 from jiffy.compat.settings import (
-    check_tracer_leaks,
-    checking_leaks,
     debug_key_reuse,
     default_prng_impl,
     legacy_prng_key,

@@ -27,6 +27,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
     "name, threads",
     [
         ("ctrl_c", 2),
+        pytest.param("ctrl_c_on_several_devices", 2, marks=on_linux),
         ("ctrl_c_while_compiling", 2),
         ("spawned_workers", 2),
         pytest.param("fork_while_other_threads_work", 2, marks=forks),

@@ -31,6 +31,20 @@ def test_gradient_of_while_ignores_a_carry_that_only_the_test_reads(run):
     assert_allclose(run(jax.grad(lambda a: jax.vmap(newton_root)(a[:, None]).sum()))(a), [1 / 4, 1 / 6], rtol=1e-5)
 
 
+@pytest.mark.parametrize("start", [0, 1, 2, 3])
+def test_what_the_last_step_prepares_for_the_next_has_no_effect_on_a_gradient(start):
+    def total(a, while_loop):
+        # The last step takes the root of zero.
+        step = lambda c: (c[0] + 1, c[1] + c[2], jnp.sqrt(c[2] - 1))  # noqa: E731
+        return while_loop(lambda c: c[0] < 3, step, (start, a, a))[1]
+
+    def in_python(test, step, state):
+        return in_python(test, step, step(state)) if test(state) else state
+
+    a = jnp.float32([5, 2, 1, 0][start])
+    assert_allclose(jax.grad(total)(a, lax.while_loop), jax.grad(total)(a, in_python), equal_nan=False)
+
+
 @pytest.mark.parametrize("loop", ["scan", "while"])
 def test_a_cotangent_that_a_rule_leaves_out_stays_out_of_a_loop(loop):
     first = jax.custom_vjp(lambda x, y: x)

@@ -4,8 +4,6 @@ from typing import Any
 
 from jiffy._engine.core.config import Option, anything, boolean, one_of
 
-check_tracer_leaks = checking_leaks = Option("jax_check_tracer_leaks", False, shapes_programs=True)
-
 # There is one generator, and both kinds of key are always accepted.
 default_prng_impl = Option("jax_default_prng_impl", "threefry2x32", one_of("threefry2x32"))
 legacy_prng_key = Option("jax_legacy_prng_key", "allow", one_of("allow"))

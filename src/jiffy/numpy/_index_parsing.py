@@ -10,7 +10,7 @@ import numpy as np
 
 from jiffy import lax
 from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, constant
+from jiffy._engine.core.array import Array, constant, without_mask
 from jiffy._engine.core.avals import Shape
 from jiffy._engine.core.config import settings
 from jiffy._engine.core.errors import NonConcreteBooleanIndexError
@@ -70,7 +70,7 @@ def as_index_array(index: Any) -> Any:
         return index
     if isinstance(index, (list, tuple)):
         return as_index_array(asarray(index)) if any(_unreadable(index)) else _nonempty_or_integer(np.asarray(index))
-    return as_index_array(index.__jax_array__()) if hasattr(index, "__jax_array__") else np.asarray(index)
+    return as_index_array(index.__jax_array__()) if hasattr(index, "__jax_array__") else without_mask(index)
 
 
 def _unreadable(items: Sequence[Any]) -> Any:

@@ -84,7 +84,8 @@ def interp(
             # An infinite x would put a NaN in the derivative, even where its value is not used.
             x = jnp.where(beyond, xp[end], x)
     upper = jnp.clip(jnp.searchsorted(xp, x, "right"), 1, max(xp.size - 1, 1))
-    x0, x1, f0, f1 = (jnp.take(table, index, mode="clip") for table in (xp, fp) for index in (upper - 1, upper))
+    around = upper - 1, jnp.minimum(upper, xp.size - 1)
+    x0, x1, f0, f1 = (jnp.take(table, index, mode="clip") for table in (xp, fp) for index in around)
     repeated = x0 == x1
     fraction = jnp.where(repeated & ~jnp.isnan(x), 1, (x - x0) / jnp.where(repeated, 1, x1 - x0))
     result = between(f0, f1, fraction)

@@ -19,6 +19,7 @@ import numpy as np
 from jax import lax
 
 import jiffy
+from jiffy._engine.core import system_threads
 
 THREADED = 1 << 18  # Enough elements for a kernel to be shared out.
 
@@ -72,6 +73,17 @@ def ctrl_c():
     assert raises(KeyboardInterrupt, jax.jit(endless(jnp.cos, press_ctrl_c_soon), donate_argnums=0), donated)
     assert donated.is_deleted(), "a half-written array can still be read"
     compute(1)
+
+
+def ctrl_c_on_several_devices():
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    jax.config.update("jax_num_cpu_devices", 3)
+    count_up = jax.pmap(lambda x: lax.while_loop(lambda x: x != 0, lambda x: x * 0.5 + 1, x))
+    count_up(jnp.zeros(3))
+    for start in ([1.0, 1, 1], [0.0, 1, 1]):  # In the second, this thread is only waiting for the others.
+        threading.Timer(0.05, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+        assert raises(KeyboardInterrupt, count_up, jnp.array(start))
+        assert len(system_threads._idle) == 2, "a device is still running"
 
 
 def ctrl_c_while_compiling():

@@ -11,7 +11,7 @@ from functools import cache
 from importlib.machinery import PathFinder
 from typing import Any, NamedTuple
 
-from jiffy._engine.core import config
+from jiffy._engine.core import config, forks
 from jiffy._engine.core.config import Option, anything, positive_integer, settings
 
 platforms = Option("jax_platforms", None, anything)
@@ -135,6 +135,7 @@ class _Accelerators:
         self.possible = wanted != ["cpu"] and (self._installed or wanted != ["gpu", "cpu"])
         self._found: Any = None  # The GPU, or why there is none.
         self._lock = threading.Lock()
+        forks.locks.append(self._lock)
 
     def keep_track(self) -> None:
         """An array is about to be placed on one of several CPU devices, or transfers are to be guarded."""

@@ -80,7 +80,7 @@ class Task:
         self._call = partial(contextvars.copy_context().run, function, *args)
         self._value: Any = None
         self._error: BaseException | None = None
-        self._is_done = False
+        self._is_done = self.is_interrupted = False
         self._signal: SimpleQueue[None] = SimpleQueue()
         try:
             inbox = _idle.pop()
@@ -90,11 +90,12 @@ class Task:
         inbox.put(self)
 
     def _run(self, inbox: SimpleQueue[Task]) -> None:
+        _this_thread.task = self
         try:
             self._value = self._call()
         except BaseException as error:
             self._error = error
-        self._is_done = True
+        _this_thread.task, self._is_done = None, True
         _idle.append(inbox)
         self._signal.put(None)
 
@@ -107,6 +108,12 @@ class Task:
         if self._error is not None:
             raise self._error
         return self._value
+
+
+def stop_if_interrupted(_: int) -> None:
+    """Compiled loops call this now and then. On the main thread, entering any Python code runs the signal handlers."""
+    if (task := getattr(_this_thread, "task", None)) is not None and task.is_interrupted:
+        raise KeyboardInterrupt
 
 
 def _stack_bytes() -> int:

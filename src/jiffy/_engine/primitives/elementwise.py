@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ConcreteArray, as_array, constant
+from jiffy._engine.core.array import Array, ConcreteArray, as_array, constant, without_mask
 from jiffy._engine.core.avals import ShapedArray, shaped
 from jiffy._engine.core.dtypes import DType, bool_
 from jiffy._engine.core.subnormals import Flush
@@ -484,8 +484,8 @@ def convert(x: Any, dtype: DType, weak_type: bool = False) -> Array:
     """`x` as exactly this dtype. Concrete scalars convert at once, even under a trace."""
     if not isinstance(x, Array):
         # Straight to the target, so that no digit is lost to the 32-bit default on the way.
-        plain = np.asarray(x) if isinstance(x, (int, float, complex, np.generic, np.ndarray)) else None
-        if plain is not None and type(x) is not np.ma.MaskedArray and dtypes.kind(plain.dtype) != "?":
+        plain = without_mask(x) if isinstance(x, (int, float, complex, np.generic, np.ndarray)) else None
+        if plain is not None and dtypes.kind(plain.dtype) != "?":
             x = constant(plain, plain.dtype)
             return evaluate_eagerly(convert_element_type, (x,), {"new_dtype": dtype, "weak_type": weak_type})
         x = as_array(x)

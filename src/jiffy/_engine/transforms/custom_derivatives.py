@@ -24,6 +24,7 @@ from jiffy._engine.primitives.replication import Action
 from jiffy._engine.transforms.autodiff import for_user
 from jiffy._engine.transforms.custom_call import custom_lin_p
 from jiffy._engine.transforms.functions import (
+    RuleHolder,
     as_arrays,
     as_positions,
     differences,
@@ -130,23 +131,16 @@ class _Call:
         return SymbolicZero(tangent.aval) if type(tangent) is Zero and self.owner.symbolic_zeros else for_user(tangent)
 
 
-class _CustomRule:
+class _CustomRule(RuleHolder):
     symbolic_zeros = False
 
     def __init__(
         self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()
     ) -> None:
-        take_attributes(self, fun)
-        self.fun = fun
+        super().__init__(fun)
         named = [positional_names(fun).index(name) for name in nondiff_argnames]
         self.nondiff_argnums = tuple(sorted({*as_positions(nondiff_argnums), *named}))
         self._signature: Any = None
-
-    def __getattr__(self, name: str) -> Any:
-        """The wrapped function's methods too, so that one kind of rule can be stacked on another."""
-        if name.startswith("__") or "fun" not in vars(self):
-            raise AttributeError(name)
-        return getattr(self.fun, name)
 
     def __class_getitem__(cls, item: Any) -> type:
         return cls

@@ -17,11 +17,11 @@ from jiffy._engine.transforms.autodiff import linear_transpose
 from jiffy._engine.transforms.batching import Dim, are_batched, batch_flat, first_if, holder_batch, with_batch_axis
 from jiffy._engine.transforms.custom_call import _Substitution
 from jiffy._engine.transforms.functions import (
+    RuleHolder,
     differences,
     flatten_arrays,
     name_of,
     signature_of,
-    take_attributes,
     trace_tree,
 )
 from jiffy._engine.transforms.jvp import jvp_flat, jvp_program, nonzero, with_zeros
@@ -94,14 +94,10 @@ custom_vmap_p: Primitive = Primitive(
 custom_vmap_p.batch_with_axis = holder_batch(custom_vmap_p, _batch)
 
 
-class custom_vmap:
+class custom_vmap(RuleHolder):
     """Wrap a function so that `def_vmap` can say what `vmap` does with it."""
 
     vmap_rule: Callable[..., Any] | None = None
-
-    def __init__(self, fun: Callable[..., Any]) -> None:
-        take_attributes(self, fun)
-        self.fun = fun
 
     def def_vmap(self, vmap_rule: Callable[..., Any]) -> Callable[..., Any]:
         """Set `vmap_rule(axis_size, in_batched, *args) -> (result, out_batched)`. Batch axes come first."""

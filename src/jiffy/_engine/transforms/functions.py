@@ -31,9 +31,9 @@ def check_callable(function: Any, transformation: str) -> None:
 
 def take_attributes(wrapper: T, function: Any) -> T:
     """Give a wrapper the function's name, docstring and attributes, except those that it has a use for itself."""
-    is_instance = not isinstance(function, type) and hasattr(function, "__dict__")
-    for name, value in vars(function).items() if is_instance else ():
-        if not hasattr(wrapper, name) and not name.startswith("_jiffy_"):
+    private = "_" if type(function).__module__.startswith("jiffy.") else "_jiffy_"
+    for name, value in ({} if isinstance(function, type) else getattr(function, "__dict__", {})).items():
+        if not hasattr(wrapper, name) and not name.startswith(private):
             vars(wrapper)[name] = value
     texts = [name for name in WRAPPER_ASSIGNMENTS if "name" not in name or type(getattr(function, name, "")) is str]
     return update_wrapper(wrapper, function, texts, ())  # type: ignore[arg-type, return-value]
@@ -42,6 +42,19 @@ def take_attributes(wrapper: T, function: Any) -> T:
 def looks_like(function: Any, wrapper: Callable[..., Any]) -> Any:
     """Make a transformed function look like the original, with a clean traceback."""
     return take_attributes(api_boundary(leak_checked(wrapper)), function)
+
+
+class RuleHolder:
+    """A function with a user's rule. It has the wrapped one's methods too, so that kinds of rule can be stacked."""
+
+    def __init__(self, fun: Callable[..., Any]) -> None:
+        take_attributes(self, fun)
+        self.fun = fun
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or "fun" not in vars(self):
+            raise AttributeError(name)
+        return getattr(self.fun, name)
 
 
 def as_positions(argnums: Any) -> tuple[int, ...]:

@@ -238,10 +238,10 @@ def _batch(axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], **p
     depths = [depth + (depth > 0 or dim is not None or axis.is_devices) for depth, dim in zip(depths, dims)]
     args = [batch_at(x, dim, axis.size) if depth else x for x, dim, depth in zip(args, dims, depths)]
     axes = (MappedAxis(*axis), *axes)
-    if all(depth == len(axes) - 1 for depth in result_depths):
-        result_depths = [len(axes)] * len(result_depths)
-    else:  # Residuals that come from shared operands alone stay shared.
-        result_depths = in_step(jaxpr, axes, depths, [depth + (depth > 0) for depth in result_depths])[1]
+    # Only a residual that comes from shared operands alone stays shared.
+    result_depths = [depth + (depth > 0 or len(axes) == 1 or acts(jaxpr)) for depth in result_depths]
+    if not acts(jaxpr):
+        result_depths = in_step(jaxpr, axes, depths, result_depths)[1]
     return _bind(move_axis(taken, taken_dim, 0), args, jaxpr, axes, depths, result_depths), first_if(result_depths)
 
 

@@ -51,12 +51,14 @@ def _on_threads(run: Callable[[int], Any], count: int) -> list[Any]:
             others.append(Task(run_share, first))
     try:
         own = list(map(run_share, [0, *range(len(others) + 1, threads)]))
-    except Exception:
+        for other in others:
+            other.wait()
+    except BaseException:
+        for other in others:
+            other.is_interrupted = True
         for other in others:  # They read memory that is the caller's again once this returns.
             other.wait()
         raise
-    for other in others:
-        other.wait()
     shares = [own[0], *(other.result() for other in others), *own[1:]]
     return [shares[n % threads][n // threads] for n in range(count)]
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from jiffy._engine.core.array import Array, constant
@@ -22,14 +22,15 @@ from jiffy._engine.primitives import elementwise as el
 from jiffy._engine.primitives.control import flat_while, row, split, stacked, with_row
 from jiffy._engine.primitives.families import add_tangents, is_linear, scalar_like, zeros
 from jiffy._engine.primitives.reductions import reduce_sum
-from jiffy._engine.transforms.jvp import with_zeros
+from jiffy._engine.transforms.jvp import nonzero, with_zeros
 from jiffy._engine.transforms.partial_eval import split_program
-from jiffy._engine.transforms.programs import fixed_point, where, where_not
+from jiffy._engine.transforms.programs import either, fixed_point, where, where_not
 from jiffy._engine.transforms.transpose import backward_pass
 
 # 64 slots reach 800,000 steps with 4 recomputations. A large state gets 16, which reach 700,000 with 8.
 MOST_SLOTS, FEWEST_SLOTS, STACK_BYTES = 64, 16, 64 << 20
 _TABULATED_RECOMPUTATIONS = 16
+MOST_LAST_STEPS = 3  # That are compiled apart from the rest. Each is another copy of the code.
 
 
 @cache
@@ -44,6 +45,22 @@ def _stride(remaining: Array, free: Array, slots: int) -> Array:
     repeats = reduce_sum(el.convert(el.le(row(_reach(slots), free), distance), float32), (0,))
     stride = el.convert(el.ceil(el.div(el.mul(distance, repeats), el.add(el.convert(free, float32), repeats))), int32)
     return el.select(el.le(free, 1), remaining, el.clamp(1, stride, remaining))
+
+
+def _stages(linear_step: ClosedJaxpr, reached: list[bool]) -> list[list[bool]]:
+    """Which carries have a cotangent in each of the loop's last steps, last first, and then in all the earlier ones.
+
+    What the last steps compute only for steps that never come may have no slope, as a residual that has reached zero.
+    """
+
+    def earlier(flags: list[bool]) -> list[bool]:
+        return either(flags, prune(linear_step, flags)[1][len(linear_step.invars) - len(flags) :])
+
+    stages, steady = [], fixed_point(reached, earlier)
+    while reached != steady and len(stages) < MOST_LAST_STEPS:
+        stages.append(reached)
+        reached = earlier(reached)
+    return [*stages, steady]
 
 
 def transpose_while(
@@ -93,17 +110,22 @@ def transpose_while(
     def filled(values: Sequence[Any]) -> list[Array]:
         return [zeros(aval) if type(value) is Zero else value for value, aval in zip(values, carry_avals)]
 
-    def step_back(state: list[Array]) -> list[Array]:
+    def step_back(reached: Sequence[bool], state: list[Array]) -> list[Array]:
         (left, top), stacks, totals, carry_cts = split(state, 2, width + 1, len(total_avals))
         left = el.sub(left, 1)
         top, *stacks = push_until(left, top, stacks)
         inputs = known_consts + [row(stack, top) for stack in stacks[1:]]
         _, residuals = halves.take_apart(inputs, call(halves.known, *inputs))
+        carry_cts = with_zeros(reached, where(reached, carry_cts), carry_cts)
         results = backward_pass(halves.unknown, residuals + list(map(UndefinedPrimal, linear_avals)), carry_cts)
         _, shares, carry_cts = split(results, len(residuals), len(totals))
         return [left, el.sub(top, 1), *stacks, *map(add_tangents, totals, shares), *filled(carry_cts)]
 
     stacks = [with_row(zeros(stacked(x.aval, slots)), zero, x) for x in (zero, *start)]
     state = [trips, zero, *stacks, *map(zeros, total_avals), *filled(where(of_carry, cotangents))]
-    _, totals, carry_cts = split(flat_while(lambda s: el.gt(s[0], 0), step_back, state), width + 3, len(total_avals))
+    stages = _stages(halves.unknown, nonzero(where(of_carry, cotangents)))
+    for n, reached in enumerate(stages, 1):
+        stop = el.max_(el.sub(trips, n), 0) if n < len(stages) else zero
+        state = flat_while(lambda s: el.gt(s[0], stop), partial(step_back, reached), state)  # noqa: B023
+    _, totals, carry_cts = split(state, width + 3, len(total_avals))
     return [None] * cond_nconsts + with_zeros(of_body, totals, body_consts) + with_zeros(of_carry, carry_cts, init)

@@ -30,6 +30,7 @@ from jiffy._engine.compiler.schedule import (
     nests_in,
     operation_cost,
 )
+from jiffy._engine.core.system_threads import stop_if_interrupted
 
 STACK_ARENA_BYTES = 32 << 10
 SHARED_COPY_BYTES = 256 << 10
@@ -247,7 +248,7 @@ class ProgramWriter(NestWriter):
         scope.lines += [f"store i64 {budget}, ptr %budget", f"br i1 {spent}, label %{poll}, label %{head}, !prof !0"]
         self.start_block(scope, poll)
         scope.lines.append(f"store i64 {WORK_BETWEEN_POLLS}, ptr %budget")
-        self._call_host("null")
+        self._call_host(self.imported(stop_if_interrupted))
         scope.lines.append(f"br label %{head}")
         self.start_block(scope, after)
 

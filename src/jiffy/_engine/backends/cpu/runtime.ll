@@ -5,7 +5,6 @@ declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
-declare i32 @PyErr_CheckSignals()
 declare ptr @PyLong_FromVoidPtr(ptr)
 declare ptr @PyBool_FromLong(i32)
 declare ptr @PyObject_CallOneArg(ptr, ptr)
@@ -59,27 +58,17 @@ return:
   ret ptr %true
 }
 
-; Calls `callable(address)`, or with no callable runs Python's signal handlers. Gives 1 if an exception was raised.
+; Calls `callable(address)`. Gives 1 if an exception was raised.
 define i32 @jiffy_call_host(ptr %callable, ptr %address) {
   %mode = call i64 @float_mode()
   %ordinary = and i64 %mode, $ordinary_mask
   call void @set_float_mode(i64 %ordinary)
   %gil = call i32 @PyGILState_Ensure()
-  %polling = icmp eq ptr %callable, null
-  br i1 %polling, label %poll, label %call
-poll:
-  %signalled = call i32 @PyErr_CheckSignals()
-  %interrupted = icmp ne i32 %signalled, 0
-  br label %finish
-call:
   %argument = call ptr @PyLong_FromVoidPtr(ptr %address)
   %result = call ptr @PyObject_CallOneArg(ptr %callable, ptr %argument)
   call void @Py_DecRef(ptr %argument)
   call void @Py_DecRef(ptr %result)
-  %raised = icmp eq ptr %result, null
-  br label %finish
-finish:
-  %failed = phi i1 [%interrupted, %poll], [%raised, %call]
+  %failed = icmp eq ptr %result, null
   call void @PyGILState_Release(i32 %gil)
   call void @set_float_mode(i64 %mode)
   %status = zext i1 %failed to i32
