@@ -1,6 +1,7 @@
 """No cache or fast path changes an answer, and compiled code is entered only with the types that it was built for."""
 
 import dataclasses
+import functools
 import gc
 import math
 import types
@@ -26,11 +27,12 @@ class Model:
 
 
 @pytest.mark.parametrize("keeps_old", [False, True])
-@pytest.mark.parametrize("pick", [lambda model: model.scale, lambda model: model], ids=["method", "object"])
-def test_jitting_again_sees_the_changed_object(pick, keeps_old):
+@pytest.mark.parametrize("form", ["method", "object", "partial"])
+def test_jitting_again_sees_the_changed_object(form, keeps_old):
     model, found, old = Model(), [], []
+    kept = {"object": model, "partial": functools.partial(model.scale)}
     for model.rate in (1.0, 2.0, 3.0):
-        step = jax.jit(pick(model))
+        step = jax.jit(kept.get(form) or model.scale)
         found.append(float(step(1.0)))
         old += [step] * keeps_old
     assert found == [1.0, 2.0, 3.0]
@@ -41,6 +43,15 @@ def test_jitting_an_unchanged_object_again_compiles_nothing(caplog):
     with jax.log_compiles():
         assert [jax.jit(model)(2.0) for _ in range(3)] == [2, 2, 2]
     assert caplog.text.count("Compiling") == 1
+
+
+def test_a_trace_outlives_a_scalar_that_it_closed_over():
+    model = Model()
+    model.rate = jnp.float32(2)
+    step = jax.jit(model)
+    step(1.0)
+    model.rate = jax.jit(lambda rate: rate + 1, donate_argnums=0)(model.rate)
+    assert jax.grad(step)(1.0) == 2 and jax.jit(model)(1.0) == 3
 
 
 def test_a_warm_jit_does_not_take_a_forwarding_pytree_for_an_array():

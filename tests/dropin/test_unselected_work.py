@@ -9,6 +9,8 @@ import pytest
 from children import child
 from jax import lax
 from jax.experimental import checkify, io_callback
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
 from numpy.testing import assert_allclose, assert_array_equal
 
 X = np.float32([2, -1, 3])
@@ -122,6 +124,20 @@ def test_a_mapped_branch_does_not_run_a_loop_for_the_examples_that_skip_it():
         assert mapped(jnp.array([30.0, -2.0, 1.0])).tolist() == [2, -1, 7]
         assert mapped(jnp.array([-2.0, 0.0])).tolist() == [-1, -1]
     """)
+
+
+def test_a_librarys_primitive_sees_no_example_that_skips_it():
+    seen = []
+
+    def lowering(x):
+        return jax.pure_callback(lambda x: seen.extend(x.tolist()) or x, x, x)
+
+    watch_p = Primitive("watch")
+    watch_p.def_abstract_eval(lambda x: x)
+    batching.defvectorized(watch_p)
+    mlir.register_lowering(watch_p, mlir.lower_fun(lowering, multiple_results=False))
+    assert jax.jit(jax.vmap(lambda x: lax.cond(x > 0, watch_p.bind, jnp.abs, x)))(X).tolist() == [2, 1, 3]
+    assert set(seen) == {2, 3}
 
 
 def test_slope_of_a_mapped_custom_rule_that_branches_on_its_input():

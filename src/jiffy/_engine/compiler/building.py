@@ -161,6 +161,7 @@ class GraphBuilder(Trace):
             return advance()
 
         params: Params = {"regions": [self._inside(region, build)], "carries": carries, "trips": trips}
+        check_operands("a loop's next step", [x.aval for x in region.results], [carry.aval for carry in carries])
         params["running"] = None if running is None else carries[running]
         loop = self._add(loop_p, starts, params, None, self.region)
         for carry in carries:
@@ -174,6 +175,8 @@ class GraphBuilder(Trace):
             return branches[int(chooser.params["value"])]()
         chooser = self.in_memory(index)
         regions = [self._inside(Region(self.region), branch) for branch in branches]
+        for region in regions:
+            check_operands("the end of a branch", [x.aval for x in region.results], avals)
         return self._results(self._add(branch_p, (chooser,), {"regions": regions}, avals, self.region), avals)
 
 

@@ -54,7 +54,7 @@ class StagingTrace(Trace):
         if type(value) is JitTracer and value._trace is self:
             return value.variable
         if is_literal(value):
-            return Literal(value)
+            return Literal(value.__copy__())  # Its owner may delete or donate it.
         entry = self.constants.get(id(value))
         if entry is None:
             entry = self.constants[id(value)] = (Var(value.aval), value)

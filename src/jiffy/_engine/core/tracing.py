@@ -51,6 +51,7 @@ class Primitive:
 
     multiple_results = False
     call_primitive = map_primitive = False
+    is_foreign = False  # Whether a library lowers it, to code that may hold anything.
     evaluate: Rule | None = None
     flush: Flush | None = None
     effects: Rule | None = None

@@ -96,7 +96,8 @@ def _is_host_data(leaf: Any, parameter: str, function: str) -> bool:
         return parameter != "indices"  # Functions replace that argument with its contents.
     if parameter in ("args", "kwargs"):  # Unless a jitted function or a ufunc gets it, an integer may be an axis.
         return type(leaf) in (PYTHON_SCALARS if function == "__call__" else (float, complex))
-    return parameter in _OPERANDS and type(leaf) in PYTHON_SCALARS
+    is_setting = (function, parameter) == ("squareplus", "b")  # The only such name that has a number as its default.
+    return parameter in _OPERANDS and type(leaf) in PYTHON_SCALARS and not is_setting
 
 
 def _is_callers_data(array: ConcreteArray) -> bool:

@@ -50,7 +50,7 @@ def may_not_return(program: ClosedJaxpr) -> bool:
     """Whether operands that it was not meant for can make it raise, or run for ever."""
     if settings.debug_nans or settings.debug_infs or any(type(e) is not NamedAxisEffect for e in program.effects):
         return True
-    return holds(program.eqns, lambda eqn: eqn.primitive is while_p or eqn.primitive is pure_callback_p)
+    return holds(program.eqns, lambda eqn: eqn.primitive in (while_p, pure_callback_p) or eqn.primitive.is_foreign)
 
 
 def any_taken(taken: Array, depth: int) -> Array:

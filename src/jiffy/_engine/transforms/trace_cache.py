@@ -72,7 +72,9 @@ def kept_on(function: Any, attribute: str) -> Traces:
 
 def has_state(function: Any) -> bool:
     """Whether it is a method or a user's object, whose attributes a new wrapper must read afresh."""
-    return type(function) not in (FunctionType, partial) and not type(function).__module__.startswith("jiffy.")
+    if type(function) is partial:
+        return has_state(function.func)
+    return type(function) is not FunctionType and not type(function).__module__.startswith("jiffy.")
 
 
 def traces_of(function: Any) -> Traces:

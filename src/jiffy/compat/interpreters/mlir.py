@@ -40,6 +40,7 @@ def register_lowering(prim: Primitive, rule: Any, platform: str | None = None, *
     if platform == "cpu" or (platform is None and not hasattr(prim, "_lowered_for_cpu")):
         refusal = unsupported.function(f"the MLIR lowering rule of the primitive {prim.name!r}", _ADVICE)
         prim.expand = partial(_lowered, prim, rule.function) if isinstance(rule, _Traceable) else refusal
+    prim.is_foreign = True
     if platform == "cpu":
         prim._lowered_for_cpu = True  # type: ignore[attr-defined]
     return rule
