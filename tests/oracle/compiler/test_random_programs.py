@@ -25,7 +25,7 @@ def test_jit_agrees_with_eager_mode_on_both_sides_of_thresholds(seed):
     check(seed, at_thresholds=True)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), 82, 934])
 def test_work_that_is_not_selected_has_no_effect(seed):
     check_selections(seed)
 
@@ -35,7 +35,8 @@ def test_work_that_a_device_does_not_select_has_no_effect():
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.filterwarnings("ignore:.* has been compiled")
+@pytest.mark.parametrize("seed", range(80))
 def test_a_sequence_of_calls_agrees_with_eager_mode(seed):
     random_calls.check(seed)
 
