@@ -18,8 +18,8 @@ import numpy as np
 import jiffy
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.backends.cpu.executable import Executable
-from jiffy._engine.backends.cpu.programs import ProgramWriter
+from jiffy._engine.backends.cpu.codegen.program_writer import ProgramWriter
+from jiffy._engine.backends.cpu.executable import CpuExecutable
 
 REPEATS = 15
 # A step, what it starts from, and how many steps to time.
@@ -39,13 +39,13 @@ class NeverLooking(ProgramWriter):
         return text
 
 
-def seconds(executable: Executable, start: Any, steps: int) -> float:
+def seconds(executable: CpuExecutable, start: Any, steps: int) -> float:
     began = time.perf_counter()
-    executable.call([np.asarray(start), np.asarray(steps, np.int64)])
+    executable.run([np.asarray(start), np.asarray(steps, np.int64)])
     return time.perf_counter() - began
 
 
-def seconds_to_stop(executable: Executable, start: Any) -> float:
+def seconds_to_stop(executable: CpuExecutable, start: Any) -> float:
     pressed = []
     threading.Timer(0.2, lambda: (pressed.append(time.perf_counter()), signal.raise_signal(signal.SIGINT))).start()
     with suppress(KeyboardInterrupt):
@@ -60,7 +60,7 @@ def main() -> None:
     for name, (step, start, steps) in LOOPS.items():
         loop = jiffy.make_jaxpr(lambda x, n, step=step: lax.fori_loop(0, n, lambda _, v: step(v), x))
         program = loop(start, np.int64(steps))
-        both = Executable(program, name), Executable(program, name, write=NeverLooking)
+        both = CpuExecutable(program, name), CpuExecutable(program, name, write=NeverLooking)
         looking, blind = np.min([[seconds(each, start, steps) for each in both] for _ in range(REPEATS)], axis=0)
         slowest = max(seconds_to_stop(both[0], start) for _ in range(5))
         print(f"{name:22}{looking / blind:20.3f}{slowest * 1e3:12.0f} ms", flush=True)

@@ -16,9 +16,9 @@ import torch
 import torch.nn.functional as F
 
 import jiffy
-from jiffy._engine.backends.cpu import linking
-from jiffy._engine.backends.cpu.host import processor
-from jiffy._engine.backends.cpu.threads import num_threads
+from jiffy._engine.backends.cpu.native import linking
+from jiffy._engine.backends.cpu.native.host import processor
+from jiffy._engine.backends.cpu.native.threads import num_threads
 
 # What each workload cannot avoid: floating-point operations, or bytes read and written.
 FLOPS = {"matmul": 2 * 2000**3, "gram": 2 * 1000**3, "chain": 2 * 1000**3, "deep_remat": 150 * 2 * 32 * 1024**2}

@@ -14,12 +14,12 @@ from pathlib import Path
 import jax
 from llvmlite import binding as llvm
 
-from jiffy._engine.backends.cpu import lapack  # noqa: F401 (it registers its calls)
-from jiffy._engine.backends.cpu.host import SCRATCH_BYTES
-from jiffy._engine.backends.cpu.programs import ProgramWriter
-from jiffy._engine.backends.cpu.runtime import runtime_text
+from jiffy._engine.backends.cpu.codegen.program_writer import ProgramWriter
+from jiffy._engine.backends.cpu.lapack import recipes as lapack  # noqa: F401 (it registers its calls)
+from jiffy._engine.backends.cpu.native.host import SCRATCH_BYTES
+from jiffy._engine.backends.cpu.native.support import support_text
 from jiffy._engine.compiler.driver import compiling, make_schedule
-from jiffy._engine.compiler.schedule import Target
+from jiffy._engine.compiler.loops.schedule import Target
 
 WORKLOADS = Path(__file__).resolve().parent.parent / "benchmarks" / "workloads"
 PROCESSORS = {"aarch64-unknown-linux-gnu": "neoverse-n1", "arm64-apple-darwin": "apple-m1"}
@@ -54,7 +54,7 @@ def workload_text(path: Path) -> str | None:
 def main() -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    texts = {"runtime": runtime_text(is_x86=False)}
+    texts = {"runtime": support_text(is_x86=False)}
     texts |= {path.stem: text for path in sorted(WORKLOADS.glob("*.py")) if (text := workload_text(path))}
     failed = False
     for triple in PROCESSORS:

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import mpmath as mp
 import numpy as np
 
-TARGET = Path(__file__).parent.parent / "src/jiffy/_engine/primitives/kernel/maths/coefficients.py"
+TARGET = Path(__file__).parent.parent / "src/jiffy/_engine/kernel/maths/coefficients.py"
 SAMPLES, REWEIGHTINGS, MOST_TERMS = 300, 25, 48
 PRECISION = {4: 24, 8: 53}  # Significant bits, by item size.
 

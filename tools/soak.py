@@ -21,8 +21,8 @@ import numpy as np
 import jiffy
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.backends.cpu import linking
-from jiffy._engine.transforms.retracing import RecompilationWarning
+from jiffy._engine.api.compiling.retracing import RecompilationWarning
+from jiffy._engine.backends.cpu.native import linking
 
 MOST_GROWTH_MB = 100
 WARM_UP_COMPILES, ROUNDS = 200, 10

@@ -4,10 +4,8 @@ Write `import jiffy as jax`, or call `jiffy.install()` to make `import jax` give
 """
 
 from jiffy import lax, numpy
-from jiffy._engine.backends.cpu.threads import num_threads
-from jiffy._engine.core.array import Array, _restore_array, typeof
-from jiffy._engine.core.avals import ShapeDtypeStruct
-from jiffy._engine.core.config import (
+from jiffy._engine.backends.cpu.native.threads import num_threads
+from jiffy._engine.base.config import (
     check_bounds,
     check_tracer_leaks,
     checking_leaks,
@@ -23,8 +21,33 @@ from jiffy._engine.core.config import (
     numpy_dtype_promotion,
     numpy_rank_promotion,
     threefry_partitionable,
+    transfer_guard,
+    transfer_guard_device_to_device,
+    transfer_guard_device_to_host,
+    transfer_guard_host_to_device,
 )
-from jiffy._engine.core.device import (
+from jiffy._engine.base.dtypes import float0
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.concrete import _restore_array
+from jiffy._engine.core.lazy import lazy_attributes as _lazy_attributes
+from jiffy._engine.core.types_of import ShapeDtypeStruct, typeof
+from jiffy._engine.runtime.placing.pieces import (
+    device_put_replicated,
+    device_put_sharded,
+    make_array_from_callback,
+    make_array_from_process_local_data,
+    make_array_from_single_device_arrays,
+)
+from jiffy._engine.runtime.placing.transfers import (
+    block_until_ready,
+    copy_to_host_async,
+    device_get,
+    device_put,
+    live_arrays,
+    reshard,
+)
+from jiffy._engine.runtime.running import evaluator as _evaluator
+from jiffy._engine.topology.devices import (
     Device,
     default_backend,
     default_device,
@@ -36,30 +59,7 @@ from jiffy._engine.core.device import (
     process_index,
     process_indices,
 )
-from jiffy._engine.core.dtypes import float0
-from jiffy._engine.core.lazy import lazy_attributes as _lazy_attributes
-from jiffy._engine.core.pieces import (
-    device_put_replicated,
-    device_put_sharded,
-    make_array_from_callback,
-    make_array_from_process_local_data,
-    make_array_from_single_device_arrays,
-)
-from jiffy._engine.core.sharding import NamedSharding, Shard
-from jiffy._engine.core.transfer_guards import (
-    transfer_guard,
-    transfer_guard_device_to_device,
-    transfer_guard_device_to_host,
-    transfer_guard_host_to_device,
-)
-from jiffy._engine.core.transfers import (
-    block_until_ready,
-    copy_to_host_async,
-    device_get,
-    device_put,
-    live_arrays,
-    reshard,
-)
+from jiffy._engine.topology.sharding import NamedSharding, Shard
 from jiffy.compat.hook import install
 from jiffy.compat.settings import (
     debug_key_reuse,
@@ -76,22 +76,22 @@ __getattr__, __dir__ = _lazy_attributes(
     "example_libraries experimental extend flatten_util image interpreters monitoring nn ops profiler random "
     "scipy sharding stages test_util tree tree_util typing",
     {
-        "_engine.core.mesh": "P=PartitionSpec make_mesh set_mesh",
-        "_engine.core.naming": "named_call named_scope",
-        "_engine.transforms.autodiff": "grad hessian jacfwd jacobian=jacrev jacrev jvp linear_transpose linearize "
+        "_engine.topology.mesh": "P=PartitionSpec make_mesh set_mesh",
+        "_engine.api.naming": "named_call named_scope",
+        "_engine.api.derivatives.autodiff": "grad hessian jacfwd jacobian=jacrev jacrev jvp linear_transpose linearize "
         "value_and_grad vjp",
-        "_engine.transforms.callbacks": "effects_barrier pure_callback",
-        "_engine.transforms.custom_derivatives": "closure_convert custom_gradient custom_jvp custom_vjp",
-        "_engine.transforms.jit": "clear_caches disable_jit ensure_compile_time_eval eval_shape jit make_jaxpr",
-        "_engine.transforms.explain": "explain",
-        "_engine.transforms.mesh_axes": "smap",
-        "_engine.transforms.remat": "checkpoint checkpoint_policies remat=checkpoint",
-        "_engine.transforms.spmd": "pmap shard_map",
-        "_engine.transforms.vmap": "vmap",
+        "_engine.api.callback_functions": "effects_barrier pure_callback",
+        "_engine.api.custom.custom_derivatives": "closure_convert custom_gradient custom_jvp custom_vjp",
+        "_engine.api.compiling.jit": "clear_caches disable_jit ensure_compile_time_eval eval_shape jit make_jaxpr",
+        "_engine.api.compiling.explain": "explain",
+        "_engine.api.maps.mesh_axes": "smap",
+        "_engine.api.derivatives.remat": "checkpoint checkpoint_policies remat=checkpoint",
+        "_engine.api.maps.device_maps": "pmap shard_map",
+        "_engine.api.maps.vmap": "vmap",
         "compat.environment": "print_environment_info",
         "compat.unsupported": "Ref new_ref",
         # Spellings that JAX has dropped and tutorials still teach.
-        "_engine.core.device": "host_count=process_count host_id=process_index host_ids=process_indices",
+        "_engine.topology.devices": "host_count=process_count host_id=process_index host_ids=process_indices",
         "tree_util": "tree_flatten tree_leaves tree_map tree_multimap=tree_map tree_structure tree_transpose "
         "tree_unflatten",
     },

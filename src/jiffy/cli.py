@@ -8,7 +8,7 @@ import subprocess
 import sys
 from typing import NoReturn
 
-from jiffy._engine.backends.cpu import disk_cache
+from jiffy._engine.llvm import disk_cache
 from jiffy.compat import shim
 from jiffy.compat.environment import print_environment_info
 from jiffy.compat.hook import STANDIN_FOLDER

@@ -1,5 +1,5 @@
 """Functions with their own behaviour under `vmap`."""
 
-from jiffy._engine.transforms.custom_vmap import custom_vmap, sequential_vmap
+from jiffy._engine.api.custom.custom_vmap import custom_vmap, sequential_vmap
 
 __all__ = ["custom_vmap", "sequential_vmap"]

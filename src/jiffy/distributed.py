@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.backends.cpu import threads
-from jiffy._engine.core import device
-from jiffy._engine.core.processes import Job
+from jiffy._engine.backends.cpu.native import threads
+from jiffy._engine.runtime.jobs.processes import Job
+from jiffy._engine.topology.devices import Device, allowed_platforms, default_backend, roster
 
 __all__ = ["initialize", "is_initialized", "shutdown"]
 
@@ -36,11 +36,11 @@ def initialize(
             f"initialize was told that this is process {process_id} of {num_processes}, but to MPI it is "
             f"{job.rank} of {job.size}. Start the job with mpiexec or srun."
         )
-    if device.accelerators.possible:
+    if "gpu" in allowed_platforms():
         _choose_card(cards[0] if cards else job.machine.rank)
-    if len(cards) > 1 and device.default_backend() == "gpu":
+    if len(cards) > 1 and default_backend() == "gpu":
         raise NotImplementedError(f"A process uses one GPU, but local_device_ids is {cards}. Start one for each.")
-    kinds = job.world.allgather((device.default_backend(), len(device.cpus.devices())))
+    kinds = job.world.allgather((default_backend(), len(roster.cpu_devices())))
     if len(set(kinds)) > 1 or kinds[0][0] not in ("cpu", "gpu"):
         raise RuntimeError(
             "The processes of a job must all be on CPUs or have a GPU each, and have as many CPU devices. "
@@ -48,7 +48,7 @@ def initialize(
         )
     own = threads.allowance()
     threads.share_machine(threads.fair_share(own, job.machine.allgather(own)))
-    device.join(job)
+    roster.join(job)
 
 
 def _choose_card(number: int) -> None:
@@ -56,17 +56,17 @@ def _choose_card(number: int) -> None:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is not None and "," not in visible:
         return
-    if number and device.accelerators.has_opened_gpu:
+    if number and isinstance(roster.opened.get("gpu"), Device):
         raise RuntimeError("Call distributed.initialize before anything uses the GPU, so that it can choose the card.")
     os.environ["CUDA_VISIBLE_DEVICES"] = str(number) if visible is None else "".join(visible.split(",")[number:][:1])
 
 
 def is_initialized() -> bool:
     """Whether `initialize` has been called."""
-    return device.cpus.job is not None
+    return roster.job is not None
 
 
 def shutdown() -> None:
     """Make no more collective calls, and wait for the other processes. MPI is closed when the interpreter exits."""
-    if device.cpus.job is not None:
-        device.cpus.job.take_leave()
+    if roster.job is not None:
+        roster.job.take_leave()

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from jiffy._engine.core import capsules, dtypes
-from jiffy._engine.core.array import Array, ConcreteArray, typeof
-from jiffy._engine.core.device import CPU, first_device
-from jiffy._engine.core.placement import moved
-from jiffy._engine.core.source import here
-from jiffy._engine.core.transfers import device_put
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
+from jiffy._engine.core import capsules
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.concrete import ConcreteArray
+from jiffy._engine.core.types_of import typeof
+from jiffy._engine.runtime.placing.backends import backend_of
+from jiffy._engine.runtime.placing.placement import holding, moved
+from jiffy._engine.runtime.placing.transfers import device_put
+from jiffy._engine.topology.devices import CPU, first_device
 
 __all__ = ["from_dlpack", "is_supported_dtype"]
 
@@ -43,8 +47,8 @@ def from_dlpack(external_array: Any, device: Any = None, copy: bool | None = Non
     if external_array.__dlpack_device__()[0] == _CUDA:
         if copy is False:
             raise _cannot_share("jiffy manages its own memory on a GPU")
-        gpu: Any = first_device("gpu")
-        return device_put(gpu.from_dlpack(external_array), device)
+        gpu = first_device("gpu")
+        return device_put(holding(*backend_of(gpu).from_dlpack(external_array), gpu, False), device)
     value = capsules.view_of(external_array)
     return _shared(value, device) if copy is False else device_put(value, device)
 

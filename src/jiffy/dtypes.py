@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from jiffy._engine.core import dtypes as _dtypes
-from jiffy._engine.core.dtypes import (
+from jiffy._engine.base import dtypes as _dtypes
+from jiffy._engine.base.dtypes import (
     canonicalize_dtype,
     extended,
     finfo,
@@ -15,7 +15,7 @@ from jiffy._engine.core.dtypes import (
     prng_key,
     result_type,
 )
-from jiffy._engine.core.errors import TypePromotionError
+from jiffy._engine.base.errors import TypePromotionError
 
 __all__ = [
     "TypePromotionError", "canonicalize_dtype", "extended", "finfo", "float0", "iinfo", "issubdtype", "itemsize_bits",

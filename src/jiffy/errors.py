@@ -1,6 +1,7 @@
 """The exceptions that jiffy raises beyond Python's own."""
 
-from jiffy._engine.core.errors import (
+from jiffy._engine.api.compiling.retracing import RecompilationWarning
+from jiffy._engine.base.errors import (
     ConcretizationTypeError,
     InconclusiveDimensionOperation,
     JAXIndexError,
@@ -14,7 +15,6 @@ from jiffy._engine.core.errors import (
     TracerIntegerConversionError,
     UnexpectedTracerError,
 )
-from jiffy._engine.transforms.retracing import RecompilationWarning
 
 __all__ = [
     "ConcretizationTypeError", "InconclusiveDimensionOperation", "JAXIndexError", "JAXTypeError", "JaxRuntimeError",

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, as_array
-from jiffy._engine.core.avals import Shape
-from jiffy._engine.core.pytree import PyTreeDef, tree_flatten
-from jiffy._engine.core.source import here
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.concrete import as_array
+from jiffy._engine.trees.flattening import tree_flatten
+from jiffy._engine.trees.structure import PyTreeDef
 
 __all__ = ["ravel_pytree"]
 

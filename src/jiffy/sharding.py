@@ -1,6 +1,8 @@
 """Describing how arrays are laid out over devices."""
 
-from jiffy._engine.core.mesh import (
+from jiffy._engine.api.maps.mesh_axes import auto_axes, explicit_axes
+from jiffy._engine.runtime.placing.transfers import reshard
+from jiffy._engine.topology.mesh import (
     AbstractMesh,
     AxisType,
     Mesh,
@@ -10,9 +12,7 @@ from jiffy._engine.core.mesh import (
     set_mesh,
     use_abstract_mesh,
 )
-from jiffy._engine.core.sharding import NamedSharding, Sharding, SingleDeviceSharding
-from jiffy._engine.core.transfers import reshard
-from jiffy._engine.transforms.mesh_axes import auto_axes, explicit_axes
+from jiffy._engine.topology.sharding import NamedSharding, Sharding, SingleDeviceSharding
 
 __all__ = [
     "AbstractMesh", "AxisType", "Mesh", "NamedSharding", "PartitionSpec", "Sharding", "SingleDeviceSharding",

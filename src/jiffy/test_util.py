@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import as_array
-from jiffy._engine.core.pytree import tree_leaves, tree_map
-from jiffy._engine.transforms.autodiff import jvp, vjp
+from jiffy._engine.api.derivatives.autodiff import jvp, vjp
+from jiffy._engine.base import dtypes
+from jiffy._engine.core.concrete import as_array
+from jiffy._engine.trees.flattening import tree_leaves, tree_map
 
 __all__ = ["check_grads", "check_jvp", "check_vjp"]
 

@@ -6,9 +6,8 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from jiffy._engine.core.pytree import (
+from jiffy._engine.trees.flattening import (
     IsLeaf,
-    PyTreeDef,
     broadcast_prefix,
     tree_flatten,
     tree_flatten_with_path,
@@ -17,7 +16,7 @@ from jiffy._engine.core.pytree import (
     tree_structure,
     tree_unflatten,
 )
-from jiffy._engine.core.pytree_registry import (
+from jiffy._engine.trees.registry import (
     Container,
     DictKey,
     FlattenedIndexKey,
@@ -33,6 +32,7 @@ from jiffy._engine.core.pytree_registry import (
     register_pytree_with_keys_class,
     register_static,
 )
+from jiffy._engine.trees.structure import PyTreeDef
 
 __all__ = [
     "DictKey", "FlattenedIndexKey", "GetAttrKey", "KeyEntry", "KeyPath", "Partial", "PyTreeDef", "SequenceKey",

@@ -13,7 +13,7 @@ import jiffy
 import jiffy.numpy as jnp
 from jiffy import lax
 from jiffy._engine.backends.cuda.executable import llvm_text, program_and_schedule
-from jiffy._engine.compiler.schedule import Loop, nests_in
+from jiffy._engine.compiler.loops.schedule import Loop, nests_in
 
 CPU, GPU = jiffy.devices("cpu")[0], jiffy.devices("gpu")[0]
 linalg = jiffy.scipy.linalg
@@ -185,7 +185,7 @@ def test_products(spec, left, right, dtype):
 def test_tf32_only_when_asked_for():
     def reduced(precision):
         gradient = jiffy.grad(lambda x: jnp.matmul(x, x, precision=precision).sum())
-        return [e.params.get("reduced", False) for e in jiffy.make_jaxpr(gradient)(x).eqns if "dot" in e.primitive.name]
+        return [e.params.get("tf32", False) for e in jiffy.make_jaxpr(gradient)(x).eqns if "dot" in e.primitive.name]
 
     x = normal(256, 256)
     assert not any(reduced(None)) and all(reduced("tensorfloat32")) and all(reduced(lax.Precision.DEFAULT))

@@ -14,9 +14,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jiffy
 import jiffy.numpy as jnp
+from jiffy._engine.runtime.placing.backends import backend_of
 
 CPU, GPU = jiffy.devices("cpu")[0], jiffy.devices("gpu")[0]
-SIMULATED = os.environ["JIFFY_CUDA_SIMULATOR"] == "1"
+SIMULATED = os.environ.get("JIFFY_TEST_GPU") != "real"
 WAYS = {"eager": lambda f: f, "jit": jiffy.jit}
 
 
@@ -100,9 +101,9 @@ def test_threads_share_the_device():
 
 @pytest.mark.skipif(not SIMULATED, reason="only the simulator counts replays")
 def test_launches_on_addresses_seen_before_replay_as_a_graph():
-    before = GPU.runtime.replays
+    before = backend_of(GPU).runtime.replays
     jiffy.jit(lambda x: jiffy.lax.fori_loop(0, 2048, lambda i, y: y[::-1] + 1, x))(jnp.ones(17_000))
-    assert 0 < GPU.runtime.replays - before < 64
+    assert 0 < backend_of(GPU).runtime.replays - before < 64
 
 
 @pytest.mark.skipif(SIMULATED, reason="needs CuPy")
@@ -128,7 +129,7 @@ def test_the_memory_fraction_limits_the_pool():
 
 
 def test_with_no_gpu_the_cpu_works_quietly_and_asking_says_why():
-    none = {"JIFFY_CUDA_SIMULATOR": "0", "CUDA_VISIBLE_DEVICES": ""}
+    none = {"PYTHONPATH": os.path.dirname(os.path.dirname(jiffy.__file__)), "CUDA_VISIBLE_DEVICES": ""}
     assert python("import jiffy; print(jiffy.numpy.ones(2).device)", JAX_PLATFORMS="", **none) == "cpu:0\n"
     assert "no GPU, because" in python("import jiffy; jiffy.devices('gpu')", JAX_PLATFORMS="", **none)
     assert "no GPU, because" in python("import jiffy; jiffy.numpy.ones(2)", **none)

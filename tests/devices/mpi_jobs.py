@@ -19,7 +19,7 @@ from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jiffy
-from jiffy._engine.core.device import cpus
+from jiffy._engine.topology.devices import roster
 
 jax.distributed.initialize()
 RANK, COUNT, LOCAL = jax.process_index(), jax.process_count(), jax.local_device_count()
@@ -54,8 +54,10 @@ def train():
 
     def after_steps(step, weights, batch):
         for _ in range(5):
-            before, weights = cpus.job.bytes_sent, step(weights, *batch)
-        assert cpus.job.bytes_sent - before in (0, sum(w.nbytes for w in start.values())), "More than gradients moved."
+            before, weights = roster.job.bytes_sent, step(weights, *batch)
+        assert roster.job.bytes_sent - before in (0, sum(w.nbytes for w in start.values())), (
+            "More than gradients moved."
+        )
         return weights
 
     alone, averaged = (
@@ -163,8 +165,8 @@ def traffic():
         mapped = jax.jit(
             jax.shard_map(partial(collective, axis_name="data"), mesh=MESH, out_specs=P("data"), in_specs=P("data"))
         )
-        before, found = cpus.job.bytes_sent, mapped(x)
-        assert cpus.job.bytes_sent - before <= values.nbytes // COUNT
+        before, found = roster.job.bytes_sent, mapped(x)
+        assert roster.job.bytes_sent - before <= values.nbytes // COUNT
         assert_array_equal(whole(found), wanted.reshape(-1, 8))
         assert [step.kind for step in jiffy.explain(mapped)(x).steps if step.kind not in ("kernel", "copy")] == [kind]
 
@@ -189,9 +191,9 @@ def grid(rows):
 
     mapped = jax.jit(jax.shard_map(product, mesh=mesh, in_specs=(P("x", "y"), P("y")), out_specs=P("x", "y")))
     a, b = jax.device_put((values, values), (shardings[0], NamedSharding(mesh, P("y"))))
-    before, found = cpus.job.bytes_sent, mapped(a, b)
+    before, found = roster.job.bytes_sent, mapped(a, b)
     if mesh.lines:
-        assert cpus.job.bytes_sent - before <= values.nbytes // int(rows), "More than one block of rows moved."
+        assert roster.job.bytes_sent - before <= values.nbytes // int(rows), "More than one block of rows moved."
     assert_allclose(whole(found), values @ values, atol=1e-5)
 
 

@@ -15,8 +15,8 @@ from jax.errors import JaxRuntimeError
 from jax.experimental import multihost_utils
 from numpy.testing import assert_array_equal
 
-from jiffy._engine.core import processes
-from jiffy._engine.core.device import cpus
+from jiffy._engine.runtime.jobs import processes
+from jiffy._engine.topology.devices import roster
 
 jax.distributed.initialize()
 RANK, COUNT, CLIENT = jax.process_index(), jax.process_count(), global_state.client
@@ -83,8 +83,8 @@ def threads_beside_collectives():
         pool.submit(call, "either thread").result() if RANK else call("either thread")
 
         if RANK == 0:  # Its first gather cannot end until the others are told to join it.
-            before, first = cpus.job.exchanges, pool.submit(multihost_utils.process_allgather, 1)
-            while cpus.job.exchanges == before:
+            before, first = roster.job.exchanges, pool.submit(multihost_utils.process_allgather, 1)
+            while roster.job.exchanges == before:
                 threading.Event().wait(0.001)
             with pytest.raises(RuntimeError, match="another thread of this process is in a collective"):
                 multihost_utils.process_allgather(2)
@@ -94,10 +94,10 @@ def threads_beside_collectives():
 
 
 def broadcast():
-    before = cpus.job.bytes_sent
+    before = roster.job.bytes_sent
     x = multihost_utils.broadcast_one_to_all(np.full(1000, RANK, "f4"))
     assert x.base is None or x.base.nbytes == x.nbytes, x.base.nbytes
-    assert not x.any() and (cpus.job.bytes_sent - before < 100 or RANK == 0)
+    assert not x.any() and (roster.job.bytes_sent - before < 100 or RANK == 0)
     tree = {"a": np.full((2, 3), RANK).T, "b": jnp.bfloat16(RANK), "c": np.zeros((0, 2)), "d": RANK}
     found = multihost_utils.broadcast_one_to_all(tree, is_source=RANK == 1)
     for name, leaf in tree.items():
@@ -108,7 +108,7 @@ def broadcast():
 
 def exchanges(length):
     """Each kind, on rows of this many float32 numbers."""
-    job, length, ranks = cpus.job, int(length), range(COUNT)
+    job, length, ranks = roster.job, int(length), range(COUNT)
 
     def row(rank):
         return np.resize(np.arange(251, dtype="f4") + rank, length)
@@ -154,7 +154,7 @@ def everyday(folder):
 
 def limited_by_the_user():
     assert blas_threads() == 1
-    cpus.job.mpi.Finalize()
+    roster.job.mpi.Finalize()
 
 
 globals()[sys.argv[1]](*sys.argv[2:])

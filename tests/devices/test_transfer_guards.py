@@ -103,6 +103,10 @@ assert jax.device_get(x)[1] == 1
 for read in (np.asarray, lambda y: y.tolist()):
     pytest.raises(jax.errors.JaxRuntimeError, read, y).match("device-to-host")
 """
-    env = os.environ | {"JAX_TRANSFER_GUARD": "disallow", "JIFFY_CUDA_SIMULATOR": "1", "JAX_PLATFORMS": "gpu"}
+    env = os.environ | {
+        "JAX_TRANSFER_GUARD": "disallow",
+        "PYTHONPATH": os.environ["PYTHONPATH_WITH_SIMULATOR"],
+        "JAX_PLATFORMS": "gpu",
+    }
     done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -6,7 +6,7 @@ import jax
 import pytest
 from absl import flags
 
-from jiffy._engine.core import config
+from jiffy._engine.base import config
 
 
 @pytest.mark.parametrize(

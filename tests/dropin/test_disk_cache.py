@@ -9,8 +9,9 @@ import jax
 import numpy as np
 import pytest
 
-from jiffy._engine.backends.cpu import disk_cache, linking
-from jiffy._engine.core import config
+from jiffy._engine.backends.cpu.native import linking
+from jiffy._engine.base import config
+from jiffy._engine.llvm import disk_cache
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and limits")
 PROGRAM = "import jax; assert jax.jit(lambda x: x * 3)(2.0) == 6"

@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jiffy._engine.backends.cpu import linking, memory
-from jiffy._engine.core.pytree import MAX_DEPTH
+from jiffy._engine.backends.cpu.native import linking, memory
+from jiffy._engine.trees.flattening import MAX_DEPTH
 
 SCENARIOS = Path(__file__).parent / "faults" / "scenarios.py"
 forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

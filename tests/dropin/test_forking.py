@@ -28,7 +28,7 @@ def test_a_fork_may_come_in_any_of_the_imports_of_a_first_call():
     child("""
         import os, queue, signal, sys, threading, time
         moments, failures = queue.Queue(), []
-        awaited = {"jiffy.scipy.linalg", "scipy.linalg._flapack", "jiffy._engine.backends.cpu.runtime"}
+        awaited = {"jiffy.scipy.linalg", "scipy.linalg._flapack", "jiffy._engine.backends.cpu.native.support"}
         sys.unraisablehook = failures.append
 
         class Lingering:

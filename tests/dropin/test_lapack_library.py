@@ -14,10 +14,10 @@ import threadpoolctl
 from children import child
 from numpy.testing import assert_allclose
 
-from jiffy._engine.backends.cpu import blas_library
 from jiffy._engine.backends.cpu.executable import llvm_text
-from jiffy._engine.core import system_threads
-from jiffy._engine.core.system_threads import python_api
+from jiffy._engine.backends.cpu.lapack import blas_library
+from jiffy._engine.base import system_threads
+from jiffy._engine.base.c_api import python_api
 from jiffy._engine.primitives.linalg import spectral
 from jiffy._engine.primitives.linalg.family import LARGEST_COUNT
 

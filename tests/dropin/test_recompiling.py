@@ -13,7 +13,9 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jiffy._engine.transforms import loop_cache, retracing, trace_cache
+from jiffy._engine.api import trace_cache
+from jiffy._engine.api.compiling import retracing
+from jiffy._engine.runtime.running import loop_cache
 
 
 @jax.tree_util.register_dataclass

@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jiffy._engine.core import subnormals
+from jiffy._engine.base import subnormals
 
 TINY = float(np.finfo(np.float32).tiny)
 

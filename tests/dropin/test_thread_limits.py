@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 from children import child
 
-from jiffy._engine.backends.cpu import quotas, threads
-from jiffy._engine.backends.cpu.threads import Allowance, fair_share
+from jiffy._engine.backends.cpu.native import quotas, threads
+from jiffy._engine.backends.cpu.native.threads import Allowance, fair_share
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

@@ -7,7 +7,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from jiffy._engine.backends.cpu.rare_maths import definitions
+from jiffy._engine.llvm.rare_maths import definitions
 
 from .checks import probe, require, require_equal
 from .ptx import apply, elementwise_ir, evaluate, ir_type, load, to_ptx

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from jiffy._engine.core.array import typeof as shaped_abstractify
-from jiffy._engine.core.pytree import PyTreeDef, broadcast_prefix, tree_flatten
+from jiffy._engine.core.types_of import typeof as shaped_abstractify
+from jiffy._engine.trees.flattening import broadcast_prefix, tree_flatten
+from jiffy._engine.trees.structure import PyTreeDef
 from jiffy.compat.extend.linear_util import Store, transformation_with_aux2
 
 

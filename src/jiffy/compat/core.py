@@ -9,10 +9,12 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, is_array_like, typeof
+from jiffy._engine.api.compiling.jit import ensure_compile_time_eval
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.errors import ConcretizationTypeError, InconclusiveDimensionOperation, JaxprTypeError
+from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import AbstractValue, ShapedArray
-from jiffy._engine.core.errors import ConcretizationTypeError, InconclusiveDimensionOperation, JaxprTypeError
+from jiffy._engine.core.concrete import is_array_like
 from jiffy._engine.core.jaxpr import Atom, ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, call, eval_jaxpr, subprograms
 from jiffy._engine.core.tracing import (
     NO_EFFECTS,
@@ -25,7 +27,7 @@ from jiffy._engine.core.tracing import (
     state,
     use_trace,
 )
-from jiffy._engine.transforms.jit import ensure_compile_time_eval
+from jiffy._engine.core.types_of import typeof
 
 Value = Any
 ParamDict = dict[str, Any]

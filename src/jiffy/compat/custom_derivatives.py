@@ -2,10 +2,7 @@
 
 from typing import Any
 
-from jiffy._engine.core.array import typeof
-from jiffy._engine.primitives.control import custom_jvp_call_p
-from jiffy._engine.primitives.families import zeros
-from jiffy._engine.transforms.custom_derivatives import (
+from jiffy._engine.api.custom.custom_derivatives import (
     CustomVJPPrimal,
     SymbolicZero,
     closure_convert,
@@ -14,6 +11,9 @@ from jiffy._engine.transforms.custom_derivatives import (
     custom_vjp,
     custom_vjp_primal_tree_values,
 )
+from jiffy._engine.core.types_of import typeof
+from jiffy._engine.primitives.basic.families import zeros
+from jiffy._engine.primitives.calls.control import custom_jvp_call_p
 from jiffy.tree_util import tree_map
 
 custom_jvp._signature = custom_vjp._signature = None  # One that JAX pickled comes without.

@@ -7,8 +7,9 @@ import importlib.metadata
 import platform
 import sys
 
-from jiffy._engine.backends.cpu import disk_cache, threads
-from jiffy._engine.core.device import devices
+from jiffy._engine.backends.cpu.native import threads
+from jiffy._engine.llvm import disk_cache
+from jiffy._engine.topology.devices import devices
 from jiffy.compat import shim, version
 
 _VECTOR_FEATURES = ("sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "neon", "sve")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jiffy._engine.core.config import Option, anything, boolean, one_of
+from jiffy._engine.base.config import Option, anything, boolean, one_of
 
 # There is one generator, and both kinds of key are always accepted.
 default_prng_impl = Option("jax_default_prng_impl", "threefry2x32", one_of("threefry2x32"))

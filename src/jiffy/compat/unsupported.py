@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from jiffy._engine.core.source import here
+from jiffy._engine.base.source import here
 
 
 def refuse(name: str, advice: str = "") -> NoReturn:

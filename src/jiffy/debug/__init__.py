@@ -1,6 +1,6 @@
 """Seeing run-time values from inside transformed and compiled functions."""
 
-from jiffy._engine.primitives.callbacks import DebugEffect, OrderedDebugEffect
+from jiffy._engine.primitives.calls.callbacks import DebugEffect, OrderedDebugEffect
 from jiffy.debug._breakpoint import breakpoint
 from jiffy.debug._layouts import visualize_array_sharding, visualize_sharding
 from jiffy.debug._printing import callback, inspect_array_sharding, log, print

@@ -15,10 +15,11 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
 
-from jiffy._engine.core.pytree import PyTreeDef, tree_flatten
-from jiffy._engine.core.source import PACKAGE_FOLDER
+from jiffy._engine.api.callback_functions import debug_callback
+from jiffy._engine.base.source import PACKAGE_FOLDER
 from jiffy._engine.core.tracing import Tracer
-from jiffy._engine.transforms.callbacks import debug_callback
+from jiffy._engine.trees.flattening import tree_flatten
+from jiffy._engine.trees.structure import PyTreeDef
 
 _RUN_TIME = object()  # Stands where a traced leaf was.
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.core.array import as_array
-from jiffy._engine.core.pytree import tree_leaves
-from jiffy._engine.core.sharding import Sharding
-from jiffy._engine.core.source import here
+from jiffy._engine.base.source import here
+from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.tracing import Tracer
+from jiffy._engine.topology.sharding import Sharding
+from jiffy._engine.trees.flattening import tree_leaves
 
 
 def visualize_sharding(

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core.device import current_device, device_count
-from jiffy._engine.core.pytree import tree_leaves
-from jiffy._engine.core.sharding import Sharding, SingleDeviceSharding
-from jiffy._engine.core.source import here
+from jiffy._engine.api.callback_functions import debug_callback
+from jiffy._engine.base.source import here
 from jiffy._engine.core.tracing import concrete_value, state
-from jiffy._engine.transforms.callbacks import debug_callback
+from jiffy._engine.topology.devices import current_device, device_count
+from jiffy._engine.topology.sharding import Sharding, SingleDeviceSharding
+from jiffy._engine.trees.flattening import tree_leaves
 
 
 def _refuse_pieces(partitioned: bool) -> None:

@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 import jiffy.numpy as jnp
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.pytree import PyTreeDef, register_pytree_node, tree_flatten, tree_leaves, tree_map
+from jiffy._engine.trees.flattening import tree_flatten, tree_leaves, tree_map
+from jiffy._engine.trees.registry import register_pytree_node
+from jiffy._engine.trees.structure import PyTreeDef
 
 Schedule = Callable[[Any], Any]
 Triple = tuple[Callable[..., Any], Callable[..., Any], Callable[..., Any]]

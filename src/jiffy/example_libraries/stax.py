@@ -13,8 +13,8 @@ from typing import Any
 
 import jiffy.numpy as jnp
 from jiffy import lax, random
-from jiffy._engine.core.avals import ShapeDtypeStruct
-from jiffy._engine.transforms.jit import eval_shape
+from jiffy._engine.api.compiling.jit import eval_shape
+from jiffy._engine.core.types_of import ShapeDtypeStruct
 from jiffy.nn import elu, gelu, leaky_relu, log_softmax, relu, selu, sigmoid, softmax, softplus, standardize
 from jiffy.nn.initializers import glorot_normal, normal, ones, zeros
 

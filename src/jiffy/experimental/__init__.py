@@ -5,5 +5,5 @@ from jiffy._engine.core.lazy import lazy_attributes as _lazy_attributes
 __getattr__, __dir__ = _lazy_attributes(
     globals(),
     "checkify mesh_utils multihost_utils ode",
-    {"_engine.core.config": "enable_x64", "_engine.transforms.callbacks": "io_callback"},
+    {"_engine.base.config": "enable_x64", "_engine.api.callback_functions": "io_callback"},
 )

@@ -16,19 +16,19 @@ import numpy as np
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.api.custom.custom_derivatives import custom_vjp
+from jiffy._engine.api.derivatives.autodiff import vjp
+from jiffy._engine.api.functions import flatten_arrays, name_of
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.config import numpy_dtype_promotion
+from jiffy._engine.base.lists import flagged, merge, unflagged
+from jiffy._engine.base.source import api_boundary, here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.config import numpy_dtype_promotion
 from jiffy._engine.core.jaxpr import call
-from jiffy._engine.core.pytree import tree_map
-from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.staging import hoist_constants, trace_flat
 from jiffy._engine.core.tracing import concrete_value
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.transforms.autodiff import vjp
-from jiffy._engine.transforms.custom_derivatives import custom_vjp
-from jiffy._engine.transforms.functions import flatten_arrays, name_of
-from jiffy._engine.transforms.programs import merge, where, where_not
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.trees.flattening import tree_map
 
 State = list[Array]
 Field = Callable[[State, Array], State]
@@ -159,9 +159,9 @@ def _backward(field: Callable[..., State], saved: Any, cotangents: State) -> tup
         """In reversed time: the state, its cotangent, and the running cotangents of the arguments."""
 
         def of_inexact(y: State, chosen: State) -> State:
-            return field(y, -minus_t, merge(inexact, chosen, where_not(inexact, args)))
+            return field(y, -minus_t, merge(inexact, chosen, unflagged(inexact, args)))
 
-        slope, pull = vjp(of_inexact, state[:count], where(inexact, args))
+        slope, pull = vjp(of_inexact, state[:count], flagged(inexact, args))
         of_y, of_args = pull(state[count : 2 * count])
         return [-leaf for leaf in slope] + of_y + of_args
 
@@ -176,7 +176,7 @@ def _backward(field: Callable[..., State], saved: Any, cotangents: State) -> tup
         return (end[count : 2 * count], end[2 * count :]), time_cotangent(y, t, cotangent)
 
     first, later = ([[leaf[part] for leaf in x] for x in (ys, cotangents)] for part in (0, slice(1, None)))
-    nothing = [list(map(jnp.zeros_like, x)) for x in (first[0], where(inexact, args))]
+    nothing = [list(map(jnp.zeros_like, x)) for x in (first[0], flagged(inexact, args))]
     (of_y, of_args), of_times = lax.scan(step_back, tuple(nothing), (*later, times[1:], times[:-1]), reverse=True)
     of_times = jnp.concatenate([-time_cotangent(first[0], times[0], of_y)[None], of_times])
     return _plus(of_y, first[1]), of_times, merge(inexact, of_args, [None] * len(args)), None

@@ -7,20 +7,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jiffy._engine.core import device
+from jiffy._engine.topology.devices import Device
+from jiffy._engine.topology.devices import devices as all_devices
 
 __all__ = ["create_device_mesh"]
 
 
 def create_device_mesh(
     mesh_shape: Sequence[int],
-    devices: Sequence[device.Device] | None = None,
+    devices: Sequence[Device] | None = None,
     *,
     contiguous_submeshes: bool = False,
     allow_split_physical_axes: bool = False,
 ) -> np.ndarray:
     """The devices as an array of this shape. The two options concern a TPU's wiring, and a CPU has none."""
-    devices = device.devices() if devices is None else devices
+    devices = all_devices() if devices is None else devices
     if math.prod(mesh_shape) != len(devices):
         raise ValueError(f"A mesh of shape {tuple(mesh_shape)} cannot be made of {len(devices)} devices.")
     return np.array(devices, dtype=object).reshape(mesh_shape)

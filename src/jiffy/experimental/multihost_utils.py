@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core.device import cpus, process_index
-from jiffy._engine.core.pieces import make_array_from_process_local_data, process_local_data
-from jiffy._engine.core.pytree import broadcast_prefix, is_none, tree_flatten, tree_leaves, tree_map
-from jiffy._engine.core.sharding import NamedSharding, PartitionSpec
-from jiffy._engine.core.transfers import device_put
+from jiffy._engine.runtime.placing.pieces import make_array_from_process_local_data, process_local_data
+from jiffy._engine.runtime.placing.transfers import device_put
+from jiffy._engine.topology.devices import process_index, roster
+from jiffy._engine.topology.mesh import PartitionSpec
+from jiffy._engine.topology.sharding import NamedSharding
+from jiffy._engine.trees.flattening import broadcast_prefix, is_none, tree_flatten, tree_leaves, tree_map
 
 __all__ = [
     "assert_equal",
@@ -25,7 +26,7 @@ __all__ = [
 
 
 def _from_everyone(x: Any) -> np.ndarray:
-    return np.array(x)[None] if cpus.job is None else cpus.job.checked_gather(np.asarray(x))
+    return np.array(x)[None] if roster.job is None else roster.job.checked_gather(np.asarray(x))
 
 
 def assert_equal(in_tree: Any, fail_message: str = "") -> None:
@@ -37,7 +38,7 @@ def assert_equal(in_tree: Any, fail_message: str = "") -> None:
 
 def sync_global_devices(name: str) -> None:
     """Wait until every process has got here, with the same name. A background thread may call it at any time."""
-    if cpus.job is None or not cpus.job.meet_aside(f"sync_global_devices {name}"):
+    if roster.job is None or not roster.job.meet_aside(f"sync_global_devices {name}"):
         assert_equal(np.uint32(zlib.crc32(name.encode())), f"Not every process is at {name!r}.")
 
 
@@ -51,9 +52,9 @@ def broadcast_one_to_all(in_tree: Any, is_source: bool | None = None) -> Any:
     (sources,) = _from_everyone(process_index() == 0 if is_source is None else bool(is_source)).nonzero()
     if len(sources) != 1:
         raise ValueError(f"A broadcast needs exactly one process as its source, but has {sources.tolist()}.")
-    if cpus.job is None:
+    if roster.job is None:
         return tree_map(np.array, in_tree)
-    return tree_map(lambda x: cpus.job.broadcast(np.asarray(x), int(sources[0])), in_tree)
+    return tree_map(lambda x: roster.job.broadcast(np.asarray(x), int(sources[0])), in_tree)
 
 
 def process_allgather(in_tree: Any, tiled: bool = False) -> Any:

@@ -14,11 +14,13 @@ import numpy as np
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, constant
-from jiffy._engine.core.avals import Shape, as_shape
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.avals import as_shape
+from jiffy._engine.core.concrete import constant
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.image._weighted_sums import weighted_sum
 from jiffy.numpy._arguments import as_indices, check_choice
 from jiffy.numpy._promotion import as_axes, ensure_array, promote_dtypes_inexact, widened

@@ -11,13 +11,14 @@ from typing import Any
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.sizes import Shape
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import Shape, ShapedArray
+from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.tracing import Primitive, is_readable
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives import views
-from jiffy._engine.primitives.families import batch_at, bilinear_jvp, is_linear
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.families import batch_at, bilinear_jvp, is_linear
 
 
 def _type(values: ShapedArray, weights: ShapedArray, axes: Shape, **_: Any) -> ShapedArray:

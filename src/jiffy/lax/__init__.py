@@ -5,7 +5,11 @@
 import typing as _typing
 
 from jiffy._engine.core.lazy import lazy_attributes as _lazy_attributes
-from jiffy._engine.primitives.index_layout import GatherDimensionNumbers, GatherScatterMode, ScatterDimensionNumbers
+from jiffy._engine.primitives.indices.index_layout import (
+    GatherDimensionNumbers,
+    GatherScatterMode,
+    ScatterDimensionNumbers,
+)
 from jiffy.lax._arithmetic import (
     RoundingMethod,
     abs,

@@ -11,15 +11,16 @@ from typing import Any
 
 from numpy.exceptions import ComplexWarning
 
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, as_array
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here, warn
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.ownership import fresh_results
-from jiffy._engine.core.pytree import tree_map
-from jiffy._engine.core.source import here, warn
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives import views
-from jiffy._engine.primitives.families import Elementwise, alike, check_kind, check_same_dtype, type_error
-from jiffy._engine.primitives.kernel.expr import is_opaque
+from jiffy._engine.kernel.expr import is_opaque
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.families import Elementwise, alike, check_kind, check_same_dtype, type_error
+from jiffy._engine.trees.flattening import tree_map
 
 
 class RoundingMethod(enum.IntEnum):

@@ -11,20 +11,22 @@ import operator
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, as_array, constant
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import as_axis, as_shape
-from jiffy._engine.core.mesh import mesh_in_scope
+from jiffy._engine.core.concrete import as_array, constant
 from jiffy._engine.core.ownership import fresh_results, renewed
-from jiffy._engine.core.pytree import tree_map
-from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Primitive, named_axis_size
-from jiffy._engine.primitives import collectives, replication, views
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives.collectives import rows
-from jiffy._engine.primitives.control import row
-from jiffy._engine.primitives.families import move_axis
-from jiffy._engine.primitives.reductions import Reduce, reduce_max, reduce_min, reduce_sum
+from jiffy._engine.primitives.across_devices import collectives, replication
+from jiffy._engine.primitives.across_devices.collectives import rows
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.families import move_axis
+from jiffy._engine.primitives.basic.reductions import Reduce, reduce_max, reduce_min, reduce_sum
+from jiffy._engine.primitives.calls.control import row
+from jiffy._engine.topology.mesh import mesh_in_scope
+from jiffy._engine.trees.flattening import tree_map
 from jiffy.lax._shapes import collapse
 
 Groups = Sequence[Sequence[int]] | None

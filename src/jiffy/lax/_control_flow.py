@@ -6,31 +6,33 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, as_array, is_array_like
+from jiffy._engine.api.functions import as_arrays, check_callable, differences, flatten_arrays, name_of, trace_tree
+from jiffy._engine.api.leaks import leak_checked, watch
+from jiffy._engine.api.surroundings import traced_once
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.config import settings
+from jiffy._engine.base.source import api_boundary, here
+from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import ShapedArray, shaped
-from jiffy._engine.core.config import settings
+from jiffy._engine.core.concrete import as_array, is_array_like
 from jiffy._engine.core.jaxpr import ClosedJaxpr
 from jiffy._engine.core.ownership import renewed
-from jiffy._engine.core.pytree import PyTreeDef, leaf_paths, tree_flatten, tree_map
-from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.staging import hoist_constants, trace_flat
 from jiffy._engine.core.tracing import Tracer, concrete_value, require_concrete
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives import views
-from jiffy._engine.primitives.control import bind_while, cond_p, optimization_barrier_p, row, scan_p, while_p
-from jiffy._engine.transforms.cond import sharing_inputs
-from jiffy._engine.transforms.functions import (
-    as_arrays,
-    check_callable,
-    differences,
-    flatten_arrays,
-    name_of,
-    trace_tree,
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.calls.control import (
+    bind_scan,
+    bind_while,
+    cond_p,
+    optimization_barrier_p,
+    row,
+    scan_p,
+    while_p,
 )
-from jiffy._engine.transforms.leaks import leak_checked, watch
-from jiffy._engine.transforms.scan import bind_scan
-from jiffy._engine.transforms.surroundings import traced_once
+from jiffy._engine.transforms.control.cond import sharing_inputs
+from jiffy._engine.trees.flattening import tree_flatten, tree_map
+from jiffy._engine.trees.structure import PyTreeDef, leaf_paths
 
 __all__ = [
     "cond", "cond_p", "fori_loop", "optimization_barrier", "optimization_barrier_p", "scan", "scan_p", "switch",

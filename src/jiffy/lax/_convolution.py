@@ -7,14 +7,17 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, as_array
-from jiffy._engine.core.avals import Shape, as_shape
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives import views, windows
-from jiffy._engine.primitives.convolution import ConvDimensionNumbers, Convolution
-from jiffy._engine.primitives.elementwise import convert, select
-from jiffy._engine.primitives.families import check_same_dtype, scalar_like, type_error
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.avals import as_shape
+from jiffy._engine.core.concrete import as_array
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.elementwise import convert, select
+from jiffy._engine.primitives.basic.families import check_same_dtype, scalar_like, type_error
+from jiffy._engine.primitives.products import windows
+from jiffy._engine.primitives.products.convolution import ConvDimensionNumbers, Convolution
 from jiffy.lax._custom_reductions import window_geometry
 from jiffy.lax._hints import laid_out
 from jiffy.lax._precision import allows_tf32, with_precision

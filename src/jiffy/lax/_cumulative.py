@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.primitives import cumulative
+from jiffy._engine.primitives.basic import cumulative
 
 
 def cumsum(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:

@@ -6,19 +6,22 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jiffy._engine.core.array import Array, ConcreteArray, as_array
-from jiffy._engine.core.avals import Shape, as_shape
-from jiffy._engine.core.dtypes import PYTHON_SCALARS
+from jiffy._engine.api.maps.vmap import vmap
+from jiffy._engine.base.dtypes import PYTHON_SCALARS
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.avals import as_shape
+from jiffy._engine.core.concrete import ConcreteArray, as_array
 from jiffy._engine.core.jaxpr import call
 from jiffy._engine.core.ownership import renewed
-from jiffy._engine.core.pytree import tree_flatten, tree_leaves, tree_unflatten
-from jiffy._engine.core.source import here
 from jiffy._engine.core.staging import trace_flat
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives import reductions, views, windows
-from jiffy._engine.primitives.families import alike, stretch, type_error
-from jiffy._engine.primitives.kernel.expr import identity
-from jiffy._engine.transforms.vmap import vmap
+from jiffy._engine.kernel.expr import identity
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic import reductions, views
+from jiffy._engine.primitives.basic.families import alike, stretch, type_error
+from jiffy._engine.primitives.products import windows
+from jiffy._engine.trees.flattening import tree_flatten, tree_leaves, tree_unflatten
 from jiffy.lax._hints import laid_out
 
 _BUILT_IN = {whole.pairwise: whole for whole in vars(reductions).values() if isinstance(whole, reductions.Reduce)}

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import enum
-import importlib
 from collections.abc import Callable
 from typing import Any
 
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives import elementary, special
-from jiffy._engine.primitives.families import full
+from jiffy._engine.primitives.basic.families import full
+from jiffy._engine.primitives.functions import elementary, special
 
 __all__ = [
     "AccuracyMode",
@@ -135,7 +134,8 @@ def _differentiate(*operands: Array, of: Callable[..., Array], by: tuple[int, ..
     def moved(operand: Array) -> Array:
         return _differentiate(*operands[:last], operand, *operands[last + 1 :], of=of, by=tuple(earlier))
 
-    jvp = importlib.import_module("jiffy._engine.transforms.autodiff").jvp
+    from jiffy._engine.api.derivatives.autodiff import jvp
+
     return jvp(moved, (operands[last],), (full(operands[last].aval, 1),))[1]
 
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, as_array
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_shape
+from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.ownership import fresh_results
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives import fourier
-from jiffy._engine.primitives.elementwise import convert
-from jiffy._engine.primitives.fourier import FftType
+from jiffy._engine.primitives.basic.elementwise import convert
+from jiffy._engine.primitives.products import fourier
+from jiffy._engine.primitives.products.fourier import FftType
 
 
 @fresh_results

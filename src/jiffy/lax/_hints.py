@@ -6,16 +6,18 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from jiffy._engine.core.array import Array, ArrayLike, as_array, typeof
-from jiffy._engine.core.avals import Shape
-from jiffy._engine.core.device import default_backend
-from jiffy._engine.core.placement import PlacedArray
-from jiffy._engine.core.pytree import broadcast_prefix, is_none, tree_flatten
-from jiffy._engine.core.sharding import as_far_as_it_divides, is_spread
-from jiffy._engine.core.source import here
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.tracing import eval_trace, state
-from jiffy._engine.core.transfers import device_put
-from jiffy._engine.primitives.elementwise import convert_element_type
+from jiffy._engine.core.types_of import typeof
+from jiffy._engine.primitives.basic.elementwise import convert_element_type
+from jiffy._engine.runtime.placing.placement import PlacedArray
+from jiffy._engine.runtime.placing.transfers import device_put
+from jiffy._engine.topology.devices import default_backend
+from jiffy._engine.topology.sharding import as_far_as_it_divides, is_spread
+from jiffy._engine.trees.flattening import broadcast_prefix, is_none, tree_flatten
 
 T = TypeVar("T")
 

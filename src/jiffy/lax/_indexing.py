@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, as_array
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_shape
-from jiffy._engine.core.source import here
+from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.tracing import require_concrete
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives import indexing, views
-from jiffy._engine.primitives.families import alike
-from jiffy._engine.primitives.index_layout import (
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.families import alike
+from jiffy._engine.primitives.indices import indexing
+from jiffy._engine.primitives.indices.index_layout import (
     FILL_OR_DROP,
     PROMISE_IN_BOUNDS,
     GatherDimensionNumbers,

@@ -7,12 +7,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from jiffy._engine.core.array import Array, ArrayLike, as_array
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.ownership import fresh_results
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives import views
-from jiffy._engine.primitives.families import check_kind
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.families import check_kind
 from jiffy._engine.primitives.linalg import matrices as mx
 from jiffy._engine.primitives.linalg import spectral, triangular
 from jiffy._engine.primitives.linalg.family import check_square, shape_error

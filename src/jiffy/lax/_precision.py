@@ -5,12 +5,12 @@ from __future__ import annotations
 import enum
 from typing import Any, NamedTuple
 
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.config import settings
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.config import settings
-from jiffy._engine.core.device import accelerators
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.basic.elementwise import convert
+from jiffy._engine.topology.devices import roster
 
 PrecisionLike = Any
 _PRECISION_NAMES: dict[Any, int] = {
@@ -77,7 +77,7 @@ _PRESET_DTYPES = {"F16": "float16", "BF16": "bfloat16", "TF32": "float32", "F32"
 def allows_tf32(precision: Any) -> bool:
     """Whether this `precision`, or else the default that has been set, is met by a GPU's 10-bit mantissas."""
     precision = settings.default_matmul_precision if precision is None else precision
-    if precision is None or not accelerators.possible:
+    if precision is None or not roster.has_accelerator:
         return False
     levels = precision if type(precision) in (tuple, list) else (precision,)
     names = [str(getattr(level, "name", level)).lower() for level in levels]

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, as_array
-from jiffy._engine.primitives import dot as products
-from jiffy._engine.primitives.elementwise import convert
-from jiffy._engine.primitives.families import type_error
+from jiffy._engine.base import dtypes
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.concrete import as_array
+from jiffy._engine.primitives.basic.elementwise import convert
+from jiffy._engine.primitives.basic.families import type_error
+from jiffy._engine.primitives.products import dot as products
 from jiffy.lax._hints import laid_out
 from jiffy.lax._precision import allows_tf32, with_precision
 

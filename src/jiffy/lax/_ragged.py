@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, as_array
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives.families import check_kind, move_axis, scalar_like, type_error
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.concrete import as_array
+from jiffy._engine.primitives.basic.families import check_kind, move_axis, scalar_like, type_error
 from jiffy.lax._hints import laid_out
 
 

@@ -6,10 +6,10 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.ownership import fresh_results
-from jiffy._engine.primitives import reductions
+from jiffy._engine.primitives.basic import reductions
 from jiffy.lax._hints import laid_out
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import operator
 
-from jiffy._engine.core.array import Array, ArrayLike, as_array
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives import precision
-from jiffy._engine.primitives.families import check_kind
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.concrete import as_array
+from jiffy._engine.primitives.basic import fewer_bits as precision
+from jiffy._engine.primitives.basic.families import check_kind
 
 
 def reduce_precision(operand: ArrayLike, exponent_bits: int, mantissa_bits: int) -> Array:

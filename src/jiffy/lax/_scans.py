@@ -7,14 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 from jiffy import lax
-from jiffy._engine.core.array import Array, ArrayLike, as_array
+from jiffy._engine.api.maps.vmap import vmap
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
+from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.ownership import renewed
-from jiffy._engine.core.pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives import log_sums, views
-from jiffy._engine.primitives.cumulative import scan_by_pairs
-from jiffy._engine.transforms.vmap import vmap
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.cumulative import scan_by_pairs
+from jiffy._engine.primitives.functions import log_sums
+from jiffy._engine.trees.flattening import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
 
 def cumlogsumexp(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:

@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, as_array
+from jiffy._engine.api.maps.vmap import vmap
+from jiffy._engine.base import dtypes
+from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import as_shape
-from jiffy._engine.primitives import indexing
-from jiffy._engine.primitives.elementwise import convert
-from jiffy._engine.primitives.index_layout import CLIP, GatherScatterMode, ScatterDimensionNumbers
-from jiffy._engine.transforms.vmap import vmap
+from jiffy._engine.core.concrete import as_array
+from jiffy._engine.primitives.basic.elementwise import convert
+from jiffy._engine.primitives.indices import indexing
+from jiffy._engine.primitives.indices.index_layout import CLIP, GatherScatterMode, ScatterDimensionNumbers
 
 
 def scatter_apply(

@@ -9,16 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, as_array, constant, typeof
-from jiffy._engine.core.avals import Shape, as_axis, as_shape
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.avals import as_axis, as_shape
+from jiffy._engine.core.concrete import as_array, constant
 from jiffy._engine.core.ownership import fresh_results
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives import views
-from jiffy._engine.primitives.elementwise import convert
-from jiffy._engine.primitives.families import stretch, type_error
-from jiffy._engine.primitives.replication import varying_like
-from jiffy._engine.primitives.splitting import split_p
+from jiffy._engine.core.types_of import typeof
+from jiffy._engine.primitives.across_devices.replication import varying_like
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.elementwise import convert
+from jiffy._engine.primitives.basic.families import stretch, type_error
+from jiffy._engine.primitives.basic.splitting import split_p
 from jiffy.lax._hints import laid_out, placed_like
 
 

@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray, as_array
-from jiffy._engine.core.avals import Shape, as_axis, as_shape
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.avals import as_axis, as_shape
+from jiffy._engine.core.concrete import ConcreteArray, as_array
 from jiffy._engine.core.ownership import fresh_results
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives import dynamic_slices, views
-from jiffy._engine.primitives.families import scalar_like, type_error
-from jiffy._engine.primitives.positions import index_dtype, position, stray_index
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.families import scalar_like, type_error
+from jiffy._engine.primitives.indices import dynamic_slices
+from jiffy._engine.primitives.indices.positions import index_dtype, position, stray_index
 from jiffy.lax._shapes import expand_dims, unstack
 
 

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from jiffy._engine.api.custom import implicit
+from jiffy._engine.api.functions import differences, flatten_arrays
+from jiffy._engine.base.errors import JAXIndexError, JAXTypeError
+from jiffy._engine.base.source import api_boundary, here
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.errors import JAXIndexError, JAXTypeError
-from jiffy._engine.core.pytree import PyTreeDef
-from jiffy._engine.core.source import api_boundary, here
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import eval_trace, state
-from jiffy._engine.transforms import implicit
-from jiffy._engine.transforms.functions import differences, flatten_arrays
+from jiffy._engine.trees.structure import PyTreeDef
 
 __all__ = ["custom_linear_solve", "custom_root"]
 
@@ -37,11 +37,11 @@ class _Unknown:
             raise _Mismatch(f"{here()}: in {self.function}, {problem}.")
         return leaves
 
-    def operator(self, function: Callable[[Any], Any], name: str) -> implicit.Flat:
+    def operator(self, function: Callable[[Any], Any], name: str) -> implicit.FlatFunction:
         return lambda *leaves: self.flatten(function(self.tree.unflatten(leaves)), f"{name}'s result")
 
     def solver(self, solve: Callable[..., Any], name: str, has_aux: bool) -> implicit.Solver:
-        def flat_solve(operator: implicit.Flat, leaves: Sequence[Array]) -> list[Array]:
+        def flat_solve(operator: implicit.FlatFunction, leaves: Sequence[Array]) -> list[Array]:
             def apply(x: Any) -> Any:
                 return self.tree.unflatten(operator(*flatten_arrays(x, "the argument")[0]))
 
@@ -55,7 +55,7 @@ class _Unknown:
 
         return flat_solve
 
-    def solved(self, solver: implicit.Solver, operator: implicit.Flat) -> Any:
+    def solved(self, solver: implicit.Solver, operator: implicit.FlatFunction) -> Any:
         """With no derivative to prepare. A solver may have no use for the operator, which is checked all the same."""
         was_applied = False
 

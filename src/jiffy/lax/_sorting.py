@@ -6,12 +6,13 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.core.array import Array, ArrayLike, as_array
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives.families import check_kind, type_error
-from jiffy._engine.primitives.sorting import sort_p, top_k_p
+from jiffy._engine.core.concrete import as_array
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic.families import check_kind, type_error
+from jiffy._engine.primitives.indices.sorting import sort_p, top_k_p
 
 
 def sort(operand: Any, dimension: int = -1, is_stable: bool = True, num_keys: int = 1) -> Any:

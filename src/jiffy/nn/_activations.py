@@ -11,13 +11,13 @@ from collections.abc import Callable
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
 from jiffy._engine.core.ownership import fresh_results
-from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import eval_trace, state
-from jiffy._engine.primitives.elementwise import convert, max_, select
+from jiffy._engine.primitives.basic.elementwise import convert, max_, select
 from jiffy.numpy._promotion import INEXACT, NUMERIC, ensure_array, promote_one, widened
 
 # Klambauer, Unterthiner, Mayr and Hochreiter (2017): the values that keep mean 0 and variance 1.

@@ -12,11 +12,11 @@ from typing import Any
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.avals import Shape
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives.elementwise import convert, select
+from jiffy._engine.primitives.basic.elementwise import convert, select
 from jiffy.nn._normalising import logsumexp, softmax
 from jiffy.numpy._promotion import common_shape, ensure_array, ensure_arrays, promote_dtypes_inexact, with_rank
 

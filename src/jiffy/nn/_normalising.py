@@ -8,14 +8,15 @@ from typing import Any
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, as_array
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
-from jiffy._engine.core.source import here
+from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.tracing import named_axis_size, require_concrete
-from jiffy._engine.primitives import views
-from jiffy._engine.primitives.elementwise import convert, select
-from jiffy._engine.primitives.reductions import reduce_max, reduce_sum
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.elementwise import convert, select
+from jiffy._engine.primitives.basic.reductions import reduce_max, reduce_sum
 from jiffy.numpy._moments import is_seen_to_be_moderate, largest_part, moderating_factor
 from jiffy.numpy._promotion import INEXACT, as_axes, promote_args_inexact, promote_one, widened
 

@@ -8,12 +8,13 @@ from typing import Any, Protocol, runtime_checkable
 
 import jiffy.numpy as jnp
 from jiffy import lax, random
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.dtypes import DType
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.avals import Shape, as_axis, as_shape
-from jiffy._engine.core.dtypes import DType
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.core.avals import as_axis, as_shape
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import as_axes
 

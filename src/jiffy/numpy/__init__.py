@@ -32,10 +32,10 @@ from numpy import (
 )
 from numpy.exceptions import ComplexWarning
 
+from jiffy._engine.base.dtypes import ML_DTYPE_NAMES as _ML_DTYPE_NAMES
+from jiffy._engine.base.dtypes import finfo, iinfo, promote_types
+from jiffy._engine.base.dtypes import installed_ml_dtypes as _installed_ml_dtypes
 from jiffy._engine.core.array import Array as _Array
-from jiffy._engine.core.dtypes import ML_DTYPE_NAMES as _ML_DTYPE_NAMES
-from jiffy._engine.core.dtypes import finfo, iinfo, promote_types
-from jiffy._engine.core.dtypes import installed_ml_dtypes as _installed_ml_dtypes
 from jiffy.numpy import _array_api, _extras, _methods
 from jiffy.numpy._arithmetic import (
     absolute,
@@ -226,8 +226,6 @@ from jiffy.numpy._ufunc import (
     subtract,
     ufunc,
 )
-
-_methods.attach_all()
 
 ndarray = DeviceArray = _Array
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 import jiffy.numpy as jnp
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, constant
-from jiffy._engine.core.source import here
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.concrete import constant
 from jiffy._engine.core.tracing import require_concrete
 
 

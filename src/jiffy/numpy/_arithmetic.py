@@ -7,14 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray
-from jiffy._engine.core.config import numpy_dtype_promotion
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.config import numpy_dtype_promotion
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.concrete import ConcreteArray
 from jiffy._engine.core.ownership import fresh_results, renewed
-from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import eval_trace, is_readable, state
-from jiffy._engine.primitives import elementwise
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.basic import elementwise
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.numpy._promotion import (
     INEXACT,
     NUMERIC,

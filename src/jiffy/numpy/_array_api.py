@@ -6,7 +6,7 @@ import importlib
 from types import ModuleType
 from typing import Any
 
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import MAX_RANK
 from jiffy.numpy._scalar_types import isdtype

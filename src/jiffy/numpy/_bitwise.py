@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.numpy._comparison import truth
 from jiffy.numpy._promotion import NUMERIC, ensure_array, kind_of, promote_one, promote_pair, promote_shapes
 

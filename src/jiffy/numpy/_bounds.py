@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from jiffy import lax
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Effect, Primitive, is_readable
 
 
@@ -38,7 +38,7 @@ report_bounds = Primitive(
     multiple_results=True,
     type_rule=lambda index, **params: [],
     evaluate=_raise_if_outside,
-    effects=lambda **params: _EFFECTS,
+    effects=lambda *avals, **params: _EFFECTS,
     batch=_batch,
 )
 

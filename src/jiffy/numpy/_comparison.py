@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, as_array
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.ownership import fresh_results, renewed
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives import elementwise
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.basic import elementwise
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.numpy._conversion import asarray
 from jiffy.numpy._creation import filled
 from jiffy.numpy._promotion import (

@@ -7,15 +7,19 @@ from typing import Any
 import numpy as np
 
 from jiffy import dlpack, lax
-from jiffy._engine.core import dtypes, transfer_guards
-from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray, as_array, constant, quiet, without_mask
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.config import settings
+from jiffy._engine.base.dtypes import PYTHON_SCALARS, DType
+from jiffy._engine.base.source import here, warn
+from jiffy._engine.base.subnormals import quiet
+from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import MAX_RANK
-from jiffy._engine.core.device import accelerators, current_device
-from jiffy._engine.core.dtypes import PYTHON_SCALARS, DType
-from jiffy._engine.core.placement import moved
-from jiffy._engine.core.source import here, warn
+from jiffy._engine.core.concrete import ConcreteArray, as_array, constant, without_mask
 from jiffy._engine.core.tracing import Tracer, eval_trace, is_readable, state
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.basic.elementwise import convert
+from jiffy._engine.runtime.placing import transfer_guards
+from jiffy._engine.runtime.placing.placement import moved
+from jiffy._engine.topology.devices import current_device, plain_calls
 from jiffy.numpy._promotion import ensure_array, kind_of, with_rank
 
 
@@ -25,10 +29,11 @@ def place(x: Array, device: Any, out_sharding: Any = None) -> Array:
         if device is not None:
             raise ValueError(f"{here()}: `device` and `out_sharding` both say where the result goes. Give just one.")
         device = out_sharding
-    if accelerators.guarded and state.trace is eval_trace:
-        transfer_guards.check_arrivals([x])
-    if device is None and accelerators.possible and type(x) is ConcreteArray:
-        return moved(x, current_device(), False)
+    if not plain_calls[settings.call_key]:
+        if state.trace is eval_trace:
+            transfer_guards.check_arrivals([x])
+        if device is None and type(x) is ConcreteArray:
+            return moved(x, current_device(), False)
     return x if device is None else x.to_device(device)
 
 

@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, constant, typeof
-from jiffy._engine.core.avals import Shape, ShapeDtypeStruct, as_shape
-from jiffy._engine.core.dtypes import DType
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives.elementwise import convert
-from jiffy._engine.primitives.replication import varying_like
-from jiffy._engine.primitives.views import broadcast_in_dim_p
-from jiffy._engine.transforms.vmap import vmap
+from jiffy._engine.api.maps.vmap import vmap
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.dtypes import DType
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.avals import as_shape
+from jiffy._engine.core.concrete import constant
+from jiffy._engine.core.types_of import ShapeDtypeStruct, typeof
+from jiffy._engine.primitives.across_devices.replication import varying_like
+from jiffy._engine.primitives.basic.elementwise import convert
+from jiffy._engine.primitives.basic.views import broadcast_in_dim_p
 from jiffy.lax._hints import placed_like
 from jiffy.numpy._conversion import asarray, place
 from jiffy.numpy._promotion import broadcast_to, check_arraylike, ensure_arrays, scalar

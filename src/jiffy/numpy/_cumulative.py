@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.numpy._conversion import to_dtype
 from jiffy.numpy._promotion import ensure_array, kind_of, refuse_out, scalar
 from jiffy.numpy._reductions import accumulator_dtype

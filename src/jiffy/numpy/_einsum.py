@@ -10,12 +10,12 @@ from functools import lru_cache
 from typing import Any
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import Shape
 from jiffy._engine.core.ownership import fresh_results
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import check_arraylike, promote_dtypes, refuse_out
 from jiffy.numpy._reductions import sum as sum_axes

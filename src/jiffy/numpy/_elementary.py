@@ -8,12 +8,12 @@ from collections.abc import Callable
 import numpy as np
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.subnormals import Flush
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.subnormals import Flush
 from jiffy._engine.core.tracing import Rule
-from jiffy._engine.primitives.elementwise import convert
-from jiffy._engine.primitives.families import Elementwise, in_single_precision
+from jiffy._engine.primitives.basic.elementwise import convert
+from jiffy._engine.primitives.basic.families import Elementwise, in_single_precision
 from jiffy.numpy._arithmetic import imag, real
 from jiffy.numpy._comparison import isinf
 from jiffy.numpy._float_parts import frexp

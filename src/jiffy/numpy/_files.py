@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import jiffy.numpy as jnp
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 import jiffy.numpy as jnp
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_shape
 from jiffy._engine.core.ownership import fresh_results
-from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Tracer
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.numpy._arguments import as_indices, check_choice, is_sequence, known, static_count, static_int
 from jiffy.numpy._promotion import ensure_array, ensure_arrays
 

@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, constant, without_mask
-from jiffy._engine.core.avals import Shape
-from jiffy._engine.core.config import settings
-from jiffy._engine.core.errors import NonConcreteBooleanIndexError
-from jiffy._engine.core.source import here
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.config import settings
+from jiffy._engine.base.errors import NonConcreteBooleanIndexError
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.concrete import constant, without_mask
 from jiffy._engine.core.tracing import Tracer, concrete_value, is_readable
-from jiffy._engine.primitives import positions
-from jiffy._engine.primitives.positions import index_dtype, stray_index
+from jiffy._engine.primitives.indices import positions
+from jiffy._engine.primitives.indices.positions import index_dtype, stray_index
 from jiffy.numpy._bounds import check_in_bounds
 from jiffy.numpy._conversion import asarray
 from jiffy.numpy._promotion import common_shape

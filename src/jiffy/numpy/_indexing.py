@@ -6,15 +6,17 @@ import math
 from typing import Any, NamedTuple
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ConcreteArray, constant
-from jiffy._engine.core.avals import Shape, shaped
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.avals import shaped
+from jiffy._engine.core.concrete import ConcreteArray, constant
 from jiffy._engine.core.evaluation import holds_much_more
 from jiffy._engine.core.ownership import fresh_results
-from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import eval_trace, state
-from jiffy._engine.primitives.elementwise import convert
-from jiffy._engine.primitives.positions import index_dtype
+from jiffy._engine.primitives.basic.elementwise import convert
+from jiffy._engine.primitives.indices.positions import index_dtype
 from jiffy.numpy._conversion import asarray
 from jiffy.numpy._creation import filled
 from jiffy.numpy._index_parsing import Policy, Selection, parse_index, policy_for

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis, as_shape
 from jiffy._engine.core.ownership import fresh_results, renewed
-from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import is_readable, require_concrete
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.lax._hints import laid_out
 from jiffy.numpy._conversion import asarray, to_dtype
 from jiffy.numpy._creation import filled

@@ -8,12 +8,13 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jiffy.numpy as jnp
+from jiffy._engine.api.maps.vmap import vmap
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.avals import Shape, as_axis
+from jiffy._engine.core.avals import as_axis
 from jiffy._engine.core.ownership import fresh_results, renewed
-from jiffy._engine.core.pytree import tree_leaves
-from jiffy._engine.core.source import here
-from jiffy._engine.transforms.vmap import vmap
+from jiffy._engine.trees.flattening import tree_leaves
 from jiffy.numpy._promotion import as_axes, broadcast_shapes, check_rank_promotion, ensure_array
 
 CoreAxes = tuple[str, ...]

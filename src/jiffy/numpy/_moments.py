@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.dtypes import DType
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.dtypes import DType
-from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import eval_trace, is_readable, state
-from jiffy._engine.primitives.elementwise import convert, max_, min_
+from jiffy._engine.primitives.basic.elementwise import convert, max_, min_
 from jiffy.numpy._conversion import asarray, to_dtype
 from jiffy.numpy._promotion import (
     as_axes,

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy.numpy import _cumulative, _moments, _reductions
 from jiffy.numpy._comparison import isnan

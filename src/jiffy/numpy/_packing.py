@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 import jiffy.numpy as jnp
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, constant
-from jiffy._engine.core.source import here
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.concrete import constant
 from jiffy.numpy._arguments import check_choice, static_int
 from jiffy.numpy._editing import flat_or_along
 from jiffy.numpy._promotion import ensure_array, kind_of

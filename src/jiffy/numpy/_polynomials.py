@@ -9,12 +9,13 @@ import numpy as np
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, constant
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.concrete import constant
 from jiffy._engine.core.ownership import fresh_results
-from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Tracer
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.numpy._arguments import along, known, static_count
 from jiffy.numpy._promotion import (
     ensure_array,

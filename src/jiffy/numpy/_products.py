@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.lax._hints import laid_out
 from jiffy.numpy._arithmetic import conjugate, multiply
 from jiffy.numpy._promotion import (

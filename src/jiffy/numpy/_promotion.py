@@ -11,16 +11,18 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray, as_array, constant, is_array_like
-from jiffy._engine.core.avals import Shape, as_axis, as_shape
-from jiffy._engine.core.config import settings
-from jiffy._engine.core.dtypes import PYTHON_SCALARS, DType
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.config import settings
+from jiffy._engine.base.dtypes import PYTHON_SCALARS, DType
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here, warn
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.avals import as_axis, as_shape
+from jiffy._engine.core.concrete import ConcreteArray, as_array, constant, is_array_like
 from jiffy._engine.core.ownership import fresh_results
-from jiffy._engine.core.source import here, warn
 from jiffy._engine.core.tracing import require_concrete
-from jiffy._engine.primitives.elementwise import convert, select_n
-from jiffy._engine.primitives.views import broadcast_in_dim_p
+from jiffy._engine.primitives.basic.elementwise import convert, select_n
+from jiffy._engine.primitives.basic.views import broadcast_in_dim_p
 from jiffy.lax._hints import laid_out
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, constant, quiet
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.dtypes import DType
+from jiffy._engine.base.source import here
+from jiffy._engine.base.subnormals import quiet
+from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
-from jiffy._engine.core.dtypes import DType
-from jiffy._engine.core.source import here
+from jiffy._engine.core.concrete import constant
 from jiffy._engine.core.tracing import require_concrete
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.numpy._conversion import place, to_dtype
 from jiffy.numpy._promotion import broadcast_arrays, cast, check_arraylike, kind_of, scalar, select, widened, with_rank
 from jiffy.numpy._shapes import moveaxis

@@ -7,15 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.dtypes import DType
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.avals import Shape, as_axis
-from jiffy._engine.core.dtypes import DType
+from jiffy._engine.core.avals import as_axis
 from jiffy._engine.core.ownership import fresh_results
-from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import require_concrete
-from jiffy._engine.primitives import reductions as primitives
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.basic import reductions as primitives
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.numpy import _arithmetic, _comparison
 from jiffy.numpy._comparison import truth
 from jiffy.numpy._conversion import asarray, to_dtype

@@ -5,12 +5,12 @@ from __future__ import annotations
 import operator
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.ownership import renewed
-from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import require_concrete
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.numpy._arithmetic import divmod
 from jiffy.numpy._comparison import isinf
 from jiffy.numpy._creation import filled

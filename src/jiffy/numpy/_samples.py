@@ -7,12 +7,12 @@ from typing import Any
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
 from jiffy._engine.core.ownership import fresh_results
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.numpy._arguments import along, check_choice, static_count
 from jiffy.numpy._promotion import (
     as_axes,

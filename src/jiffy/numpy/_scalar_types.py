@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.dtypes import DType
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.dtypes import DType
 from jiffy.numpy._conversion import asarray
 
 

@@ -8,11 +8,12 @@ import numpy as np
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, constant
-from jiffy._engine.core.source import here
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.concrete import constant
 from jiffy._engine.core.tracing import is_readable
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.numpy._arguments import along, check_choice, static_count
 from jiffy.numpy._compaction import true_positions
 from jiffy.numpy._promotion import ensure_array, ensure_arrays, kind_of, promote_dtypes, refuse_complex, widened

@@ -9,12 +9,12 @@ import numpy as np
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.ownership import fresh_results
-from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import concrete_value
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.numpy._arguments import along, as_indices, check_choice, known
 from jiffy.numpy._compaction import compact
 from jiffy.numpy._editing import flat_or_along, resize

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import jiffy.numpy as jnp
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy.numpy._arguments import along, check_choice
 from jiffy.numpy._compaction import compact, take_or_fill, true_positions

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from jiffy import lax
-from jiffy._engine.core.array import Array, ArrayLike, typeof
-from jiffy._engine.core.avals import Shape, as_axis, as_shape
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.avals import as_axis, as_shape
 from jiffy._engine.core.ownership import fresh_results
-from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Tracer
-from jiffy._engine.primitives.views import reshape_p, transpose_p
+from jiffy._engine.core.types_of import typeof
+from jiffy._engine.primitives.basic.views import reshape_p, transpose_p
 from jiffy.lax._hints import laid_out
 from jiffy.numpy._conversion import asarray
 from jiffy.numpy._promotion import as_axes, ensure_array, ensure_arrays

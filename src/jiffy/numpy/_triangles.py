@@ -6,12 +6,13 @@ import operator
 from typing import Any
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.avals import Shape, as_axis, as_shape
-from jiffy._engine.core.source import here
+from jiffy._engine.core.avals import as_axis, as_shape
 from jiffy._engine.core.tracing import Tracer, require_concrete
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.numpy._comparison import clip
 from jiffy.numpy._conversion import place
 from jiffy.numpy._promotion import ensure_array, refuse_out, scalar, select

@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.api.compiling.jit import eval_shape
+from jiffy._engine.api.maps.vmap import vmap
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
 from jiffy._engine.core.ownership import fresh_results, renewed
-from jiffy._engine.core.source import here
-from jiffy._engine.transforms.jit import eval_shape
-from jiffy._engine.transforms.vmap import vmap
 from jiffy.numpy import _arithmetic, _bitwise, _comparison, _cumulative, _elementary, _reductions
 from jiffy.numpy._conversion import asarray, to_dtype
 from jiffy.numpy._creation import filled

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
 from jiffy._engine.core.ownership import fresh_results
-from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import Tracer
 from jiffy.numpy._compaction import take_or_fill, true_positions
 from jiffy.numpy._promotion import ensure_array, kind_of

@@ -8,10 +8,11 @@ import numpy as np
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, constant
-from jiffy._engine.primitives.elementwise import convert
-from jiffy._engine.transforms.custom_derivatives import custom_jvp
+from jiffy._engine.api.custom.custom_derivatives import custom_jvp
+from jiffy._engine.base import dtypes
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.concrete import constant
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.numpy._arguments import static_int
 from jiffy.numpy._promotion import promote_args_inexact, refuse_complex, widened
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.lax._hints import laid_out
 from jiffy.numpy._arguments import along, known, static_count
 from jiffy.numpy._promotion import ensure_arrays, to_numeric, widened

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, as_array
-from jiffy._engine.core.avals import Shape, as_shape
-from jiffy._engine.core.dtypes import PYTHON_SCALARS, DType
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.dtypes import PYTHON_SCALARS, DType
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.avals import as_shape
+from jiffy._engine.core.concrete import as_array
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.numpy._promotion import broadcast_shapes, common_shape, promote_dtypes_inexact, widened, with_rank
 
 _KIND_NAMES = {"f": "a float", "fc": "a float or complex", "iu": "an integer", "u": "an unsigned"}

@@ -8,10 +8,10 @@ from typing import Any
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis, as_shape
-from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import require_concrete
 from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import ensure_array, with_rank

@@ -8,12 +8,14 @@ from typing import Any
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, as_array
-from jiffy._engine.core.avals import Shape, as_shape
-from jiffy._engine.core.dtypes import DType
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives.elementwise import convert, select
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.dtypes import DType
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.avals import as_shape
+from jiffy._engine.core.concrete import as_array
+from jiffy._engine.primitives.basic.elementwise import convert, select
 from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import promote_dtypes_inexact, widened
 from jiffy.random._arguments import parameters, result_dtype, result_shape, wants_more_bits, weights, working_dtype

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, as_array, constant, is_array_like
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.config import settings
+from jiffy._engine.base.dtypes import DType, uint32, uint64
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_shape
-from jiffy._engine.core.config import settings
-from jiffy._engine.core.dtypes import DType, uint32, uint64
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives import views
-from jiffy._engine.primitives.threefry import random_fold_in
+from jiffy._engine.core.concrete import as_array, constant, is_array_like
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.threefry import random_fold_in
 from jiffy.random._streams import draw_keys
 
 _IMPLEMENTATION = "threefry2x32"

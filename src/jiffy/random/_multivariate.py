@@ -6,10 +6,11 @@ import operator
 from typing import Any
 
 import jiffy.numpy as jnp
-from jiffy._engine.core.array import Array, ArrayLike, as_array
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_shape
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.core.concrete import as_array
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import ensure_arrays, promote_dtypes_inexact, widened, with_rank
 from jiffy.random._arguments import result_dtype, result_shape, working_dtype

@@ -6,7 +6,7 @@ import math
 
 from jiffy import lax, scipy
 from jiffy._engine.core.array import Array
-from jiffy._engine.primitives.elementwise import select
+from jiffy._engine.primitives.basic.elementwise import select
 
 # From here up, four terms of Stirling's series are good to float64.
 _STIRLING_FROM = 20

@@ -10,15 +10,16 @@ from __future__ import annotations
 
 import math
 
+from jiffy._engine.base.config import settings
+from jiffy._engine.base.dtypes import DType, key_dtype, uint32, uint64
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import Shape, shaped
-from jiffy._engine.core.config import settings
-from jiffy._engine.core.dtypes import DType, key_dtype, uint32, uint64
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives import views
-from jiffy._engine.primitives.families import scalar_like
-from jiffy._engine.primitives.threefry import random_fold_in, random_word, threefry2x32
+from jiffy._engine.core.avals import shaped
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.families import scalar_like
+from jiffy._engine.primitives.basic.threefry import random_fold_in, random_word, threefry2x32
 
 _COUNTERS = 2**32
 

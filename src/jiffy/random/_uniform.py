@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 import jiffy.numpy as jnp
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, as_array, constant
-from jiffy._engine.core.avals import Shape, as_shape
-from jiffy._engine.core.dtypes import DType
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives import views
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.dtypes import DType
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.avals import as_shape
+from jiffy._engine.core.concrete import as_array, constant
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic import views
 from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import with_rank
 from jiffy.random._arguments import parameters, result_dtype, result_shape

@@ -10,10 +10,10 @@ from typing import Any
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.image._weighted_sums import weighted_sum
 from jiffy.numpy._promotion import ensure_array, ensure_arrays, promote_dtypes_inexact, widened
 

@@ -8,11 +8,12 @@ import numpy as np
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, constant
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_shape
+from jiffy._engine.core.concrete import constant
 from jiffy._engine.core.ownership import fresh_results
-from jiffy._engine.core.source import here
 from jiffy.numpy._arguments import along, as_indices
 from jiffy.numpy._fourier import axes_for_sizes, fft, fit_last_axes, opposite_norm
 from jiffy.numpy._promotion import kind_of, promote_args_inexact, widened

@@ -19,7 +19,7 @@ import numpy as np
 from jax import lax
 
 import jiffy
-from jiffy._engine.core import system_threads
+from jiffy._engine.base import system_threads
 
 THREADED = 1 << 18  # Enough elements for a kernel to be shared out.
 
@@ -87,12 +87,12 @@ def ctrl_c_on_several_devices():
 
 
 def ctrl_c_while_compiling():
-    from jiffy._engine.backends.cpu import linking
+    from jiffy._engine.backends.cpu.native import linking
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
     generate, limit, triple = linking.generate_code, sys.getrecursionlimit(), jax.jit(lambda x: x * 3.125)
     linking.generate_code = lambda *args: (signal.raise_signal(signal.SIGINT), generate(*args))[1]
-    with jiffy._engine.core.config.disk_cache(False):
+    with jiffy._engine.base.config.disk_cache(False):
         assert raises(KeyboardInterrupt, triple, 8.0)
     linking.generate_code = generate
     assert gc.isenabled() and sys.getrecursionlimit() == limit
@@ -179,7 +179,7 @@ def idle_workers_sleep():
 
 
 def threads_cannot_be_started():
-    from jiffy._engine.core import system_threads
+    from jiffy._engine.base import system_threads
 
     start, started = system_threads.start, []
 

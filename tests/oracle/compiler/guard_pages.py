@@ -11,8 +11,9 @@ from unittest import mock
 
 import numpy as np
 
-from jiffy._engine.backends.cpu import executable, programs
-from jiffy._engine.compiler import buffers
+from jiffy._engine.backends.cpu import executable
+from jiffy._engine.backends.cpu.codegen import program_writer
+from jiffy._engine.compiler.memory import buffers
 
 PAGE, PATTERN = mmap.PAGESIZE, 0xA5
 
@@ -55,7 +56,7 @@ class Region:
 def guard_pages(flush_with_end):
     """Applies to the programs that are compiled inside it."""
     temporaries = []
-    make_schedule, initialise = executable.make_schedule, executable.Executable.__init__
+    make_schedule, initialise = executable.make_schedule, executable.CpuExecutable.__init__
 
     def guarded_copy(array, regions):
         (offset,), total = lay_out([array.nbytes], flush_with_end)
@@ -78,7 +79,7 @@ def guard_pages(flush_with_end):
 
     def initialise_guarded(self, *args):
         initialise(self, *args)
-        (spans, scratch_start), run = temporaries, self._run
+        (spans, scratch_start), run = temporaries, self._enter
         scratch = scratch_start, self.temporary_bytes - scratch_start
 
         def run_guarded(*arrays):
@@ -91,14 +92,14 @@ def guard_pages(flush_with_end):
             for region in regions:
                 region.check()
 
-        self._run = run_guarded
+        self._enter = run_guarded
 
     with ExitStack() as stack:
         for owner, name, replacement in [
             (buffers, "_pack", pack_apart),
-            (programs, "STACK_ARENA_BYTES", -1),
+            (program_writer, "STACK_ARENA_BYTES", -1),
             (executable, "make_schedule", schedule_with_guarded_constants),
-            (executable.Executable, "__init__", initialise_guarded),
+            (executable.CpuExecutable, "__init__", initialise_guarded),
         ]:
             stack.enter_context(mock.patch.object(owner, name, replacement))
         yield

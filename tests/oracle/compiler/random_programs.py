@@ -30,7 +30,7 @@ from guard_pages import guard_pages
 from thresholds import near_a_threshold, shape_at_a_threshold
 
 import jiffy
-from jiffy._engine.primitives.reductions import reduce_sum
+from jiffy._engine.primitives.basic.reductions import reduce_sum
 
 LENGTHS = (0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 33, 64, 100)
 LONG = (257, 1000, 4099, 20_000)

@@ -66,7 +66,7 @@ def test_programs_stay_between_guard_pages(instruction_set):
 OVERRUN = """
 import jiffy, numpy as np
 from guard_pages import guard_pages
-from jiffy._engine.backends.cpu.addressing import MemoryWriter
+from jiffy._engine.llvm.addressing import MemoryWriter
 load = MemoryWriter.load
 MemoryWriter.load = lambda self, buffer, at, *rest: load(self, buffer, at + {shift}, *rest)
 with guard_pages({flush_with_end}):

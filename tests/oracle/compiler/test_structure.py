@@ -10,10 +10,10 @@ import pytest
 import jiffy
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.backends.cpu import linking
-from jiffy._engine.backends.cpu.programs import ProgramWriter
+from jiffy._engine.backends.cpu.codegen.program_writer import ProgramWriter
+from jiffy._engine.backends.cpu.native import linking
 from jiffy._engine.compiler.driver import compiling, make_schedule
-from jiffy._engine.compiler.schedule import Call, Copy, Kernel, Loop, Target, Twin, all_steps
+from jiffy._engine.compiler.loops.schedule import Call, Copy, Kernel, Loop, Target, Twin, all_steps
 
 AVX2, AVX512 = Target(32, 16, 1 << 20), Target(64, 32, 1 << 20)
 

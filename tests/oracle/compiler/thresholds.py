@@ -5,7 +5,7 @@ import importlib
 import math
 import pkgutil
 
-FOLDERS = ("compiler", "primitives", "backends.cpu")
+FOLDERS = ("compiler", "kernel", "primitives", "llvm", "backends.cpu")
 
 
 @functools.cache

@@ -17,7 +17,8 @@ PROGRAMS = TESTS / "oracle/compiler/random_programs.py"
 
 def passes(commands, simulated):
     """The commands run side by side."""
-    settings = {"JAX_PLATFORMS": "cuda", "JIFFY_TEST_PLATFORM": "cuda", "JIFFY_CUDA_SIMULATOR": str(int(simulated))}
+    settings = {"JAX_PLATFORMS": "cuda", "JIFFY_TEST_PLATFORM": "cuda"}
+    settings |= {"PYTHONPATH": os.environ["PYTHONPATH_WITH_SIMULATOR"]} if simulated else {"JIFFY_TEST_GPU": "real"}
     running = [subprocess.Popen([sys.executable, *command], env=os.environ | settings) for command in commands]
     return not any([process.wait() for process in running])
 

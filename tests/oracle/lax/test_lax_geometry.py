@@ -9,7 +9,7 @@ import pytest
 import jiffy
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.primitives import convolution
+from jiffy._engine.primitives.products import convolution
 
 SEEDS = range(400 if os.environ.get("JIFFY_TEST_SWEEP") == "1" else 12)
 
@@ -211,7 +211,7 @@ def test_large_transposed_convolution_skips_the_zeros(monkeypatch):
         return lax.conv_transpose(x, kernel, (2, 2), "SAME")
 
     monkeypatch.setattr(
-        lax.conv_general_dilated_p, "kernel", lax.conv_general_dilated_p.kernel._replace(describe=describe)
+        lax.conv_general_dilated_p, "kernel", lax.conv_general_dilated_p.form._replace(describe=describe)
     )
     np.testing.assert_array_equal(jiffy.jit(upsample)(x, kernel), upsample(x, kernel))
     assert terms and (3, 4, 32) not in terms

@@ -10,9 +10,9 @@ from exact_maths import exact, precision_for
 import jiffy
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.backends.cpu import host, linking
 from jiffy._engine.backends.cpu.executable import llvm_text
-from jiffy._engine.primitives.elementwise import fma
+from jiffy._engine.backends.cpu.native import host, linking
+from jiffy._engine.primitives.basic.elementwise import fma
 
 pytestmark = pytest.mark.skipif(not host.processor().is_x86, reason="every Arm processor has it")
 NEHALEM = {"64bit", "cmov", "cx8", "sse", "sse2", "sse3", "ssse3", "sse4.1", "sse4.2"}

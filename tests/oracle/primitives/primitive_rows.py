@@ -8,7 +8,7 @@ import numpy as np
 import jiffy
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.tracing import builtin_primitives
-from jiffy._engine.primitives.replication import one_copy_p
+from jiffy._engine.primitives.across_devices.replication import one_copy_p
 
 ALL, NUMBERS, REALS, INEXACT = "biufc", "iufc", "iuf", "fc"
 V, M, T = (7,), (3, 5), (2, 3, 4)

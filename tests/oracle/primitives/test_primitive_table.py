@@ -21,7 +21,7 @@ from primitive_rows import ROWS, Fixed
 
 import jiffy
 import jiffy.random._streams
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
 from jiffy._engine.core.jaxpr import subprograms
 from jiffy._engine.core.tracing import builtin_primitives
 from jiffy.test_util import check_grads

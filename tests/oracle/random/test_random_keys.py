@@ -8,8 +8,8 @@ from numpy.testing import assert_array_equal
 import jiffy
 import jiffy.numpy as jnp
 from jiffy import lax, random
-from jiffy._engine.core.config import high_dynamic_range_gumbel
-from jiffy._engine.primitives.threefry import threefry2x32
+from jiffy._engine.base.config import high_dynamic_range_gumbel
+from jiffy._engine.primitives.basic.threefry import threefry2x32
 
 KEY = random.key(0)
 

@@ -12,8 +12,9 @@ import pytest
 
 import jiffy
 from jiffy import tree_util
-from jiffy._engine.core.pytree import MAX_DEPTH, leaf_paths
-from jiffy._engine.core.pytree_codegen import specialised_flatten, specialised_unflatten
+from jiffy._engine.trees.flattening import MAX_DEPTH
+from jiffy._engine.trees.specialising import specialised_flatten, specialised_unflatten
+from jiffy._engine.trees.structure import leaf_paths
 
 Point = namedtuple("Point", "x y")
 

@@ -36,7 +36,7 @@ def verified(text):
 
 def test_every_primitive_prints_or_is_on_the_page(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "tests/oracle/primitives")
-    importlib.import_module("jiffy._engine.primitives.threefry")
+    importlib.import_module("jiffy._engine.primitives.basic.threefry")
     table, refused = importlib.import_module("test_primitive_table"), set()
     for row in table.ROWS:
         # Special functions are long formulas of the primitives in the other rows.

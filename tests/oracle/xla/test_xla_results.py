@@ -12,11 +12,11 @@ import jiffy
 import jiffy.numpy as jnp
 import jiffy.scipy.special
 from jiffy import lax
-from jiffy._engine.backends.xla.opening import open_device
+from jiffy._engine.topology.devices import roster
 from jiffy.experimental import io_callback
 
 SWEEP = os.environ.get("JIFFY_TEST_SWEEP") == "1"
-XLA = open_device("xla")
+XLA = roster.opened["xla"] = roster.openers["xla"]()
 RNG = np.random.default_rng(0)
 EDGES = np.array([0.0, -0.0, 1.0, -1.5, 2.5, 1e-20, 3e9, -3e9, 3e38, np.inf, -np.inf, np.nan], np.float32)
 
@@ -193,7 +193,7 @@ def test_the_host_runs_callbacks_in_order_from_inside_loops_and_branches():
 
 
 def test_only_what_has_no_stablehlo_form_is_left_to_the_host(monkeypatch):
-    client, modules = importlib.import_module("jiffy._engine.backends.xla.client").Client, []
+    client, modules = importlib.import_module("jiffy._engine.backends.xla.client").XlaBackend, []
     load = client.load
     monkeypatch.setattr(client, "load", lambda self, text, avals: modules.append(text) or load(self, text, avals))
     assert_as_eager(lambda a: abs(jnp.linalg.eigvals(a @ a)).sum(), matrices((4, 4), float), tolerance=1e-12)

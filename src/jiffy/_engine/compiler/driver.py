@@ -11,17 +11,18 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from jiffy._engine.compiler.buffers import plan_buffers
-from jiffy._engine.compiler.building import build_graph
-from jiffy._engine.compiler.fusion import choose_stored
-from jiffy._engine.compiler.graph import CONSTANT, graph_text
-from jiffy._engine.compiler.lowering import lower
-from jiffy._engine.compiler.passes import drop_dead_nodes, fuse_multiply_adds, read_before_overwriting
-from jiffy._engine.compiler.schedule import Schedule, Target, step_lines
+from jiffy._engine.base import forks
+from jiffy._engine.base.config import settings
+from jiffy._engine.compiler.graph.building import build_graph
+from jiffy._engine.compiler.graph.fusion import choose_stored
+from jiffy._engine.compiler.graph.nodes import CONSTANT, graph_text
+from jiffy._engine.compiler.graph.passes import drop_dead_nodes, fuse_multiply_adds, read_before_overwriting
+from jiffy._engine.compiler.loops.lowering import lower
+from jiffy._engine.compiler.loops.schedule import Schedule, Target, step_lines
+from jiffy._engine.compiler.memory.buffers import plan_buffers
 from jiffy._engine.compiler.verify import verify_graph, verify_schedule
-from jiffy._engine.core.config import settings
 from jiffy._engine.core.jaxpr import ClosedJaxpr
-from jiffy._engine.primitives.kernel.index import interned
+from jiffy._engine.kernel.index import interned
 
 GRAPH_PASSES = (drop_dead_nodes, fuse_multiply_adds, read_before_overwriting, choose_stored)
 _EXTRA_FRAMES = 2000  # Expressions are built and emitted by recursion, whose depth fusion bounds.
@@ -47,8 +48,7 @@ def _restore(limit: int, was_collecting: bool) -> None:
         gc.enable()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+forks.in_child(_after_fork)
 
 
 @contextmanager

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from jiffy._engine.compiler.graph import Node, Region
-from jiffy._engine.compiler.schedule import Kernel, Schedule, all_steps, nests_in, reads_and_writes
-from jiffy._engine.primitives.kernel.index import bounds
+from jiffy._engine.compiler.graph.nodes import Node, Region
+from jiffy._engine.compiler.loops.schedule import Kernel, Schedule, all_steps, nests_in, reads_and_writes
+from jiffy._engine.kernel.index import bounds
 
 
 def verify_graph(top: Region, after: str) -> None:

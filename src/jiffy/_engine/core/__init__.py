@@ -1,1 +1,1 @@
-"""Types, tracers, the program IR, arrays, pytrees and settings."""
+"""Types, arrays, primitives, traces and the programs that tracing records."""

@@ -1,59 +1,64 @@
-"""`Array`, the concrete arrays behind it, and the way in for Python and NumPy values.
-
-NumPy's operators and methods are attached to `Array` by `jiffy.numpy`, so tracers get them too.
-"""
+"""`Array`: what arrays with contents and traced values have in common."""
 
 from __future__ import annotations
 
-import contextvars
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 
-from jiffy._engine.core import capsules, dtypes
-from jiffy._engine.core.avals import Shape, ShapedArray, ShapeDtypeStruct, shaped
-from jiffy._engine.core.device import accelerators
-from jiffy._engine.core.dtypes import PYTHON_SCALARS, DType
-from jiffy._engine.core.exports import Exporter, refuse_deletion, sealed
-from jiffy._engine.core.source import here
+from jiffy._engine.base.dtypes import DType
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
+from jiffy._engine.core import upper
+from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.core.exports import refuse_deletion
 
 ArrayLike = Any
 
-# NumPy keeps its floating-point error mode in a context variable. Entering a copy of a prepared context is
-# ten times cheaper than `np.errstate`: call `quiet().run(function, *args)`.
-_quiet = contextvars.Context()
-_quiet.run(np.seterr, all="ignore")
-quiet = _quiet.copy
+Axes = int | Sequence[int] | None
+Operator = Callable[["Array", ArrayLike], "Array"]
+
+
+def _is_foreign(other: Any) -> bool:
+    """Whether its own reflected operator should get a turn."""
+    if type(other) in (list, tuple, dict, set):
+        # Left to Python, `x * [1]` would repeat the list and `x == [1]` would be False.
+        raise TypeError(f"{here()}: an operator cannot take a {type(other).__name__}. Convert it with jnp.asarray.")
+    return not hasattr(other, "__jax_array__")
+
+
+def _operators(name: str) -> tuple[Operator, Operator]:
+    def forward(self: Array, other: Any) -> Any:
+        if not isinstance(other, _OPERAND_TYPES) and _is_foreign(other):
+            return NotImplemented
+        return getattr(upper.numpy, name)(self, other)
+
+    def reflected(self: Array, other: Any) -> Any:
+        if not isinstance(other, _OPERAND_TYPES) and _is_foreign(other):
+            return NotImplemented
+        return getattr(upper.numpy, name)(other, self)
+
+    return forward, reflected
 
 
 class Array:
-    """An immutable n-dimensional array. Values being traced are instances too."""
+    """An immutable n-dimensional array. Values being traced are instances too.
+
+    A method does what the function of that name in `jax.numpy` does, and takes the same options.
+    """
 
     __slots__ = ("aval", "__weakref__")
     __array_priority__ = 100
     aval: ShapedArray
 
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
-        def __getitem__(self, index: Any) -> Array: ...
-        def __iter__(self) -> Any: ...
-        def __neg__(self) -> Array: ...
-        def __invert__(self) -> Array: ...
-        def __abs__(self) -> Array: ...
-        def __bool__(self) -> bool: ...
-        def __int__(self) -> int: ...
-        def __float__(self) -> float: ...
-        def __index__(self) -> int: ...
-        def __eq__(self, other: Any) -> Any: ...
-        def __ne__(self, other: Any) -> Any: ...
-        def _operator(self, other: Any) -> Array: ...
-
-        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _operator
-        __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __pow__ = __rpow__ = __matmul__ = __rmatmul__ = _operator
-        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = _operator
-        __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = __lt__ = __le__ = __gt__ = __ge__ = _operator
+    if TYPE_CHECKING:  # What an array with contents has, and a traced one refuses or lacks.
+        _value: np.ndarray
+        __array__ = __dlpack__ = addressable_data = devices = item = tobytes = tolist = cast(Callable[..., Any], None)
+        block_until_ready = copy_to_host_async = delete = is_deleted = is_ready = cast(Callable[..., Any], None)
+        addressable_shards = committed = device = is_fully_addressable = sharding = cast(Any, None)
+        __bool__ = __complex__ = __copy__ = __float__ = __index__ = __int__ = cast(Any, None)
 
     @property
     def shape(self) -> Shape:
@@ -98,245 +103,222 @@ class Array:
     def __bytes__(self) -> bytes:
         return self.tobytes()
 
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("subtract")
+    __mul__, __rmul__ = _operators("multiply")
+    __truediv__, __rtruediv__ = _operators("true_divide")
+    __floordiv__, __rfloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__ = _operators("remainder")
+    __divmod__, __rdivmod__ = _operators("divmod")
+    __pow__, __rpow__ = _operators("power")
+    __matmul__, __rmatmul__ = _operators("matmul")
+    __and__, __rand__ = _operators("bitwise_and")
+    __or__, __ror__ = _operators("bitwise_or")
+    __xor__, __rxor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__ = _operators("left_shift")
+    __rshift__, __rrshift__ = _operators("right_shift")
+    __eq__ = _operators("equal")[0]  # type: ignore[assignment]
+    __ne__ = _operators("not_equal")[0]  # type: ignore[assignment]
+    __lt__ = _operators("less")[0]
+    __le__ = _operators("less_equal")[0]
+    __gt__ = _operators("greater")[0]
+    __ge__ = _operators("greater_equal")[0]
 
-class ConcreteArray(Exporter, Array):
-    """An array with contents. `_value` is C-contiguous, aligned, of dtype `aval.storage`, and never written again."""
+    def __neg__(self) -> Array:
+        return upper.numpy.negative(self)
 
-    __slots__ = ("_value",)
-    __hash__ = None  # type: ignore[assignment]
+    def __pos__(self) -> Array:
+        return upper.numpy.positive(self)
 
-    def __init__(self, aval: ShapedArray, value: np.ndarray) -> None:
-        self.aval = aval
-        self._value = value
+    def __abs__(self) -> Array:
+        return upper.numpy.absolute(self)
 
-    @property
-    def _concrete(self) -> ConcreteArray:
-        """Itself. Reading this is the quickest test that something is not a tracer."""
-        return self
+    def __invert__(self) -> Array:
+        return upper.numpy.invert(self)
 
-    def _numbers(self) -> np.ndarray:
-        if self.aval.storage is not self.aval.dtype:
-            raise TypeError(f"An array of {self.dtype} holds no numbers. jax.random.key_data gives a key's words.")
-        return self._value
+    def __round__(self, ndigits: int | None = None) -> Array:
+        return upper.numpy.round_builtin(self, ndigits)
 
-    def _scalar(self, wanted: str) -> Any:
-        if self.aval.ndim:
-            raise TypeError(f"Only a 0-dimensional array converts to {wanted}, but this one has shape {self.shape}.")
-        return self._numbers().item()
+    def __getitem__(self, index: Any) -> Array:
+        return upper.numpy.getitem(self, index)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(sealed(self._numbers()), dtype=dtype, copy=copy)
+    def __iter__(self) -> Iterator[Array]:
+        return upper.numpy.iterate(self)
 
-    def __dlpack__(self, **options: Any) -> Any:
-        return capsules.export(self._numbers(), **options)
+    def __reversed__(self) -> Iterator[Array]:
+        return iter(self[::-1])
 
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return self._value.__dlpack_device__()
+    def __contains__(self, value: ArrayLike) -> bool:
+        return upper.numpy.contains(self, value)
 
-    def __bool__(self) -> bool:
-        return bool(self._numbers())
-
-    def __int__(self) -> int:
-        return int(self._scalar("int"))
-
-    def __float__(self) -> float:
-        return float(self._scalar("float"))
-
-    def __complex__(self) -> complex:
-        return complex(self._scalar("complex"))
-
-    def __index__(self) -> int:
-        if not dtypes.is_integer(self.dtype):
-            raise TypeError(f"Only an integer array can be used as an index, but this one is {self.aval.str_short()}.")
-        return self._scalar("an index")
-
-    def item(self, *args: int) -> Any:
-        """One element as a Python scalar."""
-        return self._numbers().item(*args)
-
-    def tolist(self) -> Any:
-        """The contents as nested Python lists."""
-        return self._numbers().tolist()
-
-    def tobytes(self, order: Any = "C") -> bytes:
-        """The contents as raw bytes."""
-        return self._numbers().tobytes(order)
-
-    def block_until_ready(self) -> ConcreteArray:
-        """Wait for the contents. Work on the CPU is synchronous, so they are already there."""
-        return self
-
-    def is_ready(self) -> bool:
-        return True
-
-    def copy_to_host_async(self) -> None:
-        """Start a copy to host memory, where a CPU array already is."""
-
-    def delete(self) -> None:
-        """Release the contents. Using the array afterwards is an error."""
-        del self._value
-        self.__class__ = DeletedArray  # type: ignore[assignment]
-
-    def is_deleted(self) -> bool:
-        return False
-
-    def unsafe_buffer_pointer(self) -> int:
-        return self._value.ctypes.data
-
-    def __str__(self) -> str:
-        return repr(self) if self.dtype is dtypes.key_dtype else str(self._value)
-
-    def __repr__(self) -> str:
-        if self.dtype is dtypes.key_dtype:
-            words = self._value.reshape(-1).view(np.uint32).reshape(*self.shape, 2)
-            return f"Array({self.shape}, dtype={self.dtype}) overlaying:\n{words}"
-        suffix = f"dtype={self.dtype.name}{', weak_type=True' * self.weak_type})"
-        if self.size == 0:
-            return f"Array([], shape={self.shape}, {suffix}"
-        text = "Array(" + np.array2string(self._value, prefix="Array(", suffix=",", separator=", ") + ","
-        fits = len(text.rpartition("\n")[2]) + 1 + len(suffix) <= np.get_printoptions()["linewidth"]
-        return text + (" " if fits else "\n      ") + suffix
-
-    def __format__(self, spec: str) -> str:
-        if not spec and (self.ndim or self.dtype is dtypes.key_dtype):
-            return str(self)
-        return format(self._numbers()[()], spec)
-
-    def __copy__(self) -> ConcreteArray:
-        return ConcreteArray(self.aval, self._value)
-
-    def __deepcopy__(self, memo: Any) -> ConcreteArray:
-        return self.__copy__()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restore_array, (1, sealed(self._value), self.dtype is dtypes.key_dtype, self.weak_type)
-
-
-def _restore_array(version: int, value: np.ndarray, is_key: bool, weak_type: bool) -> ConcreteArray:
-    """Stored pickles name this function as `jiffy._restore_array`, so that name and these arguments must last."""
-    if version != 1:
-        raise ValueError(f"This array was pickled in format {version}, by a newer jiffy. Upgrade to read it.")
-    return constant(value, dtypes.key_dtype if is_key else dtypes.canonicalize_dtype(value.dtype), weak_type)
-
-
-_restore_array.__module__ = "jiffy"
-
-
-def deleted(aval: ShapedArray) -> RuntimeError:
-    return RuntimeError(
-        f"{here()}: this {aval.str_short()} array has been deleted, "
-        "by .delete() or by being donated to a jitted function. Use that function's result instead."
-    )
-
-
-class DeletedArray(ConcreteArray):
-    """What an array turns into when it is deleted or donated."""
-
-    __slots__ = ()
+    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
+        return upper.numpy.array_namespace(self, api_version=api_version)
 
     @property
-    def _value(self) -> NoReturn:  # type: ignore[override]
-        raise deleted(self.aval)
+    def at(self) -> Any:
+        """Index this, and call `get`, `set`, `add` or the like, to read or make a changed copy."""
+        return upper.numpy.Indexer(self)
 
-    def block_until_ready(self) -> ConcreteArray:
-        return self._value
+    @property
+    def T(self) -> Array:
+        return upper.numpy.transpose(self)
 
-    def delete(self) -> None:
-        """Deleting twice is harmless."""
+    @property
+    def mT(self) -> Array:
+        return upper.numpy.matrix_transpose(self)
 
-    def is_deleted(self) -> bool:
-        return True
+    @property
+    def real(self) -> Array:
+        return upper.numpy.real(self)
 
-    def __repr__(self) -> str:
-        return f"Array(<deleted>, shape={self.shape}, dtype={self.dtype.name})"
+    @property
+    def imag(self) -> Array:
+        return upper.numpy.imag(self)
 
-    __str__ = __repr__
+    def all(self, axis: Axes = None, out: None = None, keepdims: bool = False, *, where: Any = None) -> Array:
+        return upper.numpy.all(self, axis, out, keepdims, where=where)
+
+    def any(self, axis: Axes = None, out: None = None, keepdims: bool = False, *, where: Any = None) -> Array:
+        return upper.numpy.any(self, axis, out, keepdims, where=where)
+
+    def argmax(self, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
+        return upper.numpy.argmax(self, axis, out, keepdims)
+
+    def argmin(self, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
+        return upper.numpy.argmin(self, axis, out, keepdims)
+
+    def argpartition(self, kth: int, axis: int = -1) -> Array:
+        return upper.numpy.argpartition(self, kth, axis)
+
+    def argsort(self, axis: int | None = -1, **options: Any) -> Array:
+        return upper.numpy.argsort(self, axis, **options)
+
+    def astype(self, dtype: Any, copy: bool = False, device: Any = None) -> Array:
+        return upper.numpy.astype(self, dtype, copy, device)
+
+    def byteswap(self) -> Array:
+        return upper.numpy.byteswap(self)
+
+    def choose(self, choices: Any, out: None = None, mode: str = "raise") -> Array:
+        return upper.numpy.choose(self, choices, out, mode)
+
+    def clip(self, min: ArrayLike = None, max: ArrayLike = None, **options: Any) -> Array:
+        return upper.numpy.clip(self, min, max, **options)
+
+    def compress(self, condition: ArrayLike, axis: int | None = None, **options: Any) -> Array:
+        return upper.numpy.compress(self, condition, axis, **options)
+
+    def conjugate(self) -> Array:
+        return upper.numpy.conjugate(self)
+
+    def copy(self, order: str | None = None) -> Array:
+        return upper.numpy.copy(self, order)
+
+    def cumprod(self, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+        return upper.numpy.cumprod(self, axis, dtype, out)
+
+    def cumsum(self, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+        return upper.numpy.cumsum(self, axis, dtype, out)
+
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+        return upper.numpy.diagonal(self, offset, axis1, axis2)
+
+    def dot(self, b: ArrayLike, **options: Any) -> Array:
+        return upper.numpy.dot(self, b, **options)
+
+    def max(
+        self, axis: Axes = None, out: None = None, keepdims: bool = False, initial: Any = None, where: Any = None
+    ) -> Array:
+        return upper.numpy.max(self, axis, out, keepdims, initial, where)
+
+    def mean(
+        self, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False, *, where: Any = None
+    ) -> Array:
+        return upper.numpy.mean(self, axis, dtype, out, keepdims, where=where)
+
+    def min(
+        self, axis: Axes = None, out: None = None, keepdims: bool = False, initial: Any = None, where: Any = None
+    ) -> Array:
+        return upper.numpy.min(self, axis, out, keepdims, initial, where)
+
+    def nonzero(self, *, size: int | None = None, fill_value: Any = None) -> tuple[Array, ...]:
+        return upper.numpy.nonzero(self, size=size, fill_value=fill_value)
+
+    def prod(
+        self, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False, *more: Any, **options: Any
+    ) -> Array:
+        return upper.numpy.prod(self, axis, dtype, out, keepdims, *more, **options)
+
+    def ptp(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Array:
+        return upper.numpy.ptp(self, axis, out, keepdims)
+
+    def ravel(self, order: str = "C", *, out_sharding: Any = None) -> Array:
+        return upper.numpy.ravel(self, order, out_sharding=out_sharding)
+
+    def repeat(self, repeats: ArrayLike, axis: int | None = None, **options: Any) -> Array:
+        return upper.numpy.repeat(self, repeats, axis, **options)
+
+    def reshape(self, *args: Any, order: str = "C", out_sharding: Any = None) -> Array:
+        return upper.numpy.reshape(self, *args, order=order, out_sharding=out_sharding)
+
+    def round(self, decimals: int = 0, out: None = None) -> Array:
+        return upper.numpy.round(self, decimals, out)
+
+    def searchsorted(self, v: ArrayLike, side: str = "left", sorter: ArrayLike = None, **options: Any) -> Array:
+        return upper.numpy.searchsorted(self, v, side, sorter, **options)
+
+    def sort(self, axis: int | None = -1, **options: Any) -> Array:
+        return upper.numpy.sort(self, axis, **options)
+
+    def squeeze(self, axis: Axes = None) -> Array:
+        return upper.numpy.squeeze(self, axis)
+
+    def std(
+        self,
+        axis: Axes = None,
+        dtype: Any = None,
+        out: None = None,
+        ddof: Any = 0,
+        keepdims: bool = False,
+        **options: Any,
+    ) -> Array:
+        return upper.numpy.std(self, axis, dtype, out, ddof, keepdims, **options)
+
+    def sum(
+        self, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False, *more: Any, **options: Any
+    ) -> Array:
+        return upper.numpy.sum(self, axis, dtype, out, keepdims, *more, **options)
+
+    def swapaxes(self, axis1: int, axis2: int) -> Array:
+        return upper.numpy.swapaxes(self, axis1, axis2)
+
+    def take(self, indices: ArrayLike, axis: int | None = None, *more: Any, **options: Any) -> Array:
+        return upper.numpy.take(self, indices, axis, *more, **options)
+
+    def trace(self, offset: Any = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: None = None) -> Array:
+        return upper.numpy.trace(self, offset, axis1, axis2, dtype, out)
+
+    def transpose(self, *args: Any) -> Array:
+        return upper.numpy.transpose(self, *args)
+
+    def var(
+        self,
+        axis: Axes = None,
+        dtype: Any = None,
+        out: None = None,
+        ddof: Any = 0,
+        keepdims: bool = False,
+        **options: Any,
+    ) -> Array:
+        return upper.numpy.var(self, axis, dtype, out, ddof, keepdims, **options)
+
+    def view(self, dtype: Any = None, type: None = None) -> Array:
+        return upper.numpy.view(self, dtype, type)
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Array:
+        return upper.numpy.device_put(self, device)
+
+    conj, flatten = conjugate, ravel
 
 
-def constant(value: Any, dtype: DType, weak_type: bool = False) -> ConcreteArray:
-    """Copy a Python or NumPy value into an array of exactly this dtype. Nothing is traced."""
-    stored = quiet().run(np.array, value, dtypes.storage(dtype), order="C")
-    made = ConcreteArray(shaped(stored.shape, dtype, weak_type), stored)
-    return accelerators.place_new_array(made) if accelerators.possible else made
-
-
-def _not_an_array(value: Any) -> TypeError:
-    if isinstance(value, (np.ndarray, np.generic)):
-        return dtypes.unsupported(value.dtype)
-    hint = " Convert it with jnp.asarray." if isinstance(value, (list, tuple)) else ""
-    return TypeError(f"{here()}: expected an array or a number, but got a {type(value).__name__}.{hint}")
-
-
-def _has_mask(value: Any) -> bool:
-    return type(value) is not np.ndarray and isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray)
-
-
-def _would_lose_mask() -> ValueError:
-    return ValueError(f"{here()}: a masked array would lose its mask. Pass array.filled(value) instead.")
-
-
-def without_mask(data: Any) -> np.ndarray:
-    """`np.asarray`, except that a mask which hides an element is an error."""
-    value = np.asanyarray(data)
-    if _has_mask(value) and np.ma.is_masked(value):
-        raise _would_lose_mask()
-    return np.asarray(value)
-
-
-def as_array(value: ArrayLike) -> Array:
-    """An array or tracer as it is; a Python scalar as a weak array; a NumPy value as a copy."""
-    if isinstance(value, Array):
-        return value
-    python_dtype = PYTHON_SCALARS.get(type(value))
-    if python_dtype is not None:
-        try:
-            return constant(value, dtypes.narrow(python_dtype), python_dtype is not dtypes.bool_)
-        except OverflowError:
-            raise OverflowError(f"{here()}: {value} does not fit in {dtypes.default_int()}.") from None
-    if _has_mask(value):
-        raise _would_lose_mask()
-    if isinstance(value, (np.ndarray, np.generic, int, float, complex)):
-        value = np.asarray(value)
-        if dtypes.kind(value.dtype) == "?":
-            raise _not_an_array(value)
-        return constant(value, dtypes.canonicalize_dtype(value.dtype))
-    if hasattr(value, "__jax_array__"):
-        return as_array(value.__jax_array__())
-    raise _not_an_array(value)
-
-
-def is_array_like(value: Any) -> bool:
-    """Whether `as_array` accepts the value."""
-    if isinstance(value, (np.ndarray, np.generic)):
-        return dtypes.kind(value.dtype) != "?"
-    return isinstance(value, (Array, int, float, complex)) or hasattr(value, "__jax_array__")
-
-
-def typeof(x: Any) -> ShapedArray:
-    """The abstract value (shape, dtype, weakness) of an array, a scalar or a stand-in for one."""
-    if isinstance(x, Array):
-        return x.aval
-    if isinstance(x, np.ndarray) and dtypes.kind(x.dtype) != "?":
-        return shaped(x.shape, dtypes.canonicalize_dtype(x.dtype))
-    if isinstance(x, ShapeDtypeStruct):
-        return ShapedArray(x.shape, dtypes.canonicalize_dtype(x.dtype, True), x.weak_type)
-    if isinstance(x, ShapedArray):
-        return x
-    aval = getattr(x, "aval", None)
-    return aval if isinstance(aval, ShapedArray) else as_array(x).aval
-
-
-def _struct_like(x: Any) -> ShapeDtypeStruct:
-    """The stand-in for an array or a number, with its sharding if it is committed to one."""
-    aval = typeof(x)
-    keeps_sharding = isinstance(x, ShapeDtypeStruct) or (isinstance(x, ConcreteArray) and x.committed)
-    sharding = x.sharding if keeps_sharding else None
-    return ShapeDtypeStruct(aval.shape, aval.dtype, sharding=sharding, weak_type=aval.weak_type)
-
-
-ShapeDtypeStruct.like = staticmethod(_struct_like)
-
-
-def attach(name: str, member: Callable[..., Any] | property) -> None:
-    """Give every array and tracer a method or property that is written in a higher layer."""
-    setattr(Array, name, member)
+_OPERAND_TYPES = (Array, float, int, np.ndarray, np.generic, complex)

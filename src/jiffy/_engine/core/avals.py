@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Hashable, Iterable
-from types import MemberDescriptorType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.dtypes import DType
-from jiffy._engine.core.source import here
+import numpy as np
 
-Shape = tuple[int, ...]
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.caches import BoundedCache
+from jiffy._engine.base.dtypes import DType
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
+from jiffy._engine.topology.mesh import NO_AXES, PartitionSpec
+from jiffy._engine.topology.sharding import NamedSharding
 
 MAX_RANK = 64  # NumPy's limit.
 MAX_ELEMENTS = 2**58  # Byte offsets of the widest dtype must fit in 63 bits.
-_MAX_INTERNED = 100_000
 _INVARIANT: frozenset[Hashable] = frozenset()
-_interned: dict[tuple[Any, ...], ShapedArray] = {}
+_interned: BoundedCache[tuple[Any, ...], ShapedArray] = BoundedCache(100_000)
+_serials = itertools.count()
 
 
 class AbstractValue:
@@ -28,23 +32,22 @@ class AbstractValue:
 
 
 class ShapedArray(AbstractValue):
-    """A shape, a dtype, whether that dtype is weak, and the mesh axes that the value varies over.
+    """A shape, a dtype, whether that dtype is weak, the mesh axes that the value varies over, and its sharding.
 
-    Instances are interned, so `is` is a fast test that implies `==`.
+    Instances are interned, so `is` is a fast test that implies `==`. So is having the same `serial`.
     """
 
-    __slots__ = ("shape", "dtype", "weak_type", "vma", "ndim", "size", "storage", "_hash")
+    __slots__ = ("shape", "dtype", "weak_type", "vma", "cut", "ndim", "size", "storage", "serial", "_hash")
     shape: Shape
     dtype: DType
     weak_type: bool
     vma: frozenset[Hashable]
+    cut: NamedSharding | None  # Only a sharding that names explicit mesh axes is part of a type.
     ndim: int
     size: int
-    storage: Any
+    storage: np.dtype
+    serial: int
     _hash: int
-
-    if TYPE_CHECKING:
-        sharding: Any
 
     def __new__(
         cls,
@@ -57,10 +60,10 @@ class ShapedArray(AbstractValue):
         manual_axis_type: Any = None,
         memory_space: Any = None,
     ) -> ShapedArray:
-        """Where an array is kept is no part of its type, so the last three say nothing."""
+        """Where an array is kept is no part of its type, so the last two say nothing."""
         if shape is dtype is None:  # Pickles from older releases of JAX make a blank one, for `__setstate__`.
             return super().__new__(cls)
-        return shaped(as_shape(shape), dtypes.to_dtype(dtype), bool(weak_type), vma)
+        return shaped(as_shape(shape), dtypes.to_dtype(dtype), bool(weak_type), vma, _explicit(sharding))
 
     def update(
         self, shape: Any = None, dtype: Any = None, weak_type: bool | None = None, vma: Any = None, sharding: Any = None
@@ -70,15 +73,20 @@ class ShapedArray(AbstractValue):
             self.dtype if dtype is None else dtypes.to_dtype(dtype),
             self.weak_type if weak_type is None else weak_type,
             self.vma if vma is None else vma,
+            _explicit(sharding) if sharding is not None else self.cut if shape is None else None,
         )
 
+    @property
+    def sharding(self) -> NamedSharding:
+        return self.cut or NamedSharding(NO_AXES, PartitionSpec(*[None] * self.ndim))
+
     def strip_weak_type(self) -> ShapedArray:
-        return shaped(self.shape, self.dtype, False, self.vma) if self.weak_type else self
+        return shaped(self.shape, self.dtype, False, self.vma, self.cut) if self.weak_type else self
 
     def to_tangent_aval(self) -> ShapedArray:
         if dtypes.kind(self.dtype) in "fc":
             return self
-        return shaped(self.shape, dtypes.float0, False, self.vma)
+        return shaped(self.shape, dtypes.float0, False, self.vma, self.cut)
 
     to_cotangent_aval = to_ct_aval = to_tangent_aval
 
@@ -111,11 +119,11 @@ class ShapedArray(AbstractValue):
         return self is other or (
             isinstance(other, ShapedArray)
             and self.matches(other)
-            and (self.weak_type, self.vma) == (other.weak_type, other.vma)
+            and (self.weak_type, self.vma, self.cut) == (other.weak_type, other.vma, other.cut)
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return shaped, (self.shape, self.dtype, self.weak_type, self.vma)
+        return shaped, (self.shape, self.dtype, self.weak_type, self.vma, self.cut)
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
         same = ShapedArray(state[1]["shape"], state[1]["dtype"], state[1]["weak_type"])
@@ -123,9 +131,15 @@ class ShapedArray(AbstractValue):
             setattr(self, name, getattr(same, name))
 
 
-def shaped(shape: Shape, dtype: DType, weak_type: bool = False, vma: frozenset[Hashable] = _INVARIANT) -> ShapedArray:
+def shaped(
+    shape: Shape,
+    dtype: DType,
+    weak_type: bool = False,
+    vma: frozenset[Hashable] = _INVARIANT,
+    cut: NamedSharding | None = None,
+) -> ShapedArray:
     """The fast constructor: `shape` is already a tuple of integers and `dtype` a dtype."""
-    key = (shape, dtype, weak_type, vma)
+    key = (shape, dtype, weak_type, vma, cut)
     aval = _interned.get(key)
     if aval is not None:
         return aval
@@ -138,12 +152,37 @@ def shaped(shape: Shape, dtype: DType, weak_type: bool = False, vma: frozenset[H
         raise MemoryError(f"An array can have at most 2**58 elements, but this one has shape {shape}.")
     if dtypes.kind(dtype) == "?" or not dtypes.storage(dtype).isnative:
         raise dtypes.unsupported(dtype)
-    if len(_interned) > _MAX_INTERNED:
-        _interned.clear()
-    aval = _interned[key] = object.__new__(ShapedArray)
-    aval.shape, aval.dtype, aval.weak_type, aval.vma = shape, dtype, weak_type, vma
+    aval = object.__new__(ShapedArray)
+    aval.shape, aval.dtype, aval.weak_type, aval.vma, aval.cut = shape, dtype, weak_type, vma, cut
     aval.ndim, aval.size, aval.storage, aval._hash = len(shape), math.prod(shape), dtypes.storage(dtype), hash(key)
-    return aval
+    aval.serial = next(_serials)
+    return _interned.add(key, aval)
+
+
+def _explicit(sharding: Any) -> NamedSharding | None:
+    if not isinstance(sharding, NamedSharding) or set(sharding.mesh.explicit_axes).isdisjoint(sharding._axis_names):
+        return None
+    return NamedSharding(sharding.mesh.abstract_mesh, sharding.spec)
+
+
+class AbstractRef(AbstractValue):
+    """The type of a mutable array whose contents are an `inner_aval`. Programs can name it, but nothing makes one."""
+
+    __slots__ = ("inner_aval",)
+
+    def __init__(self, inner_aval: ShapedArray) -> None:
+        self.inner_aval = inner_aval
+
+    def str_short(self, short_dtypes: bool = False) -> str:
+        return f"Ref{{{self.inner_aval.str_short(short_dtypes)}}}"
+
+    __repr__ = str_short
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, AbstractRef) and self.inner_aval == other.inner_aval
+
+    def __hash__(self) -> int:
+        return hash(self.inner_aval)
 
 
 def as_shape(shape: Any) -> Shape:
@@ -165,55 +204,3 @@ def as_axis(axis: Any, ndim: int) -> int:
     if not -ndim <= axis < ndim:
         raise ValueError(f"axis {axis} is out of bounds for an array with {ndim} axes.")
     return axis % ndim
-
-
-class ShapeDtypeStruct:
-    """Stands for an array of this shape and dtype where the contents do not matter."""
-
-    __slots__ = ("shape", "dtype", "sharding", "weak_type")
-
-    def __init__(self, shape: Any, dtype: Any, *, sharding: Any = None, weak_type: bool = False) -> None:
-        if dtype is None:
-            raise ValueError("ShapeDtypeStruct needs a dtype.")
-        self.shape, self.dtype = tuple(shape), dtypes.to_dtype(dtype)
-        self.sharding, self.weak_type = sharding, weak_type
-
-    if TYPE_CHECKING:
-        like: Any  # Set by `array.py`, which knows the types of values.
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    def update(self, **changes: Any) -> ShapeDtypeStruct:
-        return ShapeDtypeStruct(**{name: getattr(self, name) for name in ShapeDtypeStruct.__slots__} | changes)
-
-    def __setstate__(self, state: tuple[Any, dict[str, Any]]) -> None:
-        """JAX's pickles have other fields too, and its older ones fewer."""
-        fields = {"weak_type": False, "sharding": state[1].get("_sharding")} | state[1] | (state[0] or {})
-        for name, value in fields.items():
-            if hasattr(self, "__dict__") or isinstance(getattr(type(self), name, None), MemberDescriptorType):
-                setattr(self, name, value)
-
-    def _key(self) -> tuple[Any, ...]:
-        return self.shape, self.dtype, self.sharding, self.weak_type
-
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("A 0-dimensional array has no len().")
-        return self.shape[0]
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, ShapeDtypeStruct) and self._key() == other._key()
-
-    def __hash__(self) -> int:
-        return hash(self._key())
-
-    def __repr__(self) -> str:
-        sharding = f", sharding={self.sharding}" if self.sharding is not None else ""
-        weak = ", weak_type=True" * self.weak_type
-        return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype.name}{sharding}{weak})"

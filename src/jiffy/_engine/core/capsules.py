@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.exports import as_bits, c_function, sealed
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.c_api import python_api
+from jiffy._engine.core.exports import as_bits, sealed
 
 _UNSIGNED = 1
 # DLPack's codes for the floats that NumPy does not have.
@@ -20,8 +21,8 @@ _FLOAT_NAMES = {code: name for name, code in FLOAT_CODES.items()}
 # Where the code of the dtype lies in the structure that each kind of capsule points to.
 _CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
 
-_name_of = c_function("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)
-_pointer_of = c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+_name_of = python_api("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)
+_pointer_of = python_api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 
 
 def _code(capsule: Any) -> ctypes.c_uint8:

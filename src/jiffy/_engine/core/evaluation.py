@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core import subnormals
-from jiffy._engine.core.array import ConcreteArray
+from jiffy._engine.base import subnormals
+from jiffy._engine.base.subnormals import FLUSHING, SMALLEST, Flush, flushed, get_mode, saved, set_mode
 from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.subnormals import FLUSHING, SMALLEST, Flush, flushed, get_mode, saved, set_mode
+from jiffy._engine.core.concrete import ConcreteArray
 
 Values = Sequence[np.ndarray]
-Params = dict[str, Any]
 
 SPARE_BYTES = 4096  # A result may keep alive twice its own size, and this much more.
 LARGEST_UNSHARED_PRODUCT = 4096  # Elements in each operand and in the result. BLAS gives so little to no other thread.
@@ -38,12 +37,12 @@ def _wrap(value: Any, aval: ShapedArray) -> ConcreteArray:
     return ConcreteArray(aval, value)
 
 
-def as_it_is(primitive: Any, values: Values, params: Params, aval: Any) -> Any:
+def as_it_is(primitive: Any, values: Values, params: dict[str, Any], aval: Any) -> Any:
     result = primitive.evaluate(*values, **params) if params else primitive.evaluate(*values)
     return list(map(_wrap, result, aval)) if primitive.multiple_results else _wrap(result, aval)
 
 
-def _flushed_around(primitive: Any, values: Values, params: Params, aval: Any) -> Any:
+def _flushed_around(primitive: Any, values: Values, params: dict[str, Any], aval: Any) -> Any:
     operands = list(map(flushed, values))
     result = as_it_is(primitive, operands, params, aval)
     if primitive.multiple_results:
@@ -51,12 +50,12 @@ def _flushed_around(primitive: Any, values: Values, params: Params, aval: Any) -
     if result._value is operands[0]:
         return ConcreteArray(aval, values[0])
     value = flushed(result._value)
-    if operands[0] is not values[0] and getattr(primitive.kernel, "updates", False):
+    if operands[0] is not values[0] and getattr(primitive.form, "updates", False):
         value = np.where(value == operands[0], values[0], value)  # What an update did not reach was only moved.
     return ConcreteArray(aval, value)
 
 
-def _flushed_in_place(primitive: Any, values: Values, params: Params, aval: Any) -> Any:
+def _flushed_in_place(primitive: Any, values: Values, params: dict[str, Any], aval: Any) -> Any:
     """Nearly all eager arithmetic comes through here, which is why `as_it_is` is written out."""
     kind = values[0].dtype.kind
     if kind in "biu" or not SMALLEST > 0.0:
@@ -73,7 +72,7 @@ def _flushed_in_place(primitive: Any, values: Values, params: Params, aval: Any)
         set_mode(before)
 
 
-def _flushed_product(primitive: Any, values: Values, params: Params, aval: Any) -> Any:
+def _flushed_product(primitive: Any, values: Values, params: dict[str, Any], aval: Any) -> Any:
     x, y = values
     if x.dtype == y.dtype and max(x.size, y.size, aval.size) <= LARGEST_UNSHARED_PRODUCT:
         return _flushed_in_place(primitive, values, params, aval)
@@ -90,7 +89,7 @@ def _flushed_product(primitive: Any, values: Values, params: Params, aval: Any) 
 
 
 # Each takes a primitive, its operands, its parameters and its result's type, and is run with NumPy's warnings off.
-RUNNERS: dict[Flush, Callable[[Any, Values, Params, Any], Any]] = {
+RUNNERS: dict[Flush, Callable[[Any, Values, dict[str, Any], Any], Any]] = {
     Flush.NEVER: as_it_is,
     Flush.IN_PLACE: _flushed_in_place,
     Flush.AROUND: _flushed_around,

@@ -14,8 +14,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from jiffy._engine.core.dtypes import NUMPY_DTYPES
-from jiffy._engine.core.source import here
+from jiffy._engine.base.c_api import python_api
+from jiffy._engine.base.dtypes import NUMPY_DTYPES
+from jiffy._engine.base.source import here
 
 # The flags of a request for a buffer.
 _WRITABLE, _FORMAT, _ALL_FLAGS = 0x1, 0x4, 0x1FF
@@ -62,11 +63,6 @@ def _for_request(array: Any, flags: int) -> np.ndarray:
     return sealed(value)
 
 
-def c_function(name: str, result: Any, *parameters: Any) -> Any:
-    """A function of Python's C API. Those in `ctypes.pythonapi` share their signatures with the whole process."""
-    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
-
-
 def refuse_deletion() -> NoReturn:
     raise TypeError(f"{here()}: arrays are immutable, so `del x[i]` cannot work. jnp.delete gives a shorter array.")
 
@@ -90,7 +86,7 @@ else:
     # signature and passes errors on, so it stands in, and a request arrives as `del object[view:flags]`.
     _GET_BUFFER_SLOT, _RELEASE_BUFFER_SLOT, _BASE_TYPE_FLAG = 1, 2, 1 << 10
     _LOWEST_ADDRESS, _C_INT_BITS, _DEL_STATEMENT = 1 << 16, 0xFFFFFFFF, opcode.opmap["DELETE_SUBSCR"]
-    _get_buffer = c_function("PyObject_GetBuffer", ctypes.c_int, ctypes.py_object, ctypes.c_void_p, ctypes.c_int)
+    _get_buffer = python_api("PyObject_GetBuffer", ctypes.c_int, ctypes.py_object, ctypes.c_void_p, ctypes.c_int)
 
     class _Slot(ctypes.Structure):
         _fields_ = (("number", ctypes.c_int), ("function", ctypes.c_void_p))
@@ -113,7 +109,7 @@ else:
         _slot(_GET_BUFFER_SLOT, "PySequence_DelSlice"), _slot(_RELEASE_BUFFER_SLOT, "PyCallable_Check")
     )
     _spec = _Spec(b"jiffy.BufferSlots", 0, 0, _BASE_TYPE_FLAG, _slots)
-    _BufferSlots: Any = c_function("PyType_FromSpec", ctypes.py_object, ctypes.POINTER(_Spec))(_spec)
+    _BufferSlots: Any = python_api("PyType_FromSpec", ctypes.py_object, ctypes.POINTER(_Spec))(_spec)
 
     class Exporter(_BufferSlots):
         """Gives a subclass with `_numbers()` the buffer protocol."""

@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from jiffy._engine.core.array import ConcreteArray, as_array
+from jiffy._engine.base.source import Source
 from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.source import Source
+from jiffy._engine.core.concrete import ConcreteArray, as_array
 from jiffy._engine.core.tracing import NO_EFFECTS, Params, Primitive, eval_trace, has_side_effects, state
 
 T = TypeVar("T")

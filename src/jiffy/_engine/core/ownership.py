@@ -11,7 +11,7 @@ from functools import wraps
 from sys import getrefcount
 from typing import Any, TypeVar, cast
 
-from jiffy._engine.core.array import ConcreteArray, deleted
+from jiffy._engine.core.concrete import ConcreteArray, deleted
 from jiffy._engine.core.tracing import eval_trace, state
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jiffy._engine.core.array import Array, as_array
+from jiffy._engine.base.source import Source, describe, user_source
+from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, is_literal
-from jiffy._engine.core.source import Source, describe, user_source
 from jiffy._engine.core.tracing import NO_EFFECTS, Params, Primitive, Trace, Tracer, eval_trace, state, use_trace
 
 
@@ -65,7 +66,7 @@ class StagingTrace(Trace):
             # A primitive that holds a Python function may reach tracers through its closure.
             if primitive.stage is not None:
                 return primitive.impl(*args, **params)
-            if primitive.effects is None or not primitive.effects(**params):
+            if not primitive.effects_on(args, params):
                 return _evaluate_now(primitive, args, params)
         if primitive.stage is not None:
             return primitive.stage(self, *args, **params)
@@ -81,7 +82,7 @@ class StagingTrace(Trace):
         else:
             result = JitTracer(self, avals, source)
             outvars = [result.variable]
-        effects = NO_EFFECTS if primitive.effects is None else primitive.effects(**params)
+        effects = NO_EFFECTS if primitive.effects is None else primitive.effects_on(args, params)
         self.eqns.append(JaxprEqn(list(map(self.atom, args)), outvars, primitive, params, effects, source))
         return result
 
@@ -124,22 +125,6 @@ def trace_flat(
     tracers = [trace.new_input(aval) for aval in avals]
     with use_trace(trace):
         return trace.finish(function(*tracers))
-
-
-def operation_key(primitive: Primitive, args: Sequence[Any], params: Params) -> tuple[Any, ...]:
-    """The arguments of `trace_operation`, which can be hashed if the parameters can. As text, 0.0 and -0.0 differ."""
-    named = tuple([(name, value, repr(value) if type(value) is float else None) for name, value in params.items()])
-    return primitive, tuple([x.aval for x in args]), named
-
-
-def trace_operation(primitive: Primitive, avals: Sequence[ShapedArray], named: Any) -> ClosedJaxpr:
-    """The program that is one operation."""
-
-    def apply(*args: Any) -> Any:
-        results = primitive.bind(*args, **{name: value for name, value, _ in named})
-        return results if primitive.multiple_results else [results]
-
-    return trace_flat(apply, avals)
 
 
 def hoist_constants(program: ClosedJaxpr, only_tracers: bool = False) -> tuple[ClosedJaxpr, list[Any]]:

@@ -1,26 +1,30 @@
 """Primitives, and the interpreters (traces) that give them meaning.
 
 Each thread has a current trace. `Primitive.bind` hands the operation to it; a transformation's trace unwraps its own
-tracers and binds further primitives on its parent, and the trace at the bottom computes with NumPy.
+tracers and binds further primitives on its parent, and the trace at the bottom computes.
 """
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from jiffy._engine.core import errors, evaluation, placement
-from jiffy._engine.core.array import Array, ConcreteArray, as_array, quiet, typeof
+from jiffy._engine.base import errors
+from jiffy._engine.base.config import settings
+from jiffy._engine.base.source import Source, describe, here
+from jiffy._engine.base.subnormals import Flush, quiet
+from jiffy._engine.core import evaluation, upper
+from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.config import settings
-from jiffy._engine.core.device import accelerators
-from jiffy._engine.core.source import Source, describe, here
-from jiffy._engine.core.subnormals import Flush
+from jiffy._engine.core.concrete import ConcreteArray, as_array
+from jiffy._engine.core.types_of import typeof
+from jiffy._engine.topology.devices import plain_calls
 
 Rule = Callable[..., Any]
 Params = dict[str, Any]
@@ -32,9 +36,9 @@ class Primitive:
 
     type_rule(*avals)                   the result's abstract value; raises on bad operands
     evaluate(*ndarrays)                 the result, by NumPy; it is cast to the result's dtype and made contiguous
-    flush                               how `evaluate` comes to treat subnormals as zero, if `kernel` does not say
+    flush                               how `evaluate` comes to treat subnormals as zero, if `form` does not say
     impl(*arrays)                       used in eager mode when there is no `evaluate`
-    effects(**params)                   the set of `Effect`s
+    effects(*avals)                     the set of `Effect`s
     jvp(primals, tangents)              (result, tangent); tangents may be `Zero`, but not all of them
     transpose(cotangent, *operands)     a cotangent or None per operand; the linear ones are `UndefinedPrimal`
     batch(operands, dims)               (result, dim); a dim is None where there is no batch axis, but not all are
@@ -46,7 +50,7 @@ class Primitive:
     The compiler takes the first of these that applies, and otherwise calls `evaluate` from the compiled program:
 
     expand(*operands)                   the same result from other primitives, or NotImplemented
-    kernel                              a description of the result's elements: see `primitives/kernel/forms.py`
+    form                                a description of the result's elements: see `kernel/forms.py`
     """
 
     multiple_results = False
@@ -63,7 +67,7 @@ class Primitive:
     stage: Rule | None = None
     prune: Rule | None = None
     expand: Rule | None = None
-    kernel: Any = None
+    form: Any = None
 
     def __init__(self, name: str, **rules: Any) -> None:
         self.name = name
@@ -84,8 +88,8 @@ class Primitive:
 
     @cached_property
     def _runner(self) -> Rule:
-        computes = Flush.PRODUCT if hasattr(self.kernel, "describe") else Flush.IN_PLACE
-        return evaluation.RUNNERS[self.flush or (computes if getattr(self.kernel, "computes", False) else Flush.NEVER)]
+        computes = Flush.PRODUCT if hasattr(self.form, "describe") else Flush.IN_PLACE
+        return evaluation.RUNNERS[self.flush or (computes if getattr(self.form, "computes", False) else Flush.NEVER)]
 
     def type_rule(self, *avals: Any, **params: Any) -> Any:
         raise NotImplementedError(f"The primitive {self.name!r} has no abstract evaluation rule.")
@@ -104,12 +108,15 @@ class Primitive:
         return rule
 
     def def_effectful_abstract_eval(self, rule: Rule) -> Rule:
-        both = _EffectfulRule(rule)
-        self.__dict__.update(type_rule=both.type_rule, effects=both.effects)
+        self.def_abstract_eval(lambda *avals, **params: rule(*avals, **params)[0])
+        self.effects = lambda *avals, **params: frozenset(rule(*avals, **params)[1])
         return rule
 
     def abstract_eval(self, *avals: Any, **params: Any) -> tuple[Any, frozenset[Any]]:
-        return self.type_rule(*avals, **params), self.effects(**params) if self.effects else NO_EFFECTS
+        return self.type_rule(*avals, **params), self.effects(*avals, **params) if self.effects else NO_EFFECTS
+
+    def effects_on(self, operands: Sequence[Any], params: Params) -> frozenset[Any]:
+        return NO_EFFECTS if self.effects is None else self.effects(*[x.aval for x in operands], **params)
 
     def get_bind_params(self, params: Params) -> Params:
         return params
@@ -119,29 +126,6 @@ class Primitive:
 
 
 builtin_primitives: dict[str, Primitive] = {}
-
-
-class _EffectfulRule:
-    """Splits a rule that gives a type and effects at once, for callers that ask for effects with the parameters alone.
-
-    Whoever asks right after the type gets that call's effects. Anyone else gets an effect of each kind seen so far.
-    """
-
-    def __init__(self, rule: Rule) -> None:
-        self.rule, self.latest = rule, threading.local()
-        self.seen: dict[Any, Any] = {}
-
-    def type_rule(self, /, *avals: Any, **params: Any) -> Any:
-        result, effects = self.rule(*avals, **params)
-        self.latest.call = params, frozenset(effects)
-        self.seen.update({effect if type(effect) is NamedAxisEffect else type(effect): effect for effect in effects})
-        return result
-
-    def effects(self, /, **params: Any) -> frozenset[Any]:
-        typed, effects = vars(self.latest).pop("call", (None, None))
-        if typed is not None and typed.keys() == params.keys() and all([typed[k] is params[k] for k in params]):
-            return effects
-        return frozenset(self.seen.copy().values())
 
 
 class Effect:
@@ -161,21 +145,33 @@ def has_side_effects(effects: frozenset[Any]) -> bool:
     return bool(effects) and any(type(effect) is not NamedAxisEffect for effect in effects)
 
 
+@dataclass(frozen=True)
+class Members:
+    """The devices along a mapped axis."""
+
+    checked: bool  # Whether replication along it is.
+    holds_a_batch: bool = False  # A `vmap` outside was asked to deal its batch out along it.
+
+    def batch(self, axis: MappedAxis, primitive: Primitive, operands: Any, dims: Any, params: Params) -> Any:
+        """The results and their batch axes, or None to do as `vmap` would."""
+
+
 class MappedAxis(NamedTuple):
-    """The axis that a `vmap` runs over. For `pmap` and `shard_map`, `spmd_name` is a `Devices`."""
+    """The axis that a map runs over. `spmd_name` is the mesh axes that a `vmap` was asked to deal its batch along."""
 
     name: Hashable
     size: int
     spmd_name: Any = None
+    devices: Members | None = None  # For `pmap` and `shard_map`.
 
     @property
     def is_devices(self) -> bool:
-        return hasattr(self.spmd_name, "checked")
+        return self.devices is not None
 
     @property
     def is_checked(self) -> bool:
         """Whether a value without this axis is known to be one value, replicated."""
-        return self.is_devices and self.spmd_name.checked
+        return self.devices is not None and self.devices.checked
 
 
 class _Symbolic:
@@ -291,7 +287,7 @@ def concrete_value(value: Any) -> Any:
 
 def is_readable(value: Any) -> bool:
     """Whether a shortcut may look at its contents: it is neither traced nor cut among processes."""
-    return not isinstance(value, Tracer) and not (type(value) is placement.PlacedArray and value.is_cut)
+    return not isinstance(value, Tracer) and not getattr(value, "is_cut", False)
 
 
 def require_concrete(value: Any, context: str = "") -> Any:
@@ -308,22 +304,16 @@ def leaked(tracer: Tracer) -> errors.UnexpectedTracerError:
     )
 
 
-def evaluate_eagerly(primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
-    """Apply a primitive to concrete arrays."""
-    if primitive.evaluate is None:
-        for arg in args:
-            if isinstance(arg, Tracer):
-                raise leaked(arg)
-        return primitive.impl(*args, **params)
-    values, avals = [], []
-    try:
-        for arg in args:  # One loop costs less than two comprehensions, by a tenth of a small operation.
-            values.append(arg._value)
-            avals.append(arg.aval)
-    except AttributeError:
-        raise leaked(next(arg for arg in args if isinstance(arg, Tracer))) from None
-    aval = primitive.type_rule(*avals, **params) if params else primitive.type_rule(*avals)
-    return quiet().run(primitive._runner, primitive, values, params, aval)
+def refuse_tracers(values: Iterable[Any]) -> None:
+    for value in values:
+        if isinstance(value, Tracer):
+            raise leaked(value)
+
+
+def evaluate_on_host(primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+    """Run a primitive's NumPy rule on arrays with contents."""
+    aval = primitive.type_rule(*[x.aval for x in args], **params)
+    return quiet().run(primitive._runner, primitive, [x._value for x in args], params, aval)
 
 
 def check_floats(name: str, value: np.ndarray, source: Source | None, given: Sequence[Any] = ()) -> None:
@@ -333,7 +323,7 @@ def check_floats(name: str, value: np.ndarray, source: Source | None, given: Seq
         return x.dtype.kind not in "biu" and x.itemsize > 0 and test(x).any()
 
     for enabled, test, what in ((settings.debug_nans, np.isnan, "nan"), (settings.debug_infs, np.isinf, "inf")):
-        if enabled and holds(test, value) and not any(holds(test, placement.own_part(x)._value) for x in given):
+        if enabled and holds(test, value) and not any(holds(test, x.own_part._value) for x in given):
             raise FloatingPointError(f"{describe(source) if source else here()}: invalid value ({what}) from {name}.")
 
 
@@ -343,16 +333,16 @@ class EvalTrace(Trace):
     __slots__ = ()
 
     def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
-        if accelerators.possible:
-            result = placement.evaluate(primitive, args, params, evaluate_eagerly)
-        else:
-            result = evaluate_eagerly(primitive, args, params)
-        if (settings.debug_nans or settings.debug_infs) and primitive.evaluate is not None:
-            # An operation that may only be moving a bad value is not to blame for it.
-            given = () if getattr(primitive.kernel, "computes", False) else args
-            for array in result if primitive.multiple_results else (result,):
-                check_floats(primitive.name, placement.own_part(array)._value, state.source, given)
-        return result
+        if primitive.evaluate is None or not plain_calls[settings.call_key]:
+            return upper.evaluate(primitive, args, params)
+        values, avals = [], []
+        for arg in args:  # As `evaluate_on_host`, written out because every eager operation comes this way.
+            if type(arg) is not ConcreteArray:
+                return upper.evaluate(primitive, args, params)
+            values.append(arg._value)
+            avals.append(arg.aval)
+        aval = primitive.type_rule(*avals, **params) if params else primitive.type_rule(*avals)
+        return quiet().run(primitive._runner, primitive, values, params, aval)
 
 
 eval_trace = EvalTrace()

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jiffy._engine.core.array import Array, as_array
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import ShapedArray, shaped
+from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.jaxpr import ClosedJaxpr, call
-from jiffy._engine.core.source import here
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import (
     MappedAxis,
@@ -21,9 +22,9 @@ from jiffy._engine.core.tracing import (
     state,
     use_trace,
 )
-from jiffy._engine.primitives.callbacks import calls_back
-from jiffy._engine.primitives.families import batch_at
-from jiffy._engine.transforms.programs import per_output
+from jiffy._engine.primitives.basic.families import batch_at
+from jiffy._engine.primitives.calls.callbacks import calls_back
+from jiffy._engine.transforms.editing import per_output
 
 Dim = int | None
 
@@ -69,8 +70,8 @@ class BatchTrace(Trace):
         before = state.trace
         parent = state.trace = self.parent
         try:
-            own_way = getattr(self.axis.spmd_name, "batch", None)
-            if own_way is not None and (found := own_way(self.axis, primitive, operands, dims, params)):
+            devices = self.axis.devices
+            if devices is not None and (found := devices.batch(self.axis, primitive, operands, dims, params)):
                 result, dim = found
             elif primitive.batch_with_axis is not None:
                 result, dim = primitive.batch_with_axis(self.axis, operands, dims, **params)
@@ -144,7 +145,7 @@ def holder_batch(primitive: Primitive, rule: Callable[..., Any]) -> Callable[...
     """Apply a program holder's batching rule only if it meets the batch, through an operand or the axis's name."""
 
     def batch_with_axis(axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], **params: Any) -> Any:
-        if any(are_batched(dims)) or _involves(axis, primitive.effects(**params)):  # type: ignore[misc]
+        if any(are_batched(dims)) or _involves(axis, primitive.effects_on(operands, params)):
             return rule(axis, operands, dims, **params)
         results = primitive.bind(*operands, **params)
         return results, [None] * len(results)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
 from jiffy._engine.core.jaxpr import Jaxpr, JaxprEqn, subprograms
-from jiffy._engine.primitives.control import cond_p
-from jiffy._engine.primitives.kernel.forms import Contraction, Pointwise, Reduction
+from jiffy._engine.kernel.forms import Contraction, Pointwise, Reduction
+from jiffy._engine.primitives.calls.control import cond_p
 
 
 def count_flops(jaxpr: Jaxpr) -> int:
@@ -23,7 +23,7 @@ def flops_of(eqn: JaxprEqn) -> int:
     if inner := list(map(count_flops, subprograms(eqn.params))):
         runs = eqn.invars[0].aval.size if eqn.primitive.name == "selected" else eqn.params.get("length", 1)
         return max(inner) if eqn.primitive is cond_p else sum(inner) * runs
-    form, avals = eqn.primitive.kernel, [atom.aval for atom in eqn.invars]
+    form, avals = eqn.primitive.form, [atom.aval for atom in eqn.invars]
     if not getattr(form, "computes", False) or not any(dtypes.is_inexact(aval.dtype) for aval in avals):
         return 0
     size = eqn.outvars[0].aval.size

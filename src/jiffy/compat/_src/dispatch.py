@@ -1,1 +1,1 @@
-from jiffy._engine.transforms.callbacks import effects_barrier as wait_for_tokens
+from jiffy._engine.api.callback_functions import effects_barrier as wait_for_tokens

@@ -1,6 +1,6 @@
 from numpy import dtype as DType
 
-from jiffy._engine.core.dtypes import (
+from jiffy._engine.base.dtypes import (
     ExtendedDType,
     canonicalize_dtype,
     extended,
@@ -11,4 +11,4 @@ from jiffy._engine.core.dtypes import (
     prng_key,
     result_type,
 )
-from jiffy._engine.core.errors import TypePromotionError
+from jiffy._engine.base.errors import TypePromotionError

@@ -2,7 +2,7 @@
 
 from types import FrameType
 
-from jiffy._engine.core.source import PACKAGE_FOLDER, api_boundary
+from jiffy._engine.base.source import PACKAGE_FOLDER, api_boundary
 
 _exclude_paths = [PACKAGE_FOLDER]
 register_exclusion = _exclude_paths.append

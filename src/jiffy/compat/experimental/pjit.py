@@ -1,3 +1,3 @@
 """The old name of `jit` with shardings."""
 
-from jiffy._engine.transforms.jit import jit as pjit
+from jiffy._engine.api.compiling.jit import jit as pjit

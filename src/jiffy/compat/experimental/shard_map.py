@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from jiffy._engine.transforms import spmd
+from jiffy._engine.api.maps import device_maps as spmd
 
 
 def shard_map(f: Callable[..., Any], mesh: Any, in_specs: Any, out_specs: Any, check_rep: bool = True) -> Any:

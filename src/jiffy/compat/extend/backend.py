@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jiffy._engine.core import device
+from jiffy._engine.topology.devices import Device, devices, local_devices, process_index
 
 
 class Client:
@@ -11,13 +11,13 @@ class Client:
     runtime_type = "jiffy"
 
     def __init__(self, backend: str | None) -> None:
-        self._backend, self.platform = backend, device.devices(backend)[0].platform
+        self._backend, self.platform = backend, devices(backend)[0].platform
 
-    def devices(self) -> list[device.Device]:
-        return device.devices(self._backend)
+    def devices(self) -> list[Device]:
+        return devices(self._backend)
 
-    def local_devices(self) -> list[device.Device]:
-        return device.local_devices(backend=self._backend)
+    def local_devices(self) -> list[Device]:
+        return local_devices(backend=self._backend)
 
     def device_count(self) -> int:
         return len(self.devices())
@@ -26,7 +26,7 @@ class Client:
         return len(self.local_devices())
 
     def process_index(self) -> int:
-        return device.process_index(self._backend)
+        return process_index(self._backend)
 
 
 def get_backend(platform: str | None = None) -> Client:

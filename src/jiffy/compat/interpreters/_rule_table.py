@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Iterator, MutableMapping
 
 from jiffy._engine.core.tracing import Primitive, Rule, builtin_primitives
+from jiffy._engine.transforms import calls, control  # They give primitives the rules that the tables show.
 
 
 class RuleTable(MutableMapping[Primitive, Rule]):

@@ -6,14 +6,14 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.core.array import as_array
+from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.tracing import Primitive, Rule, UndefinedPrimal, Zero
-from jiffy._engine.primitives.elementwise import add_any as add_jaxvals
-from jiffy._engine.primitives.families import add_tangents, bilinear_jvp, linear_jvp, zero_tangent
-from jiffy._engine.primitives.families import instantiate as instantiate_zeros
-from jiffy._engine.primitives.families import is_linear as is_undefined_primal
-from jiffy._engine.primitives.families import zeros as zeros_like_aval
-from jiffy._engine.transforms.jvp import JVPTrace, JVPTracer
+from jiffy._engine.primitives.basic.elementwise import add_any as add_jaxvals
+from jiffy._engine.primitives.basic.families import add_tangents, bilinear_jvp, linear_jvp, zero_tangent
+from jiffy._engine.primitives.basic.families import instantiate as instantiate_zeros
+from jiffy._engine.primitives.basic.families import is_linear as is_undefined_primal
+from jiffy._engine.primitives.basic.families import zeros as zeros_like_aval
+from jiffy._engine.transforms.derivatives.jvp import JVPTrace, JVPTracer
 from jiffy.compat.interpreters._rule_table import RuleTable
 
 add_jaxvals_p = add_jaxvals

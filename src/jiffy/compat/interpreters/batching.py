@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.core.array import Array, as_array
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.tracing import Primitive, Rule
-from jiffy._engine.primitives.families import Elementwise, batch_at
-from jiffy._engine.primitives.families import move_axis as moveaxis
+from jiffy._engine.primitives.basic.families import Elementwise, batch_at
+from jiffy._engine.primitives.basic.families import move_axis as moveaxis
 from jiffy._engine.transforms.batching import BatchTrace, BatchTracer
 from jiffy.compat.interpreters._rule_table import RuleTable
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, NamedTuple
 
-from jiffy._engine.core.array import as_array
-from jiffy._engine.core.source import here
+from jiffy._engine.base.source import here
+from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.tracing import Primitive, Rule
 from jiffy.compat import unsupported
 

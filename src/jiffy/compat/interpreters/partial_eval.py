@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jiffy._engine.core.array import typeof
+from jiffy._engine.base.lists import flagged, merge
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.jaxpr import Jaxpr, live_equations
 from jiffy._engine.core.staging import JitTracer, trace_flat
-from jiffy._engine.transforms.partial_eval import partial_eval_flat
-from jiffy._engine.transforms.programs import merge, where
+from jiffy._engine.core.types_of import typeof
+from jiffy._engine.transforms.derivatives.partial_eval import partial_eval_flat
 from jiffy.compat.extend.linear_util import WrappedFun
 
 DynamicJaxprTracer = JaxprTracer = JitTracer
@@ -66,7 +66,7 @@ def dce_jaxpr(
     def each(flags: bool | Sequence[bool], items: Sequence[Any]) -> Sequence[bool]:
         return [flags] * len(items) if isinstance(flags, bool) else flags
 
-    outputs = where(each(used_outputs, jaxpr.outvars), jaxpr.outvars)
+    outputs = flagged(each(used_outputs, jaxpr.outvars), jaxpr.outvars)
     eqns, needed = live_equations(jaxpr.eqns, outputs)
     used = [kept or var in needed for var, kept in zip(jaxpr.invars, each(instantiate, jaxpr.invars))]
-    return Jaxpr(jaxpr.constvars, where(used, jaxpr.invars), outputs, eqns), used
+    return Jaxpr(jaxpr.constvars, flagged(used, jaxpr.invars), outputs, eqns), used

@@ -16,12 +16,14 @@ from typing import Any
 import numpy as np
 
 import jiffy
-from jiffy._engine.core import dtypes, mesh, pytree_registry
-from jiffy._engine.core.array import ConcreteArray, constant
+from jiffy._engine.base import dtypes
 from jiffy._engine.core.avals import as_shape, shaped
-from jiffy._engine.core.mesh import PartitionSpec
-from jiffy._engine.core.pytree_def import NoneType, PyTreeDef
-from jiffy._engine.core.sharding import NamedSharding
+from jiffy._engine.core.concrete import ConcreteArray, constant
+from jiffy._engine.topology import mesh
+from jiffy._engine.topology.mesh import PartitionSpec
+from jiffy._engine.topology.sharding import NamedSharding
+from jiffy._engine.trees import registry as pytree_registry
+from jiffy._engine.trees.structure import NoneType, PyTreeDef
 from jiffy.compat import unsupported
 
 _GENERATOR = "threefry2x32"

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import jiffy.numpy as jnp
-from jiffy._engine.core.array import as_array, is_array_like
-from jiffy._engine.core.pytree import PyTreeDef, register_pytree_node, tree_flatten, tree_leaves, tree_map
-from jiffy._engine.core.source import describe, here, user_source
+from jiffy._engine.base.source import describe, here, user_source
+from jiffy._engine.core.concrete import as_array, is_array_like
 from jiffy._engine.core.tracing import Effect, Primitive, state
-from jiffy._engine.primitives.families import all_batched_first
+from jiffy._engine.primitives.basic.families import all_batched_first
+from jiffy._engine.trees.flattening import tree_flatten, tree_leaves, tree_map
+from jiffy._engine.trees.registry import register_pytree_node
+from jiffy._engine.trees.structure import PyTreeDef
 
 
 class JaxException(Exception):
@@ -125,7 +127,7 @@ check_p: Primitive = Primitive(
     type_rule=lambda *_, **params: [],
     evaluate=_raise,
     expand=lambda *_, treedef, debug: [] if debug else NotImplemented,
-    effects=lambda **_: _EFFECTS,
+    effects=lambda *avals, **_: _EFFECTS,
     jvp=lambda primals, tangents, **params: (check_p.bind(*primals, **params), []),
     batch=lambda operands, dims, **params: (check_p.bind(*all_batched_first(operands, dims), **params), []),
 )

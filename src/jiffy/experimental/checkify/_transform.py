@@ -8,22 +8,23 @@ from typing import Any
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.api.functions import trace_tree
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.lists import flagged, merge, split, unflagged
+from jiffy._engine.base.sizes import Shape
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import Shape
 from jiffy._engine.core.jaxpr import ClosedJaxpr, call, subprograms
-from jiffy._engine.core.pytree import PyTreeDef, tree_flatten, tree_map, tree_structure
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import Params, Primitive, Trace, state, use_trace
-from jiffy._engine.primitives import control
-from jiffy._engine.primitives.families import zeros
-from jiffy._engine.primitives.index_layout import gather_layout, scatter_layout
-from jiffy._engine.primitives.kernel.forms import View, Writer
-from jiffy._engine.primitives.positions import position, position_p
-from jiffy._engine.transforms.functions import trace_tree
-from jiffy._engine.transforms.programs import merge, where, where_not
-from jiffy._engine.transforms.selected import selected_p
-from jiffy._engine.transforms.stand_ins import run_strictly
+from jiffy._engine.kernel.forms import View, Writer
+from jiffy._engine.primitives.basic.families import zeros
+from jiffy._engine.primitives.calls import control
+from jiffy._engine.primitives.indices.index_layout import gather_layout, scatter_layout
+from jiffy._engine.primitives.indices.positions import position, position_p
+from jiffy._engine.transforms.control.selected import selected_p
+from jiffy._engine.transforms.control.stand_ins import run_strictly
+from jiffy._engine.trees.flattening import tree_flatten, tree_map, tree_structure
+from jiffy._engine.trees.structure import PyTreeDef
 from jiffy.experimental.checkify import _errors as errors
 from jiffy.experimental.checkify._errors import Error, ErrorCategory, failure, init_error
 
@@ -76,8 +77,8 @@ def _has_nan(arrays: Sequence[Array]) -> Array:
 
 def _passes_values_on(primitive: Primitive) -> bool:
     """Whether it moves or chooses elements, and so is not to blame for a NaN that it was given."""
-    kernel = primitive.kernel
-    return isinstance(kernel, (View, Writer)) or not getattr(kernel, "computes", True) or primitive.name in _CHOOSERS
+    form = primitive.form
+    return isinstance(form, (View, Writer)) or not getattr(form, "computes", True) or primitive.name in _CHOOSERS
 
 
 def _automatic(primitive: Primitive, args: Sequence[Array], params: Params, result: Any, wanted: Categories) -> Error:
@@ -191,7 +192,7 @@ def _cond(wanted: Categories, index: Array, *args: Array, branches: Sequence[Clo
 def _scan(
     wanted: Categories, *args: Array, jaxpr: ClosedJaxpr, length: int, reverse: bool, num_consts: int, num_carry: int
 ) -> Checked:
-    consts, init, xs = control.split(args, num_consts, num_carry)
+    consts, init, xs = split(args, num_consts, num_carry)
     body = _Checking.of(wanted, jaxpr)
 
     def step(carry: Checked, row: list[Array]) -> tuple[Checked, list[Array]]:
@@ -210,7 +211,7 @@ def _while(
     cond_nconsts: int,
     body_nconsts: int,
 ) -> Checked:
-    cond_consts, body_consts, init = control.split(args, cond_nconsts, body_nconsts)
+    cond_consts, body_consts, init = split(args, cond_nconsts, body_nconsts)
     test, body = _Checking.of(wanted, cond_jaxpr), _Checking.of(wanted, body_jaxpr)
 
     def step(carry: tuple[Any, list[Array], Error]) -> tuple[Any, list[Array], Error]:
@@ -248,7 +249,7 @@ def checkify(f: Callable[..., Any], errors: Categories = errors.user_checks) -> 
         # Traced first, so that other transformations inside `f` are done with, and no eager shortcut hides an index.
         leaves, treedef = tree_flatten((args, kwargs))
         traced = [isinstance(leaf, Array) for leaf in leaves]
-        arrays, others = where(traced, leaves), where_not(traced, leaves)
+        arrays, others = flagged(traced, leaves), unflagged(traced, leaves)
 
         def of_arrays(*inputs: Array) -> Any:
             positional, keywords = treedef.unflatten(merge(traced, inputs, others))

@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives import views
-from jiffy._engine.primitives.families import move_axis
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.families import move_axis
 from jiffy._engine.primitives.linalg import matrices as mx
 from jiffy._engine.primitives.linalg.family import check_square, shape_error
 from jiffy.numpy._promotion import (

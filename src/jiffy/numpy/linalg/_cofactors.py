@@ -15,11 +15,11 @@ import numpy as np
 
 import jiffy.numpy as jnp
 from jiffy import lax
+from jiffy._engine.api.derivatives.autodiff import grad, jvp
 from jiffy._engine.core.array import Array
-from jiffy._engine.primitives import elementwise as el
+from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.linalg import matrices as mx
 from jiffy._engine.primitives.linalg.triangular import triangular_solve
-from jiffy._engine.transforms.autodiff import grad, jvp
 
 
 def _diagonalised(a: Array) -> tuple[Array, Array, Array]:

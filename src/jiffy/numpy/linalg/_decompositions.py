@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import jiffy.numpy as jnp
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.source import here
 from jiffy._engine.primitives.linalg import matrices as mx
 from jiffy._engine.primitives.linalg.qr import geqrf_p
 from jiffy._engine.primitives.linalg.spectral import eigh_p

@@ -7,18 +7,18 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import jiffy.numpy as jnp
-from jiffy._engine.core import dtypes
+from jiffy._engine.api.custom.custom_derivatives import custom_jvp
+from jiffy._engine.base import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.tracing import Primitive, Zero
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives import views
-from jiffy._engine.primitives.families import batch_at, broadcast_shape, is_linear, unbroadcast, zeros
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.families import batch_at, broadcast_shape, is_linear, unbroadcast, zeros
+from jiffy._engine.primitives.basic.reductions import reduce_prod, reduce_sum, reduce_xor
 from jiffy._engine.primitives.linalg import lu
 from jiffy._engine.primitives.linalg import matrices as mx
 from jiffy._engine.primitives.linalg.qr import geqrf_p
-from jiffy._engine.primitives.reductions import reduce_prod, reduce_sum, reduce_xor
-from jiffy._engine.transforms.custom_derivatives import custom_jvp
 from jiffy.numpy._promotion import widened
 from jiffy.numpy.linalg._arguments import check_choice, square_matrices
 from jiffy.numpy.linalg._cofactors import cofactor_derivative

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import jiffy.numpy as jnp
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.ownership import fresh_results
-from jiffy._engine.core.source import here
 from jiffy._engine.primitives.linalg import matrices as mx
 from jiffy._engine.primitives.linalg.family import shape_error
 from jiffy.numpy._promotion import ensure_array, ensure_arrays

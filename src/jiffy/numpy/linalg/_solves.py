@@ -11,14 +11,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import jiffy.numpy as jnp
-from jiffy._engine.core import dtypes
+from jiffy._engine.api.custom.custom_derivatives import custom_jvp
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives import elementwise as el
+from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.linalg import lu
 from jiffy._engine.primitives.linalg import matrices as mx
 from jiffy._engine.primitives.linalg.family import check_square, shape_error
-from jiffy._engine.transforms.custom_derivatives import custom_jvp
 from jiffy.numpy._promotion import as_axes, ensure_array, ensure_arrays, widened, with_rank
 from jiffy.numpy.linalg._arguments import inexact, matrices, solve_broadcasting, square_matrices
 from jiffy.numpy.linalg._decompositions import svd

@@ -6,16 +6,16 @@ import operator
 from typing import Any
 
 import jiffy.numpy as jnp
-from jiffy._engine.core import dtypes
+from jiffy._engine.api.custom.custom_derivatives import custom_jvp
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives import elementwise as el
+from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.linalg import matrices as mx
 from jiffy._engine.primitives.linalg.family import check_square, shape_error
 from jiffy._engine.primitives.linalg.lu import getrf_p, swap_rows
 from jiffy._engine.primitives.linalg.spectral import eigh_p, eigh_tridiagonal_p
 from jiffy._engine.primitives.linalg.triangular import triangular_solve
-from jiffy._engine.transforms.custom_derivatives import custom_jvp
 from jiffy.lax import linalg as lax_linalg
 from jiffy.numpy import linalg
 from jiffy.numpy._promotion import broadcast_arrays, promote_dtypes_complex

@@ -8,16 +8,16 @@ from typing import Any
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.api.custom.custom_derivatives import custom_jvp
+from jiffy._engine.api.derivatives.autodiff import jvp
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.source import here
 from jiffy._engine.core.tracing import concrete_value
-from jiffy._engine.primitives import elementwise as el
+from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.linalg import matrices as mx
 from jiffy._engine.primitives.linalg.family import check_square, shape_error
 from jiffy._engine.primitives.linalg.triangular import triangular_solve
-from jiffy._engine.transforms.autodiff import jvp
-from jiffy._engine.transforms.custom_derivatives import custom_jvp
 from jiffy.numpy import linalg
 from jiffy.numpy._promotion import broadcast_shapes, broadcast_to, widened
 from jiffy.numpy.linalg._arguments import check_choice, inexact, square_matrices

@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.tracing import eval_trace, state
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives.families import check_kind
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic.families import check_kind
 from jiffy._engine.primitives.linalg import matrices as mx
 from jiffy._engine.primitives.linalg.family import check_square, shape_error
 from jiffy._engine.primitives.linalg.lu import solve_factored

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.api.derivatives.autodiff import value_and_grad
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import api_boundary, here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.pytree import tree_map
-from jiffy._engine.core.source import api_boundary, here
-from jiffy._engine.transforms.autodiff import value_and_grad
+from jiffy._engine.trees.flattening import tree_map
 from jiffy.numpy._promotion import INEXACT, promote_one, refuse_complex
 from jiffy.numpy.linalg._arguments import check_choice
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import jiffy.numpy as jnp
 from jiffy import lax
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.numpy._arguments import check_choice
 from jiffy.numpy._promotion import as_axes, ensure_arrays, kind_of, promote_dtypes_inexact
 

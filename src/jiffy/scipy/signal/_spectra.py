@@ -10,12 +10,13 @@ import numpy as np
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, ConcreteArray, constant
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here, warn
+from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
+from jiffy._engine.core.concrete import ConcreteArray, constant
 from jiffy._engine.core.ownership import fresh_results
-from jiffy._engine.core.source import here, warn
-from jiffy._engine.primitives.elementwise import convert
+from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.numpy._arguments import along, as_indices, check_choice, known, static_count, static_int
 from jiffy.numpy._fourier import fit_last_axes
 from jiffy.numpy._promotion import ensure_arrays, kind_of, promote_args_inexact, promote_dtypes_inexact, widened

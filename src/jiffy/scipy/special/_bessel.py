@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from jiffy import lax
-from jiffy._engine.core.array import Array, ArrayLike, constant
-from jiffy._engine.core.source import here
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.concrete import constant
 from jiffy._engine.core.tracing import require_concrete
-from jiffy._engine.primitives import special
-from jiffy._engine.primitives.series import terms as t
-from jiffy._engine.primitives.series.loops import iterate, summed
-from jiffy._engine.primitives.series.slopes import i1_over_x
-from jiffy._engine.primitives.series.terms import Term, exp, formula, short_formula, where
-from jiffy._engine.primitives.special import by_formula, scipy_special, slope
+from jiffy._engine.primitives.functions import special
+from jiffy._engine.primitives.functions import terms as t
+from jiffy._engine.primitives.functions.iteration import iterate, summed
+from jiffy._engine.primitives.functions.slopes import i1_over_x
+from jiffy._engine.primitives.functions.special import by_formula, scipy_special, slope
+from jiffy._engine.primitives.functions.terms import Term, exp, formula, short_formula, where
 from jiffy.scipy.special._arguments import reals
 
 

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from jiffy import lax
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives import elementwise, special
-from jiffy._engine.primitives.series import terms as t
-from jiffy._engine.primitives.series.terms import Term, exp, formula, log, polynomial, short_formula, where
-from jiffy._engine.primitives.special import by_formula, scipy_special, slope
+from jiffy._engine.primitives.basic import elementwise
+from jiffy._engine.primitives.functions import special
+from jiffy._engine.primitives.functions import terms as t
+from jiffy._engine.primitives.functions.special import by_formula, scipy_special, slope
+from jiffy._engine.primitives.functions.terms import Term, exp, formula, log, polynomial, short_formula, where
 from jiffy.numpy._promotion import check_arraylike, promote_args_inexact, promote_dtypes_complex
 from jiffy.scipy.special._arguments import reals
 

@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, ArrayLike, constant
-from jiffy._engine.core.source import here
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.concrete import constant
 from jiffy._engine.core.tracing import require_concrete
-from jiffy._engine.primitives.series import stirling
-from jiffy._engine.primitives.series import terms as t
-from jiffy._engine.primitives.series.loops import iterate
-from jiffy._engine.primitives.series.terms import Term, exp, first_of, formula, is_pole, is_whole, lgamma, log, where
-from jiffy._engine.primitives.series.zeta import continued_zeta
-from jiffy._engine.primitives.special import by_formula, scipy_special, slope
+from jiffy._engine.primitives.functions import stirling
+from jiffy._engine.primitives.functions import terms as t
+from jiffy._engine.primitives.functions.iteration import iterate
+from jiffy._engine.primitives.functions.special import by_formula, scipy_special, slope
+from jiffy._engine.primitives.functions.terms import Term, exp, first_of, formula, is_pole, is_whole, lgamma, log, where
+from jiffy._engine.primitives.functions.zeta import continued_zeta
 from jiffy.numpy._promotion import ensure_array, promote_args_inexact
 from jiffy.scipy.special._arguments import reals
 

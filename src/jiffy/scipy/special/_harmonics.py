@@ -6,13 +6,13 @@ import math
 from collections.abc import Sequence
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives.series import terms as t
-from jiffy._engine.primitives.series.loops import iterate
-from jiffy._engine.primitives.series.terms import Term, formula, where
-from jiffy._engine.primitives.special import by_formula, slope
+from jiffy._engine.primitives.functions import terms as t
+from jiffy._engine.primitives.functions.iteration import iterate
+from jiffy._engine.primitives.functions.special import by_formula, slope
+from jiffy._engine.primitives.functions.terms import Term, formula, where
 from jiffy.numpy._promotion import ensure_array, widened
 from jiffy.scipy.special._arguments import reals
 

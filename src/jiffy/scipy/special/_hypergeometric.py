@@ -12,10 +12,10 @@ from typing import Any
 
 from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.primitives.series import terms as t
-from jiffy._engine.primitives.series.loops import iterate, summed
-from jiffy._engine.primitives.series.terms import Term, exp, first_of, formula, is_pole, lgamma, minimum, where
-from jiffy._engine.primitives.special import by_formula, slope
+from jiffy._engine.primitives.functions import terms as t
+from jiffy._engine.primitives.functions.iteration import iterate, summed
+from jiffy._engine.primitives.functions.special import by_formula, slope
+from jiffy._engine.primitives.functions.terms import Term, exp, first_of, formula, is_pole, lgamma, minimum, where
 from jiffy.scipy.special._arguments import reals
 from jiffy.scipy.special._gamma import gamma_sign
 

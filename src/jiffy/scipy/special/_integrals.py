@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from jiffy import lax
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives.series import terms as t
-from jiffy._engine.primitives.series.loops import continued_fraction, iterate, summed
-from jiffy._engine.primitives.series.stirling import bernoulli_numbers
-from jiffy._engine.primitives.series.terms import Term, exp, first_of, formula, log, polynomial, where
-from jiffy._engine.primitives.special import by_formula, scipy_special, slope
+from jiffy._engine.primitives.functions import terms as t
+from jiffy._engine.primitives.functions.iteration import continued_fraction, iterate, summed
+from jiffy._engine.primitives.functions.special import by_formula, scipy_special, slope
+from jiffy._engine.primitives.functions.stirling import bernoulli_numbers
+from jiffy._engine.primitives.functions.terms import Term, exp, first_of, formula, log, polynomial, where
 from jiffy.scipy.special._arguments import reals
 from jiffy.scipy.special._logarithmic import exprel
 

@@ -6,8 +6,9 @@ import math
 
 from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.primitives.series import stirling
-from jiffy._engine.primitives.series.terms import (
+from jiffy._engine.primitives.functions import stirling
+from jiffy._engine.primitives.functions.special import by_formula, slope
+from jiffy._engine.primitives.functions.terms import (
     Term,
     expm1,
     first_of,
@@ -18,7 +19,6 @@ from jiffy._engine.primitives.series.terms import (
     short_formula,
     where,
 )
-from jiffy._engine.primitives.special import by_formula, slope
 from jiffy.numpy._promotion import promote_args_inexact
 from jiffy.scipy.special._arguments import reals
 

@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.primitives.elementwise import convert, select
+from jiffy._engine.primitives.basic.elementwise import convert, select
 from jiffy.numpy._promotion import promote_args_inexact, widened
 
 # Where a probability is about to underflow, the tails' continued fractions converge in fewer terms than this.

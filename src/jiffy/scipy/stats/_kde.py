@@ -7,10 +7,10 @@ from typing import Any
 
 import jiffy.numpy as jnp
 from jiffy import lax, nn, random
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_shape
-from jiffy._engine.core.pytree import register_pytree_node
-from jiffy._engine.core.source import here
+from jiffy._engine.trees.registry import register_pytree_node
 from jiffy.numpy._promotion import ensure_array, ensure_arrays, promote_dtypes_inexact, refuse_complex
 from jiffy.scipy import special
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives.elementwise import convert, select
+from jiffy._engine.primitives.basic.elementwise import convert, select
 from jiffy.numpy._promotion import INEXACT, ensure_array, promote_one
 
 _RANK_METHODS = ("average", "min", "max", "dense", "ordinal")

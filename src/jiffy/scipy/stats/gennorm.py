@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.primitives.elementwise import select
+from jiffy._engine.primitives.basic.elementwise import select
 from jiffy.numpy._promotion import promote_args_inexact
 from jiffy.scipy import special
 from jiffy.scipy.stats._common import defined

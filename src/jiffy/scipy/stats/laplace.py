@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.primitives.elementwise import select
+from jiffy._engine.primitives.basic.elementwise import select
 from jiffy.scipy.stats._common import standardised
 
 __all__ = ["cdf", "logpdf", "pdf"]

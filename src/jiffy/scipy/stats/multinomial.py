@@ -6,9 +6,9 @@ import math
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.source import here
 from jiffy.numpy._promotion import ensure_arrays, promote_dtypes_inexact
 from jiffy.scipy import special
 

@@ -6,7 +6,7 @@ import math
 
 from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.primitives.elementwise import select
+from jiffy._engine.primitives.basic.elementwise import select
 from jiffy.scipy import special
 from jiffy.scipy.stats._common import defined, off_lattice, shifted
 

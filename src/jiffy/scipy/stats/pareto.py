@@ -6,7 +6,7 @@ import math
 
 from jiffy import lax, nn
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.primitives.elementwise import select
+from jiffy._engine.primitives.basic.elementwise import select
 from jiffy.scipy.stats._common import defined, placement, quantile, standardised
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]

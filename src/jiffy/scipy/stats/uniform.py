@@ -7,7 +7,7 @@ import math
 import jiffy.numpy as jnp
 from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.primitives.elementwise import select
+from jiffy._engine.primitives.basic.elementwise import select
 from jiffy.scipy.stats._common import defined, placement, quantile, standardised
 
 __all__ = ["cdf", "logpdf", "pdf", "ppf"]

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jiffy._engine.backends.cpu.executable import Executable
-from jiffy._engine.backends.cpu.programs import ProgramWriter
-from jiffy._engine.backends.cpu.threads import num_threads
-from jiffy._engine.compiler.schedule import Call, Copy, Kernel, Nest, Schedule, Target, nests_in, reads_and_writes
+from jiffy._engine.backends.cpu.codegen.program_writer import ProgramWriter
+from jiffy._engine.backends.cpu.executable import CpuExecutable
+from jiffy._engine.backends.cpu.native.threads import num_threads
+from jiffy._engine.base.source import file_and_line
+from jiffy._engine.compiler.loops.schedule import Call, Copy, Kernel, Nest, Schedule, Target, nests_in, reads_and_writes
 from jiffy._engine.core.jaxpr import ClosedJaxpr
-from jiffy._engine.core.source import file_and_line
 
 _FLOPS = {"add": 1, "sub": 1, "mul": 1, "div": 1, "sqrt": 1, "fma": 2}
 _MEASURED_SECONDS, _MOST_RUNS = 0.1, 20
@@ -105,7 +105,7 @@ def measure(program: ClosedJaxpr, name: str, values: Sequence[np.ndarray], repea
         return writers[0]
 
     start = time.perf_counter()
-    executable = Executable(program, name, write=write)
+    executable = CpuExecutable(program, name, write=write)
     compile_seconds, (writer,) = time.perf_counter() - start, writers
     calls: list[tuple[float, list[list[int]]]] = []
     while not calls or (
@@ -114,7 +114,7 @@ def measure(program: ClosedJaxpr, name: str, values: Sequence[np.ndarray], repea
         for clock in writer.clocks:
             clock[:] = 0
         start = time.perf_counter()
-        executable.call(list(values))
+        executable.run(list(values))
         calls.append((time.perf_counter() - start, [clock.tolist() for clock in writer.clocks]))
     seconds, clocks = min(calls)
     # The counter's rate is unknown, so the call's time is shared out in proportion to it.

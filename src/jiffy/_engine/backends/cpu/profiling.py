@@ -9,20 +9,21 @@ from __future__ import annotations
 import ctypes
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jiffy._engine.backends.cpu import linking, runtime
-from jiffy._engine.backends.cpu.executable import Executable
+from jiffy._engine.backends.cpu.codegen.program_writer import ProgramWriter
+from jiffy._engine.backends.cpu.executable import CpuExecutable
 from jiffy._engine.backends.cpu.measuring import step_places
-from jiffy._engine.backends.cpu.programs import ProgramWriter
-from jiffy._engine.compiler.schedule import Buffer, Call, Copy, Kernel, Schedule, Target, reads_and_writes
-from jiffy._engine.core import timeline
+from jiffy._engine.backends.cpu.native import linking, support
+from jiffy._engine.base import timeline
+from jiffy._engine.base.c_api import address_of, immortal
+from jiffy._engine.base.source import warn
+from jiffy._engine.compiler.loops.schedule import Buffer, Call, Copy, Kernel, Schedule, Target, reads_and_writes
 from jiffy._engine.core.jaxpr import ClosedJaxpr
-from jiffy._engine.core.source import warn
 
 MOST_RECORDS = 250_000
 RUNS_RECORDED = 100  # Of each step in each call, so that one long loop cannot fill the log.
@@ -85,7 +86,7 @@ class _Label(NamedTuple):
 class _Log:
     def __init__(self) -> None:
         self.rows, self.count = np.zeros((MOST_RECORDS, 4), np.uint64), np.zeros(1, np.uint64)
-        thread = ctypes.cast(ctypes.pythonapi.PyThread_get_thread_ident, ctypes.c_void_p).value or 0
+        thread = address_of(ctypes.pythonapi.PyThread_get_thread_ident)
         imports = {"log": self.rows.ctypes.data, "count": self.count.ctypes.data, "PyThread_get_thread_ident": thread}
         self.library = linking.load(_LOG, 2, ["ticks", "record", "timed"], imports)
         self._ticks = ctypes.PYFUNCTYPE(ctypes.c_uint64)(self.library["ticks"])
@@ -108,7 +109,7 @@ class _Log:
         self._origin, ns_per_tick = (last_tick, last_ns), (last_ns - first_ns) / max(last_tick - first_tick, 1)
         if count > MOST_RECORDS:
             warn(f"The timeline has only the first {MOST_RECORDS} of {count} kernel runs. Profile a shorter stretch.")
-        timeline.thread_names.update(runtime.worker_names)
+        timeline.thread_names.update(support.worker_names)
         for address, thread, start, end in rows:
             if (label := labels.get(address)) is not None:
                 times = first_ns + round((start - first_tick) * ns_per_tick), round((end - start) * ns_per_tick)
@@ -118,7 +119,7 @@ class _Log:
 
 @cache
 def _log() -> _Log:
-    return linking.immortal(_Log())
+    return immortal(_Log())
 
 
 class _LoggingWriter(ProgramWriter):
@@ -158,7 +159,7 @@ class _LoggingWriter(ProgramWriter):
         self._run_shares(self.imported(_log().library["timed"]), job, steps, shares)
 
 
-class LoggingExecutable(Executable):
+class LoggingExecutable(CpuExecutable):
     """An executable that puts its kernels and library calls on the timeline."""
 
     def __init__(self, program: ClosedJaxpr, name: str, donated: tuple[int, ...] = ()) -> None:
@@ -166,6 +167,6 @@ class LoggingExecutable(Executable):
         super().__init__(program, name, donated, write=lambda *args: _LoggingWriter(*args, name, labels))  # type: ignore[call-arg]
         self._labels = {id(label): label for label in labels}
 
-    def call(self, values: list[np.ndarray], given_up: Sequence[Any] = ()) -> list[Any]:
+    def run(self, inputs: list[np.ndarray], starting: Callable[[], object] | None = None) -> list[np.ndarray]:
         _log().labels.update(self._labels)
-        return super().call(values, given_up)
+        return super().run(inputs, starting)

@@ -75,9 +75,11 @@ class CupyRuntime:
 
     def load(self, text: str) -> Callable[..., Any]:
         """A function from a kernel's name and grid to its launcher, which takes the addresses of its operands."""
+        from jiffy._engine.backends.cuda.ptx import to_ptx
+
         module, stream = cupy.cuda.Module(), self._stream
         runtime.setDevice(0)  # Makes the context current in this thread, which the driver's calls need.
-        module.load(importlib.import_module(f"{__package__}.ptx").to_ptx(text))
+        module.load(to_ptx(text))
 
         def launcher(name: str, blocks: int, threads: int) -> Callable[[Sequence[int]], None]:
             function = module.get_function(name)
@@ -105,7 +107,7 @@ class CupyRuntime:
         _check(library.cublasSetWorkspace_v2(handle, c_void_p(workspace.ptr), c_size_t(BLAS_WORKSPACE_BYTES)))
         return library, handle, workspace
 
-    def gemm(self, matrices: Sequence[Any], dtype: np.dtype, reduced: bool) -> Callable[[Sequence[int]], None]:
+    def gemm(self, matrices: Sequence[Any], dtype: np.dtype, tf32: bool) -> Callable[[Sequence[int]], None]:
         """A function of three addresses that multiplies the first two stacks of matrices into the third."""
         (library, handle, _), order, size = self._blas, (0, 1, 2), dtype.itemsize
         if not matrices[2].is_column_major:  # cuBLAS writes columns, so it is asked for the transpose.
@@ -115,7 +117,7 @@ class CupyRuntime:
         layouts = [
             (_DATA_TYPES[size], x.strides[2 if x.is_column_major else 1], c_int64(x.strides[0])) for x in matrices
         ]
-        tail = c.shape[0], _COMPUTE_TF32 if reduced else _COMPUTE_TYPES[size], _DEFAULT_ALGORITHM
+        tail = c.shape[0], _COMPUTE_TF32 if tf32 else _COMPUTE_TYPES[size], _DEFAULT_ALGORITHM
         one, zero = byref(scalar(1)), byref(scalar(0))
 
         def run(addresses: Sequence[int]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from jiffy._engine.core.config import boolean
+from jiffy._engine.base.config import boolean
 
 
 def pool_limit(total_bytes: int) -> int:

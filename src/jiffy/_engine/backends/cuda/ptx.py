@@ -8,9 +8,9 @@ from typing import Any
 
 from llvmlite import binding as llvm
 
-from jiffy._engine.backends.cpu import disk_cache
 from jiffy._engine.backends.cuda import OLDEST_ARCHITECTURE
-from jiffy._engine.core import timeline
+from jiffy._engine.base import timeline
+from jiffy._engine.llvm import disk_cache
 
 
 @cache

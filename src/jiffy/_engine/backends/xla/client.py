@@ -11,9 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxlib import version, xla_client
 
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.avals import Shape, ShapedArray
-from jiffy._engine.core.errors import JaxRuntimeError
+from jiffy._engine.backends.interface import Backend, Executable
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.errors import JaxRuntimeError
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.core.jaxpr import ClosedJaxpr
 
 JAXLIB_VERSION = "0.10.2"  # The parts of it that are used here change between its releases.
 if version.__version__ != JAXLIB_VERSION:
@@ -59,7 +62,7 @@ class _BufferType(NamedTuple):
     weak_type: bool = False
 
 
-class Buffer:
+class PjrtBuffer:
     """An array in the device's memory."""
 
     __slots__ = ("array", "__weakref__")
@@ -72,7 +75,7 @@ class Buffer:
         return self.array.unsafe_buffer_pointer()
 
 
-class Client:
+class XlaBackend(Backend):
     """The first device of XLA's CPU client, or of the TPU plugin in this shared library."""
 
     def __init__(self, tpu_library: str | None) -> None:
@@ -86,23 +89,31 @@ class Client:
                 xla_client.initialize_pjrt_plugin("tpu")
             self._client = xla_client.make_c_api_client("tpu")
         self.device = self._client.local_devices()[0]
-        self._sharding = _OnOneDevice(self.device)
-        self._pending: weakref.WeakSet[Buffer] = weakref.WeakSet()
+        self._sharding, self.device_kind = _OnOneDevice(self.device), self.device.device_kind
+        self._pending: weakref.WeakSet[PjrtBuffer] = weakref.WeakSet()
         self._lock = threading.Lock()
 
-    def _started(self, arrays: Sequence[Any]) -> list[Buffer]:
-        buffers = list(map(Buffer, arrays))
+    def compile(self, program: ClosedJaxpr, name: str, donated: tuple[int, ...]) -> Executable:
+        from jiffy._engine.backends.xla.executable import XlaExecutable  # Listing the devices loads no printer.
+
+        return XlaExecutable(self, program, name)
+
+    def memory_stats(self) -> dict[str, int] | None:
+        return self.device.memory_stats()
+
+    def _started(self, arrays: Sequence[Any]) -> list[PjrtBuffer]:
+        buffers = list(map(PjrtBuffer, arrays))
         with self._lock:
             self._pending.update(buffers)
         return buffers
 
-    def upload(self, value: np.ndarray) -> Buffer:
+    def upload(self, value: np.ndarray) -> PjrtBuffer:
         value = np.zeros(value.shape, bool) if value.dtype == dtypes.float0 else value
         typed = _BufferType(value.shape, value.dtype)
         array = xla_client.batched_device_put(typed, self._sharding, [value], [self.device], enable_x64=True)
         return self._started([array])[0]
 
-    def download(self, buffer: Buffer, aval: ShapedArray) -> np.ndarray:
+    def download(self, buffer: PjrtBuffer, aval: ShapedArray) -> np.ndarray:
         if aval.dtype == dtypes.float0:
             return np.zeros(aval.shape, dtypes.float0)
         with _without_jax:
@@ -121,7 +132,9 @@ class Client:
         with self._lock:
             return all([buffer.array.is_ready() for buffer in self._pending])
 
-    def load(self, text: str, results: Sequence[ShapedArray]) -> tuple[Callable[[Sequence[Buffer]], list[Buffer]], int]:
+    def load(
+        self, text: str, results: Sequence[ShapedArray]
+    ) -> tuple[Callable[[Sequence[PjrtBuffer]], list[PjrtBuffer]], int]:
         """Compile a module. Gives the function that starts it, and the bytes that a run needs for temporaries."""
         options = xla_client.CompileOptions()
         if self._is_cpu and "stablehlo.optimization_barrier" in text:
@@ -133,7 +146,7 @@ class Client:
         types = [_BufferType(a.shape, dtypes.bool_ if a.dtype == dtypes.float0 else a.storage) for a in results]
         handlers = [xla_client.array_result_handler(typed, self._sharding, True, True) for typed in types]
 
-        def start(args: Sequence[Buffer]) -> list[Buffer]:
+        def start(args: Sequence[PjrtBuffer]) -> list[PjrtBuffer]:
             return self._started(loaded.execute_sharded([x.array for x in args]).consume_with_handlers(handlers))
 
         return start, loaded.get_compiled_memory_stats().temp_size_in_bytes

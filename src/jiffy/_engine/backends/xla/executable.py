@@ -10,17 +10,18 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jiffy._engine.backends.xla.printing import NoStableHloForm, module_text
+from jiffy._engine.backends.interface import Executable, Memory
+from jiffy._engine.backends.xla.stablehlo.printing import NoStableHloForm, module_text
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.lists import split
 from jiffy._engine.compiler.driver import dumper
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import ConcreteArray, as_array, constant
+from jiffy._engine.core.concrete import ConcreteArray, as_array, constant
 from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, call, live_equations
-from jiffy._engine.core.placement import PlacedArray, memory_on, moved
 from jiffy._engine.core.staging import trace_flat
-from jiffy._engine.core.tracing import Params, evaluate_eagerly
-from jiffy._engine.primitives import control
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives.families import zeros
+from jiffy._engine.core.tracing import Params, evaluate_on_host
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic.families import zeros
+from jiffy._engine.primitives.calls import control
 
 Run = Callable[[Sequence[Any]], Sequence[Any]]
 
@@ -39,17 +40,13 @@ def _is_printable(eqn: JaxprEqn) -> bool:
     return True
 
 
-class Executable:
-    def __init__(self, device: Any, program: ClosedJaxpr, name: str) -> None:
-        self.device, self.name, self.out_avals = device, name, program.out_avals
-        self.temporary_bytes = 0
+class XlaExecutable(Executable):
+    def __init__(self, backend: Any, program: ClosedJaxpr, name: str) -> None:
+        self.backend, self.name = backend, name
         self._run = self._compiled(program)
 
-    def call(self, args: Sequence[Any], committed: bool) -> list[ConcreteArray]:
-        results = [moved(x, self.device, committed) for x in self._run(args)]
-        for x, aval in zip(results, self.out_avals):
-            x.aval = aval  # A branch or a loop on the host may have given a weaker type.
-        return results
+    def run(self, inputs: list[Memory], starting: Callable[[], object] | None = None) -> list[Memory]:
+        return list(self._run(inputs))
 
     def _compiled(self, program: ClosedJaxpr) -> Run:
         try:
@@ -57,18 +54,13 @@ class Executable:
         except NoStableHloForm:
             return self._in_pieces(program)
         dumper(self.name)("stablehlo.mlir", lambda: text)
-        device, avals = self.device, program.out_avals
-        start, temporary_bytes = device.client.load(text, avals)
+        start, temporary_bytes = self.backend.load(text, program.out_avals)
         self.temporary_bytes = max(self.temporary_bytes, temporary_bytes)
-
-        def run(args: Sequence[Any]) -> list[PlacedArray]:
-            buffers = start([memory_on(device, x) for x in args])
-            return [PlacedArray(aval, device, False, None, buffer) for aval, buffer in zip(avals, buffers)]
-
-        return run
+        return start
 
     def _in_pieces(self, program: ClosedJaxpr) -> Run:
-        jaxpr, consts = program.jaxpr, list(map(as_array, program.consts))
+        jaxpr, upload = program.jaxpr, self.backend.upload
+        consts = [upload(as_array(const)._value) for const in program.consts]
         groups: list[tuple[bool, list[JaxprEqn]]] = []
         for printable, run_of in itertools.groupby(live_equations(jaxpr.eqns, jaxpr.outvars)[0], _is_printable):
             eqns = list(run_of)
@@ -89,7 +81,7 @@ class Executable:
             values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args]))
 
             def read(atoms: Sequence[Any]) -> list[Any]:
-                return [atom.array if type(atom) is Literal else values[atom] for atom in atoms]
+                return [upload(atom.array._value) if type(atom) is Literal else values[atom] for atom in atoms]
 
             for step, reads, writes, last_read in reversed(steps):
                 values.update(zip(writes, step(read(reads))))
@@ -103,7 +95,7 @@ class Executable:
         primitive, params, avals = eqn.primitive, eqn.params, [atom.aval for atom in eqn.invars]
         if primitive is control.cond_p:
             branches = list(map(self._compiled, params["branches"]))
-            return lambda args: branches[int(args[0]._value)](args[1:])
+            return lambda args: branches[int(self.backend.download(args[0], avals[0]))](args[1:])
         if primitive is control.while_p:
             return self._while(**params)
         if primitive is control.scan_p:
@@ -123,8 +115,9 @@ class Executable:
             raise NotImplementedError(f"The primitive {primitive.name!r} cannot be compiled: it has no lowering rule.")
 
         def evaluate(args: Sequence[Any]) -> Sequence[Any]:
-            results = evaluate_eagerly(primitive, args, params)
-            return results if primitive.multiple_results else [results]
+            operands = list(map(ConcreteArray, avals, map(self.backend.download, args, avals)))
+            results = evaluate_on_host(primitive, operands, params)
+            return [self.backend.upload(x._value) for x in (results if primitive.multiple_results else [results])]
 
         return evaluate
 
@@ -132,8 +125,8 @@ class Executable:
         test, body = self._compiled(cond_jaxpr), self._compiled(body_jaxpr)
 
         def run(args: Sequence[Any]) -> Sequence[Any]:
-            cond_consts, body_consts, carry = control.split(args, cond_nconsts, body_nconsts)
-            while test([*cond_consts, *carry])[0]._value:
+            cond_consts, body_consts, carry = split(args, cond_nconsts, body_nconsts)
+            while self.backend.download(*test([*cond_consts, *carry]), *cond_jaxpr.out_avals):
                 carry = list(body([*body_consts, *carry]))
             return carry
 
@@ -143,13 +136,13 @@ class Executable:
 def _scan_as_while(args: Sequence[Any], eqn: JaxprEqn) -> list[Any]:
     params: Params = eqn.params
     length, num_carry = params["length"], params["num_carry"]
-    consts, init, xs = control.split(args, params["num_consts"], num_carry)
+    consts, init, xs = split(args, params["num_consts"], num_carry)
 
     def step(state: list[Any]) -> list[Any]:
-        (count,), carry, stacks = control.split(state, 1, num_carry)
+        (count,), carry, stacks = split(state, 1, num_carry)
         index = el.sub(length - 1, count) if params["reverse"] else count
         results = call(params["jaxpr"], *consts, *carry, *[control.row(x, index) for x in xs])
-        carry, ys = control.split(results, num_carry)
+        carry, ys = split(results, num_carry)
         return [el.add(count, 1), *carry, *[control.with_row(stack, index, y) for stack, y in zip(stacks, ys)]]
 
     start = [constant(0, dtypes.int64), *init, *[zeros(var.aval) for var in eqn.outvars[num_carry:]]]

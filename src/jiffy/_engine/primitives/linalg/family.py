@@ -10,17 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core import dtypes, forks
-from jiffy._engine.core.array import Array, ConcreteArray, constant
-from jiffy._engine.core.avals import Shape, ShapedArray, shaped
-from jiffy._engine.core.dtypes import DType
-from jiffy._engine.core.source import here
-from jiffy._engine.core.subnormals import Flush
-from jiffy._engine.core.system_threads import on_ample_stack
+from jiffy._engine.base import dtypes, forks
+from jiffy._engine.base.dtypes import DType
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
+from jiffy._engine.base.subnormals import Flush
+from jiffy._engine.base.system_threads import on_ample_stack
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.avals import ShapedArray, shaped
+from jiffy._engine.core.concrete import ConcreteArray, constant
 from jiffy._engine.core.tracing import Primitive, Rule, eval_trace, use_trace
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives import views
-from jiffy._engine.primitives.families import all_batched_first, check_kind, check_same_dtype, move_axis
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.families import all_batched_first, check_kind, check_same_dtype, move_axis
 
 # From this many small matrices on, NumPy calls that span the batch beat a LAPACK call for each matrix.
 _MANY_MATRICES = 500

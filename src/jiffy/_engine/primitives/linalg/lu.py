@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import ShapedArray, shaped
 from jiffy._engine.core.tracing import Zero
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives import views
-from jiffy._engine.primitives.families import add_tangents, instantiate, type_error, zero_tangent
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.families import add_tangents, instantiate, type_error, zero_tangent
 from jiffy._engine.primitives.linalg import matrices as mx
 from jiffy._engine.primitives.linalg import unrolled
 from jiffy._engine.primitives.linalg.family import MatrixPrimitive, check_square, routine, shape_error

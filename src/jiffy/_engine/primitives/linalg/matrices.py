@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.dtypes import DType
+from jiffy._engine.base.sizes import Shape
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import Shape
-from jiffy._engine.core.dtypes import DType
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives import views
-from jiffy._engine.primitives.dot import dot_general
-from jiffy._engine.primitives.families import scalar_like, stretch
-from jiffy._engine.primitives.reductions import reduce_sum
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.families import scalar_like, stretch
+from jiffy._engine.primitives.basic.reductions import reduce_sum
+from jiffy._engine.primitives.products.dot import dot_general
 
 
 def is_complex(x: Any) -> bool:

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.dtypes import DType
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.subnormals import Flush
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import Shape, ShapedArray
-from jiffy._engine.core.dtypes import DType
-from jiffy._engine.core.subnormals import Flush
+from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.tracing import Primitive
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives.families import check_kind, in_single_precision, scalar_like
-from jiffy._engine.primitives.reductions import reduce_sum, restore_axes
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic.families import check_kind, in_single_precision, scalar_like
+from jiffy._engine.primitives.basic.reductions import reduce_sum, restore_axes
 
 
 def _limits(dtype: DType) -> tuple[float, float]:

@@ -12,14 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.dtypes import DType
+from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import Shape, ShapedArray, shaped
-from jiffy._engine.core.dtypes import DType
-from jiffy._engine.core.source import here
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives import views
-from jiffy._engine.primitives.families import check_kind, instantiate
+from jiffy._engine.core.avals import ShapedArray, shaped
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.families import check_kind, instantiate
+from jiffy._engine.primitives.basic.reductions import argmax_p
 from jiffy._engine.primitives.linalg import matrices as mx
 from jiffy._engine.primitives.linalg.family import (
     LARGEST_COUNT,
@@ -31,7 +33,6 @@ from jiffy._engine.primitives.linalg.family import (
     workspace,
 )
 from jiffy._engine.primitives.linalg.lu import solve
-from jiffy._engine.primitives.reductions import argmax_p
 
 Results = tuple[list[Array], list[Any]]
 

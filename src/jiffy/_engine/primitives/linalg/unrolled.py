@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.sizes import Shape
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import Shape
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives import views
-from jiffy._engine.primitives.families import scalar_like
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.families import scalar_like
 from jiffy._engine.primitives.linalg import matrices as mx
 
 # Compile time is proportional to the number of equations, so each limit keeps an expansion to a few hundred.

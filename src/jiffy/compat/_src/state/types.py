@@ -1,3 +1,1 @@
-from jiffy.compat import unsupported
-
-AbstractRef = unsupported.class_("jax.ref.AbstractRef", unsupported.USE_ARRAYS)
+from jiffy._engine.core.avals import AbstractRef

@@ -1,8 +1,10 @@
 """`jax.extend.core.primitives`: each built-in primitive `name`, as `name_p`."""
 
 from jiffy import lax
+from jiffy._engine.api.compiling import jit
+from jiffy._engine.api.custom import custom_derivatives
+from jiffy._engine.api.derivatives import remat
 from jiffy._engine.core.tracing import Primitive, builtin_primitives
-from jiffy._engine.transforms import custom_derivatives, jit, remat
 
 # Programs that jiffy traces never hold these, but libraries key their own tables by them.
 call_p = Primitive("call")

@@ -12,13 +12,14 @@ from typing import Any
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
-from jiffy._engine.core.array import Array, is_array_like
-from jiffy._engine.core.config import numpy_dtype_promotion, settings
+from jiffy._engine.api.functions import differences, flatten_arrays
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.config import numpy_dtype_promotion, settings
+from jiffy._engine.base.source import api_boundary, here
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.concrete import is_array_like
 from jiffy._engine.core.ownership import fresh_results
-from jiffy._engine.core.source import api_boundary, here
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.transforms.functions import differences, flatten_arrays
+from jiffy._engine.primitives.basic import elementwise as el
 from jiffy.numpy.linalg._arguments import check_choice
 from jiffy.scipy.sparse.linalg._vectors import Operator, Space, Vector, plus, scaled, space_of
 

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.core import dtypes
+from jiffy._engine.base import dtypes
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.jaxpr import Jaxpr, call, subprograms
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import named_axis_size, state
-from jiffy._engine.primitives import control
-from jiffy._engine.primitives import elementwise as el
-from jiffy._engine.primitives.collectives import Collective
-from jiffy._engine.primitives.replication import Action, apply
+from jiffy._engine.primitives.across_devices.collectives import Collective
+from jiffy._engine.primitives.across_devices.replication import Action, apply
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.calls import control
 
 Vector = list[Array]
 Operator = Callable[[Vector], Vector]

@@ -1,0 +1,1 @@
+"""`jit`, and looking at what it compiles."""

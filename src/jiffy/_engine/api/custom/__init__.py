@@ -1,0 +1,1 @@
+"""Functions whose derivative or batching is the user's own."""

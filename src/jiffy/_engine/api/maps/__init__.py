@@ -1,0 +1,1 @@
+"""Maps over a batch and over devices."""

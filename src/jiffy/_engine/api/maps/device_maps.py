@@ -1,0 +1,311 @@
+"""`shard_map`, and `pmap` over it.
+
+A mesh axis is mapped as `vmap` maps one, so a collective is an operation on whole arrays and no device waits for
+another. Loops leave that lockstep in `running_apart.py`, and `partitioning.py` deals the whole out among processes.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jiffy._engine.api.compiling.jit import jit
+from jiffy._engine.api.functions import as_positions, check_callable
+from jiffy._engine.api.leaks import leak_checked, watch
+from jiffy._engine.base.source import api_boundary, here
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.concrete import as_array
+from jiffy._engine.core.ownership import renewed
+from jiffy._engine.core.tracing import MappedAxis, Tracer, named_axis, state, use_trace
+from jiffy._engine.primitives.across_devices.collectives import dealt, spread_batches
+from jiffy._engine.primitives.across_devices.replication import DeviceAxis, one_copy_p
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.families import batch_at, move_axis
+from jiffy._engine.primitives.calls.control import row
+from jiffy._engine.runtime.placing.pieces import make_array_from_process_local_data, process_local_data
+from jiffy._engine.runtime.placing.placement import unplaced
+from jiffy._engine.runtime.placing.transfers import device_put
+from jiffy._engine.runtime.running import device_threads  # noqa: F401 (it runs what `Devices` sets apart)
+from jiffy._engine.spmd.running_apart import Devices
+from jiffy._engine.topology.devices import (
+    Device,
+    current_device,
+    first_device,
+    local_devices,
+    process_count,
+    process_indices,
+    roster,
+)
+from jiffy._engine.topology.devices import devices as all_devices
+from jiffy._engine.topology.mesh import (
+    AbstractMesh,
+    AxisType,
+    Mesh,
+    PartitionSpec,
+    concrete_mesh,
+    mesh_axes,
+    mesh_in_scope,
+    use_abstract_mesh,
+)
+from jiffy._engine.topology.sharding import NamedSharding
+from jiffy._engine.transforms.batching import BatchTrace
+from jiffy._engine.trees.flattening import broadcast_prefix, is_none, tree_flatten, tree_map
+from jiffy._engine.trees.structure import leaf_paths
+
+MeshLabels = list[Any]  # For each axis of an array, the mesh axis that it runs over, or a number.
+_IN_PMAP = object()  # Among the named axes in scope, one for each `pmap` around.
+
+
+def _specs(mesh: Any, specs: Any, values: Any) -> list[Any]:
+    found = broadcast_prefix(tuple(specs) if type(specs) is list and type(values) is tuple else specs, values, is_none)
+    for spec in found:
+        if spec is not None and not isinstance(spec, PartitionSpec):
+            raise TypeError(f"{here()}: shard_map's specs must be PartitionSpecs, but got {spec!r}.")
+        NamedSharding(mesh, spec or PartitionSpec())
+    return found
+
+
+def _labels(spec: PartitionSpec, rank: int, manual: Sequence[Hashable]) -> list[MeshLabels]:
+    """Per axis, the mesh axes that cut it, and last its own number."""
+    if any(map(mesh_axes, spec[rank:])):
+        raise ValueError(f"{here()}: {spec} has more axes than an array of rank {rank}.")
+    entries = [*spec[:rank], *[None] * (rank - len(spec))]
+    return [[*((name,) for name in mesh_axes(entry) if name in manual), axis] for axis, entry in enumerate(entries)]
+
+
+def _cut(x: Array, spec: PartitionSpec, mesh: Any, manual: Sequence[Hashable]) -> tuple[Array, MeshLabels]:
+    NamedSharding(mesh, spec).shard_shape(x.shape)
+    groups, shape = _labels(spec, x.ndim, manual), []
+    for length, group in zip(x.shape, groups):
+        sizes = [mesh.shape[name] for (name,) in group[:-1]]
+        shape += [*sizes, length // math.prod(sizes)]
+    return views.reshape(x, shape), sum(groups, [])
+
+
+def _joined(x: Array, leading: MeshLabels, spec: PartitionSpec, manual: Sequence[Hashable]) -> Array:
+    """The reverse of `_cut`, for an array that has the mesh axes `leading` first."""
+    groups = _labels(spec, x.ndim - len(leading), manual)
+    given = [*leading, *range(len(groups))]
+    shape = [math.prod(x.shape[given.index(label)] for label in group) for group in groups]
+    return views.reshape(views.transpose(x, [given.index(label) for group in groups for label in group]), shape)
+
+
+def _map_over(
+    f: Callable[..., Any], args: Any, mesh: Any, manual: Any, in_specs: Any, out_specs: Any, check: bool
+) -> Any:
+    leaves, in_tree = tree_flatten(args)
+    cut = [
+        (x, []) if spec is None else _cut(unplaced(as_array(x)), spec, mesh, manual)
+        for x, spec in zip(leaves, _specs(mesh, in_specs, args))
+    ]
+    out_tree, specs = in_tree, []
+
+    def inside(names: Sequence[Hashable], values: list[Any]) -> list[tuple[Array, MeshLabels]]:
+        nonlocal out_tree, specs
+        if not names:
+            watch()
+            result = f(*in_tree.unflatten(values))  # A node may note which trace it was built in.
+            (found, out_tree), specs = tree_flatten(result), _specs(mesh, out_specs, result)
+            return [(as_array(y), []) for y in found]
+        name, size = names[0], mesh.shape[names[0]]
+        trace = BatchTrace(
+            MappedAxis(name, size, None, Devices(check and size > 1, size > 1 and name in spread_batches()))
+        )
+        for n, (_, labels) in enumerate(cut):
+            if (name,) in labels:
+                values[n] = trace.join(*dealt(values[n], labels.index((name,)), name))
+                labels.remove((name,))
+        with use_trace(trace), named_axis(name, size), named_axis(DeviceAxis(name, check) if size > 1 else None, size):
+            inner = inside(names[1:], values)
+        results = []
+        for n, (y, dim) in enumerate(zip(*trace.split([y for y, _ in inner]))):
+            if any(name in mesh_axes(entry) for entry in specs[n] or ()):
+                results.append((batch_at(y, dim, size), [(name,), *inner[n][1]]))
+                continue
+            if dim is not None and check and size > 1:
+                raise ValueError(
+                    f"{here()}: result{leaf_paths(out_tree)[n]} may differ along the mesh axis {name!r}, but its "
+                    f"out_specs, {specs[n]}, leave that out. Use psum, name the axis, or pass check_vma=False."
+                )
+            results.append((y if dim is None else one_copy_p.bind(y, axis=dim), inner[n][1]))
+        return results
+
+    mapped = inside(list(manual), [x for x, _ in cut])
+    results = [_joined(y, leading, spec or PartitionSpec(), manual) for (y, leading), spec in zip(mapped, specs)]
+    if isinstance(mesh, Mesh) and (mesh.size > 1 or mesh.local_devices != [current_device()]):
+        results = [device_put(y, NamedSharding(mesh, spec or PartitionSpec())) for y, spec in zip(results, specs)]
+    return out_tree.unflatten(map(renewed, results))
+
+
+def shard_map(
+    f: Callable[..., Any] | None = None,
+    /,
+    *,
+    out_specs: Any,
+    in_specs: Any = None,
+    mesh: Mesh | AbstractMesh | None = None,
+    axis_names: frozenset[Hashable] | set[Hashable] = frozenset(),
+    check_vma: bool = True,
+) -> Any:
+    """Run `f` on each device's piece of the arguments, with the mesh's axes in scope for collectives.
+
+    Without `in_specs`, each argument is cut as its sharding says.
+    """
+    if f is None:
+        options = dict(out_specs=out_specs, in_specs=in_specs, mesh=mesh, axis_names=axis_names, check_vma=check_vma)
+        return functools.partial(shard_map, **options)
+    check_callable(f, "shard_map")
+
+    def own_spec(x: Any) -> PartitionSpec:
+        if isinstance(x, Tracer) and (mesh or mesh_in_scope()).size > 1:
+            raise NotImplementedError(f"{here()}: a traced array has no sharding to go by. Give shard_map in_specs.")
+        return getattr(getattr(x, "sharding", None), "spec", PartitionSpec())
+
+    @functools.wraps(f)
+    @api_boundary
+    @leak_checked
+    def mapped(*args: Any) -> Any:
+        axes = mesh or mesh_in_scope()
+        if axes.empty:
+            raise ValueError(f"{here()}: shard_map needs a mesh. Pass one, or use jax.set_mesh.")
+        if unknown := set(axis_names).difference(axes.axis_names):
+            raise ValueError(f"{here()}: the axis names {unknown} are not in {axes}.")
+        taken = mesh_in_scope().manual_axes
+        manual = [name for name in axes.axis_names if name in (axis_names or axes.axis_names) and name not in taken]
+        types = [
+            AxisType.Manual if n in (*manual, *taken) else kind for n, kind in zip(axes.axis_names, axes.axis_types)
+        ]
+
+        def body(*pieces: Any) -> Any:
+            with use_abstract_mesh(AbstractMesh(axes.axis_sizes, axes.axis_names, types)):
+                return f(*pieces)
+
+        specs = tree_map(own_spec, args) if in_specs is None else in_specs
+        return _map_over(body, args, concrete_mesh(axes), manual, specs, out_specs, check_vma)
+
+    return mapped
+
+
+def spec_along(name: Hashable, axis: int | None, rank: int) -> PartitionSpec | None:
+    if axis is not None and not -rank <= axis < rank:
+        raise ValueError(f"{here()}: there is no axis {axis} to map in an array of rank {rank}.")
+    return None if axis is None else PartitionSpec(*[None] * (axis % rank), name)
+
+
+class _Unnamed:
+    def __repr__(self) -> str:
+        return "<pmap>"
+
+
+def _pmaps_around() -> list[int]:
+    return [size for bound, size in state.axes if bound is _IN_PMAP]
+
+
+def pmap(
+    fun: Callable[..., Any],
+    axis_name: Hashable = None,
+    *,
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    static_broadcasted_argnums: int | Sequence[int] = (),
+    devices: Sequence[Device] | None = None,
+    backend: str | None = None,
+    axis_size: int | None = None,
+    donate_argnums: int | Sequence[int] = (),
+) -> Any:
+    """Compile `fun` and map it over an axis that has one element for each of this process's devices."""
+    check_callable(fun, "pmap")
+    static, name = as_positions(static_broadcasted_argnums), _Unnamed() if axis_name is None else axis_name
+
+    def axes_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, list[Any]]:
+        """The arguments without the static ones, and each leaf's axis."""
+        axes = in_axes if isinstance(in_axes, (tuple, list)) else (in_axes,) * len(args)
+        if len(axes) != len(args):
+            raise ValueError(f"{here()}: pmap has {len(axes)} in_axes, but got {len(args)} positional arguments.")
+        moving = {n: x for n, x in enumerate(args) if n not in static and n - len(args) not in static}, kwargs
+        return moving, broadcast_prefix(({n: axes[n] for n in moving[0]}, 0), moving, is_none)
+
+    def mapped_size(leaves: Sequence[Any], axes: Sequence[Any], size: int | None) -> int:
+        sizes = {np.shape(x)[axis] for x, axis in zip(leaves, axes) if spec_along(name, axis, np.ndim(x))}
+        if len(sizes := sizes | ({size} - {None})) != 1:
+            raise ValueError(f"{here()}: pmap needs mapped axes of one size, but got {sorted(sizes) or 'none'}.")
+        return sizes.pop()
+
+    def chosen_devices(size: int) -> list[Device]:
+        """For a mapped axis of this length over all the processes, each of which gives its first devices."""
+        if devices is not None:
+            return list(devices)
+        if process_count() == 1 or size == 1:
+            return local_devices(backend=backend)
+        share = size // process_count()
+        return [each for n in process_indices() for each in local_devices(n, backend)[:share]]
+
+    def mesh_for(size: int) -> Any:
+        around = _pmaps_around()
+        available = all_devices(backend) if around and devices is None else chosen_devices(size)
+        if not 0 < size * math.prod(around) <= len(available) or (
+            devices is not None and not around and len(available) % size
+        ):
+            raise ValueError(
+                f"{here()}: pmap maps an axis of size {size}, which needs {size * math.prod(around)} devices, "
+                f"but the device count is {len(available)}. Use vmap, or set JAX_NUM_CPU_DEVICES."
+            )
+        return AbstractMesh((size,), (name,)) if around else Mesh(available[:size], (name,))
+
+    @functools.wraps(fun)
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        moving, axes = axes_of(args, kwargs)
+        leaves, tree = tree_flatten(moving)
+        mesh, out_tree, out_specs = mesh_for(mapped_size(leaves, axes, axis_size)), tree, []
+
+        def on_one_device(*pieces: Any) -> Any:
+            nonlocal out_tree
+            rows = [
+                x if axis is None else row(move_axis(x, axis % x.ndim, 0), as_array(0)) for x, axis in zip(pieces, axes)
+            ]
+            positional, keywords = tree.unflatten(rows)
+            with named_axis(_IN_PMAP, mesh.size):
+                result = fun(*[positional.get(n, x) for n, x in enumerate(args)], **keywords)
+            (found, out_tree), results = tree_flatten(result), []
+            for y, axis in zip(map(as_array, found), broadcast_prefix(out_axes, result, is_none)):
+                out_specs.append(spec_along(name, axis, y.ndim + 1))
+                results.append(y if axis is None else batch_at(y, None, 1, axis % (y.ndim + 1)))
+            return results
+
+        in_specs = tuple([spec_along(name, axis, np.ndim(x)) for x, axis in zip(leaves, axes)])
+        results = _map_over(on_one_device, tuple(leaves), mesh, [name], in_specs, out_specs, False)
+        return out_tree.unflatten(results)
+
+    home = first_device(backend)
+    if devices is not None and len(devices) == 1:
+        home = devices[0]
+    elsewhere = None if home is first_device() else home
+    jitted = jit(mapped, static_argnums=static, donate_argnums=donate_argnums, device=elsewhere)
+
+    @functools.wraps(fun)
+    @api_boundary
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if roster.has_one_device:
+            return jitted(*args, **kwargs)
+        moving, axes = axes_of(args, kwargs)
+        leaves, tree = tree_flatten(moving)
+        spans = process_count() > 1 and (devices is None or not set(devices) <= set(local_devices()))
+        spans = spans and not _pmaps_around()
+        if spans:  # The axis runs over all the processes, and each has its own devices' elements of it.
+            if any(isinstance(x, Tracer) for x in leaves):
+                raise NotImplementedError(f"{here()}: a pmap across processes cannot be transformed. Use shard_map.")
+            mesh = mesh_for(mapped_size(leaves, axes, None) * process_count())
+            specs = [spec_along(name, axis, np.ndim(x)) for x, axis in zip(leaves, axes)]
+            leaves = [
+                make_array_from_process_local_data(NamedSharding(mesh, s), x) if s else x for x, s in zip(leaves, specs)
+            ]
+        positional, keywords = tree.unflatten(map(unplaced, leaves))
+        result = jitted(*[positional.get(n, x) for n, x in enumerate(args)], **keywords)
+        return tree_map(process_local_data, result) if spans else result
+
+    call.lower, call.trace = jitted.lower, jitted.trace  # type: ignore[attr-defined]
+    return call

@@ -1,0 +1,123 @@
+"""`vmap`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable
+from contextlib import nullcontext
+from typing import Any
+
+from jiffy._engine.api.functions import argument_paths, check_callable, looks_like
+from jiffy._engine.api.leaks import watch
+from jiffy._engine.base.source import here
+from jiffy._engine.core.concrete import as_array, is_array_like
+from jiffy._engine.core.ownership import renewed
+from jiffy._engine.core.tracing import MappedAxis, UndefinedPrimal, Zero, named_axis, use_trace
+from jiffy._engine.primitives.across_devices.collectives import SpreadBatch
+from jiffy._engine.primitives.basic.families import batch_at
+from jiffy._engine.topology.mesh import mesh_axes
+from jiffy._engine.transforms.batching import BatchTrace, with_batch_axis
+from jiffy._engine.trees.flattening import broadcast_prefix, is_none, tree_flatten, tree_leaves
+from jiffy._engine.trees.structure import leaf_paths
+
+# Rules that call vmap hand it these stand-ins, which have a type and no contents.
+_SYMBOLIC = (Zero, UndefinedPrimal)
+
+
+def _axes_per_leaf(axes: Any, tree: Any, count: int, what: str) -> list[Any]:
+    if axes is None or type(axes) is int:
+        return [axes] * count
+    try:
+        return broadcast_prefix(axes, tree, is_none)
+    except ValueError as error:
+        raise ValueError(f"{here()}: vmap's {what} must be a tree prefix of the values, but: {error}") from None
+
+
+def vmap(
+    fun: Callable[..., Any],
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    axis_name: Hashable = None,
+    axis_size: int | None = None,
+    spmd_axis_name: Any = None,
+    sum_match: bool = False,
+) -> Any:
+    """Map `fun` over an axis of its arguments. Keyword arguments are mapped over their first axis."""
+    check_callable(fun, "vmap")
+    if sum_match:
+        raise NotImplementedError("vmap does not support sum_match.")
+    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+    for what, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
+        if not all(hasattr(axis, "__index__") and type(axis) is not bool for axis in tree_leaves(axes)):
+            raise TypeError(f"{here()}: vmap's {what} must hold only integers and None, but got {axes!r}.")
+    if isinstance(in_axes, dict):
+        raise TypeError(f"{here()}: vmap's in_axes needs a tuple, with an entry for each positional argument.")
+
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        if isinstance(in_axes, tuple) and len(in_axes) != len(args):
+            raise ValueError(
+                f"{here()}: vmap's in_axes has {len(in_axes)} entries, for {len(args)} positional arguments."
+            )
+        leaves, in_tree = tree_flatten((args, kwargs))
+        dims = _axes_per_leaf(0 if in_axes == 0 else (in_axes, 0), (args, kwargs), len(leaves), "in_axes")
+        sizes = {}
+        for n, dim in enumerate(dims):
+            if dim is not None:
+                leaf = leaves[n] = as_array(leaves[n]) if is_array_like(leaves[n]) else leaves[n]
+                shape = leaf.aval.shape if hasattr(leaf, "aval") else ()
+                if not -len(shape) <= dim < len(shape):
+                    path, found = argument_paths(fun, in_tree)[n], getattr(leaf, "aval", type(leaf).__name__)
+                    raise ValueError(f"{here()}: vmap cannot map {path} over axis {dim}, because it is a {found}.")
+                dims[n], sizes[n] = operator.index(dim) % len(shape), shape[dim]
+        distinct = {*sizes.values(), *(() if axis_size is None else (operator.index(axis_size),))}
+        if not distinct:
+            raise ValueError(f"{here()}: vmap needs at least one mapped argument in in_axes, or an axis_size.")
+        if len(distinct) > 1:
+            paths = argument_paths(fun, in_tree)
+            found = [
+                f"{size} (axis {dims[n]} of {paths[n]}, {leaves[n].aval.str_short()})" for n, size in sizes.items()
+            ]
+            found += [f"{axis_size} (axis_size)"] * (axis_size is not None)
+            raise ValueError(f"{here()}: vmap got inconsistent sizes for the mapped axes: {', '.join(found)}.")
+        trace = BatchTrace(MappedAxis(axis_name, distinct.pop(), spmd_axis_name))
+        examples = [_example(trace, leaf, dim) for leaf, dim in zip(leaves, dims)]
+        spread = None if spmd_axis_name is None else named_axis(SpreadBatch(mesh_axes(spmd_axis_name)), 1)
+        with use_trace(trace), named_axis(axis_name, trace.axis.size), spread or nullcontext():
+            args, kwargs = in_tree.unflatten(examples)  # A node may note which trace it was built in.
+            watch()
+            result = fun(*args, **kwargs)
+        return _gathered(trace, result, out_axes)
+
+    return looks_like(fun, mapped)
+
+
+def _example(trace: BatchTrace, leaf: Any, dim: int | None) -> Any:
+    if dim is None:
+        return leaf
+    if type(leaf) in _SYMBOLIC:
+        return type(leaf)(leaf.aval.update(shape=leaf.aval.shape[:dim] + leaf.aval.shape[dim + 1 :]))
+    return trace.join(leaf, dim)
+
+
+def _gathered(trace: BatchTrace, result: Any, out_axes: Any) -> Any:
+    leaves, tree = tree_flatten(result)
+    targets = _axes_per_leaf(out_axes, result, len(leaves), "out_axes")
+    gathered = []
+    for n, (value, dim, target) in enumerate(zip(*trace.split(leaves), targets)):
+        if target is None:
+            if dim is not None:
+                raise ValueError(
+                    f"{here()}: result{leaf_paths(tree)[n]} differs across the batch, but out_axes is None."
+                )
+            gathered.append(value)
+            continue
+        value = value if type(value) in _SYMBOLIC else as_array(value)
+        rank = value.aval.ndim + (dim is None)
+        if not -rank <= target < rank:
+            raise ValueError(f"{here()}: out_axes is {target}, but result{leaf_paths(tree)[n]} will have {rank} axes.")
+        if type(value) in _SYMBOLIC:
+            symbolic: Any = type(value)
+            gathered.append(symbolic(with_batch_axis(value.aval, target % rank, trace.axis.size)))
+        else:
+            gathered.append(batch_at(value, dim, trace.axis.size, operator.index(target) % rank))
+    return tree.unflatten(map(renewed, gathered))

@@ -1,0 +1,44 @@
+"""The CPU as a back end. Its memory is NumPy's, and its work is done when a call returns."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from jiffy._engine.backends.cpu.native.memory import is_sole_owner
+from jiffy._engine.backends.interface import Backend, Executable
+from jiffy._engine.base import timeline
+from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.core.concrete import ConcreteArray
+from jiffy._engine.core.jaxpr import ClosedJaxpr
+
+
+class CpuBackend(Backend):
+    device_kind = "cpu"
+
+    def compile(self, program: ClosedJaxpr, name: str, donated: tuple[int, ...]) -> Executable:
+        """The imports are late, so that a program which compiles nothing never loads LLVM."""
+        if timeline.active:
+            from jiffy._engine.backends.cpu.profiling import LoggingExecutable
+
+            return LoggingExecutable(program, name, donated)
+        from jiffy._engine.backends.cpu.executable import CpuExecutable
+
+        return CpuExecutable(program, name, donated)
+
+    def upload(self, value: np.ndarray) -> np.ndarray:
+        return value
+
+    def download(self, memory: np.ndarray, aval: ShapedArray) -> np.ndarray:
+        return memory
+
+    def synchronize(self) -> None:
+        """There is never anything to wait for."""
+
+    def is_idle(self) -> bool:
+        return True
+
+    def address(self, memory: np.ndarray) -> int:
+        return memory.ctypes.data
+
+    def unshared(self, array: ConcreteArray) -> np.ndarray:
+        return array._value if is_sole_owner(array) else array._value.copy()

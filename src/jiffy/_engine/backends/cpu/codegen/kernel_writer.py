@@ -1,0 +1,210 @@
+"""LLVM text for a kernel's loops and folds.
+
+A kernel with loops is a function `(buffers, begin, end, scratch)` that runs the steps from `begin` to `end` of its
+shared loops. It names no buffer, so kernels that differ only in their operands are one function.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jiffy._engine.backends.cpu.codegen.transposing import load_run, store_run
+from jiffy._engine.backends.cpu.codegen.vectorising import WORTH_UNROLLING, VectorPlan
+from jiffy._engine.compiler.loops.nests import neighbours
+from jiffy._engine.compiler.loops.schedule import Buffer, For, Nest, Store, nests_in
+from jiffy._engine.kernel import expr as ex
+from jiffy._engine.kernel.expr import Expr
+from jiffy._engine.llvm.expressions import Module, Scope, lane_list, literal, type_of
+from jiffy._engine.llvm.stores import NestWriter
+
+STREAMED_BYTES = 32 << 20  # A result this large will not be in cache for its reader, so it is written past the cache.
+
+
+class KernelWriter(NestWriter):
+    def __init__(self, module: Module, plan: VectorPlan) -> None:
+        super().__init__(module, self._start_of, inline_routines=plan.work * plan.kernel.runs >= WORTH_UNROLLING)
+        self.plan = plan
+        self.operands: list[Buffer] = []
+        self.streams = False
+
+    def _start_of(self, buffer: Buffer) -> str:
+        def make(scope: Scope) -> str:
+            if buffer.kind == "scratch":
+                return self.emit(scope, f"getelementptr i8, ptr %scratch, i64 {buffer.offset}")
+            slot = self.emit(scope, f"getelementptr ptr, ptr %buffers, i64 {len(self.operands)}")
+            self.operands.append(buffer)
+            return self.emit(scope, f"load ptr, ptr {slot}")
+
+        return self._remembered(0, buffer, make)
+
+    def define(self) -> str:
+        shared = self.plan.shared
+        if shared:
+            self.loop([loop.depth for loop in shared], ("%begin", "%end", 1), self._shared_step)
+        else:
+            self._body(self.plan.kernel.body)
+        signature = "internal void {}(ptr %buffers, i64 %begin, i64 %end, ptr %scratch) nounwind"
+        return self.module.define("kernel", signature, self.body_text("fence seq_cst\n" * self.streams + "ret void"))
+
+    def _shared_step(self, step: str, _: Any) -> Sequence[str]:
+        plan, scope = self.plan, self.scopes[-1]
+        stepping = [loop for loop in plan.shared if plan.steps_of(loop) > 1]
+        for loop in reversed(plan.shared):
+            counter: Any = 0
+            if loop in stepping:
+                counter = step
+                if loop is not stepping[0]:
+                    counter = self.emit(scope, f"urem i64 {step}, {plan.steps_of(loop)}")
+                    step = self.emit(scope, f"udiv i64 {step}, {plan.steps_of(loop)}")
+            width = plan.widths.get(loop, 1)
+            if width > 1:
+                self.vector_mask, self.width = 1 << loop.depth, width
+                counter = counter and self._slid(
+                    self.emit(scope, f"mul nuw nsw i64 {counter}, {width}"), plan.lengths[loop]
+                )
+            self.counters[loop.depth] = counter
+        self._body(plan.shared[-1].body)
+        return ()
+
+    def _slid(self, counter: Any, length: int) -> Any:
+        """A last vector that would overrun starts earlier instead, and repeats some lanes."""
+        if length % self.width == 0:
+            return counter
+        return self.intrinsic(self.scopes[-1], "smin.i64", "i64", [("i64", counter), ("i64", length - self.width)])
+
+    def _body(self, body: Sequence[For | Nest]) -> None:
+        for item in body:
+            if isinstance(item, Nest):
+                self._nest(item)
+                continue
+            length, width = self.plan.lengths[item], self.plan.widths.get(item, 1)
+            ragged = length % width if not all(nest.repeatable for nest in nests_in(item.body)) else 0
+            self._for(item, 0, length - ragged, width)
+            if ragged:
+                self._for(item, length - ragged, length, ragged)
+
+    def _nest(self, nest: Nest) -> None:
+        depth = self.vector_mask.bit_length() - 1
+        if self.width < 4 or self.width.bit_count() > 1:
+            self._folds(nest)
+            self.stores(nest.stores)
+            return
+        ready = [load for load in nest.loads if nest.repeatable and load.loops >> len(nest.loops) == 0]
+        loads = {load.detail: load for load in ready if load not in self.scopes[load.loops.bit_length()].values}
+        for run in neighbours(loads, depth):
+            scope = self.scopes[run[0][1].loops.bit_length()]
+            scope.values.update(zip(map(loads.__getitem__, run), load_run(self, *run[0], scope)))
+        self._folds(nest)
+        stores = {(store.buffer, store.at): store for store in nest.stores if store.buffer.kind != "registers"}
+        runs = neighbours(stores, depth) if nest.repeatable and len(stores) == len(nest.stores) else []
+        for run in runs:
+            store_run(self, *run[0], [self.value(stores[access].value, self.width) for access in run], self.scopes[-1])
+        self.stores(nest.stores, {access for run in runs for access in run})
+
+    def _for(self, loop: For, start: int, stop: int, width: int) -> None:
+        outer = self.vector_mask, self.width
+
+        def step(counter: Any, _: Any) -> Sequence[str]:
+            if width > 1:
+                self.vector_mask, self.width = 1 << loop.depth, width
+            self.counters[loop.depth] = self._slid(counter, stop) if width > 1 and not start else counter
+            self._body(loop.body)
+            return ()
+
+        self.loop([loop.depth], (start, stop, width), step)
+        self.vector_mask, self.width = outer
+
+    def is_streamed(self, store: Store) -> bool:
+        buffer, plan = store.buffer, self.plan
+        if buffer.nbytes < STREAMED_BYTES or store.load is None or len(plan.nests) > 1 or buffer.home.kind == "input":
+            return False
+        # The vectors must be aligned: the innermost loop is the vector one, and divides evenly.
+        depth = len(plan.nests[0].loops) - 1
+        loop = next((loop for loop in plan.widths if isinstance(loop, For) and loop.depth == depth), None)
+        aligned = loop is not None and self.width.bit_count() == 1 and plan.lengths[loop] % self.width == 0
+        self.streams |= (
+            streamed := aligned and len(plan.nests[0].stores) == 1 and self.width * buffer.dtype.itemsize >= 16
+        )
+        return streamed
+
+    def _folds(self, nest: Nest) -> None:
+        """Run the nest's folds, together where they can share a loop."""
+        groups: dict[Any, list[Expr]] = {}
+        for fold in nest.folds:
+            if fold not in self.scopes[fold.loops.bit_length()].values:
+                groups.setdefault(
+                    (fold.loops.bit_length(), bool(fold.loops & self.vector_mask), fold.detail), []
+                ).append(fold)
+        for (level, is_vector, (op, depth, lengths)), folds in groups.items():
+            outer = self.scopes, self.vector_mask, self.width
+            self.scopes = self.scopes[: level + 1]
+            if not is_vector:
+                self.vector_mask, self.width = 0, 1
+            lengths = self.plan.fold_lengths[nest] if nest.folds[0].detail[1:] == (depth, lengths) else lengths
+            totals = self._fold(folds, op, depth, lengths, 1 if is_vector else self.plan.widths.get(nest, 1))
+            self.scopes[-1].values.update(zip(folds, totals))
+            self.scopes, self.vector_mask, self.width = outer
+
+    def _fold(self, folds: list[Expr], op: str, first: int, lengths: Sequence[int], own_width: int) -> Sequence[str]:
+        width, last = max(own_width, self.width), first + len(lengths) - 1
+        types = [type_of(fold.dtype, width) for fold in folds]
+        if own_width > 1:
+            self.vector_mask, self.width = 1 << last, own_width
+
+        def add_terms(totals: Sequence[str]) -> list[str]:
+            return [
+                self._combine(fold, op, [total, *(self.value(x, width) for x in fold.args)], width)
+                for fold, total in zip(folds, totals)
+            ]
+
+        def run(depth: int, bounds: tuple[int, int, int], body: Callable[..., Any], totals: Sequence[str]) -> Any:
+            def step(counter: Any, totals: list[str]) -> Sequence[str]:
+                self.counters[depth] = counter
+                return body(totals)
+
+            return self.loop([depth], bounds, step, list(zip(types, totals)))
+
+        def add_last_terms(totals: Sequence[str]) -> list[str]:
+            fresh = lane_list((str(lane >= width - lengths[-1] % width).lower() for lane in range(width)), "i1")
+            choices = zip(types, add_terms(totals), totals)
+            return [self.emit(self.scopes[-1], f"select {fresh}, {t} {new}, {t} {old}") for t, new, old in choices]
+
+        def from_depth(depth: int, totals: Sequence[str]) -> Sequence[str]:
+            length = lengths[depth - first]
+            if depth < last:
+                return run(depth, (0, length, 1), lambda totals: from_depth(depth + 1, totals), totals)
+            totals = run(depth, (0, length - length % own_width, own_width), add_terms, totals)
+            return (
+                run(depth, (length - own_width, length, own_width), add_last_terms, totals)
+                if length % own_width
+                else totals
+            )
+
+        totals = from_depth(
+            first, [literal(ex.const(ex.identity(op, f.dtype), f.dtype).detail, f.dtype, width) for f in folds]
+        )
+        return (
+            totals if own_width == 1 else [self._across_lanes(f, op, total, width) for f, total in zip(folds, totals)]
+        )
+
+    def _combine(self, fold: Expr, op: str, values: Sequence[str], width: int) -> str:
+        total, *term = (ex.node("parameter", (), fold.dtype, n) for n in range(len(values)))
+        combined = ex.muladd(term[0], term[1], total) if len(term) == 2 else ex.COMBINERS[op](term[0], total)
+        return self.apply([combined], values, width, self.scopes[-1])[0]
+
+    def _across_lanes(self, fold: Expr, op: str, total: str, width: int) -> str:
+        scope = self.scopes[-1]
+        while width > 1:
+            vector = type_of(fold.dtype, width)
+            part = width // (2 if width % 2 == 0 else width)
+            if part == 1:
+                parts = [self.emit(scope, f"extractelement {vector} {total}, i32 {lane}") for lane in range(width)]
+            else:
+                part = part if width.bit_count() == 1 else width & -width
+                picks = (lane_list(range(start, start + part)) for start in range(0, width, part))
+                parts = [self.emit(scope, f"shufflevector {vector} {total}, {vector} poison, {pick}") for pick in picks]
+            total, width = parts[0], part
+            for other in parts[1:]:
+                total = self._combine(fold, op, [total, other], width)
+        return total

@@ -1,0 +1,273 @@
+"""LLVM text for a whole schedule: a function with the program's loops and branches inside it.
+
+`@program(arrays, table)` returns 0, or 1 with a Python exception set. `arrays` are NumPy array objects: the inputs,
+the outputs, and then the arena unless that is on the stack. `table` holds the addresses that differ from one process
+to the next, so that the code itself can be cached.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from jiffy._engine.backends.cpu.codegen.kernel_writer import KernelWriter
+from jiffy._engine.backends.cpu.codegen.library_calls import native_calls
+from jiffy._engine.backends.cpu.codegen.parts import LONGEST_UNCUT, PART_LINES, Parts
+from jiffy._engine.backends.cpu.codegen.vectorising import VectorPlan
+from jiffy._engine.backends.cpu.native.support import DATA_OFFSET
+from jiffy._engine.backends.host_calls import host_function
+from jiffy._engine.base.system_threads import stop_if_interrupted
+from jiffy._engine.compiler.loops.schedule import (
+    Branch,
+    Buffer,
+    Call,
+    Copy,
+    Kernel,
+    Loop,
+    Schedule,
+    Target,
+    Twin,
+    nests_in,
+    operation_cost,
+)
+from jiffy._engine.compiler.memory.buffers import ALIGNMENT
+from jiffy._engine.llvm.expressions import Module, type_of
+from jiffy._engine.llvm.stores import NestWriter
+
+STACK_ARENA_BYTES = 32 << 10
+SHARED_COPY_BYTES = 256 << 10
+WORK_BETWEEN_POLLS = 50_000_000  # Instructions, roughly, between looks at Ctrl-C.
+LOOP_STEP_WORK, CALL_WORK = 20, 100_000
+FIRST_TABLE_ENTRY = 2  # The runtime has the first two.
+
+
+def _aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+class ProgramWriter(NestWriter):
+    def __init__(self, schedule: Schedule, target: Target) -> None:
+        super().__init__(Module(), self._start_of)
+        self.schedule, self.target = schedule, target
+        self.scope = self.scopes[0]
+        self.parts = Parts()
+        self.plans: dict[Kernel, VectorPlan] = {}
+        self.functions: dict[Kernel, tuple[str, list[Buffer]]] = {}
+        self.homes: dict[Buffer, str] = {}
+        self.table: list[Any] = list(schedule.constants)  # NumPy arrays, host functions and addresses.
+        self.work = 0.0  # Estimated instructions per call.
+        self.has_loops = self.has_unbounded_loops = self.uses_threads = False
+        self.scratch_bytes = self.most_operands = 0
+        self._steps(schedule.steps, 1)
+        self.arena_bytes = _aligned(schedule.arena_bytes) + self.scratch_bytes
+        self.arena_on_stack = self.arena_bytes <= STACK_ARENA_BYTES
+
+    def text(self) -> str:
+        if self.arena_on_stack:
+            arena = [f"%arena = alloca [{self.arena_bytes} x i8], align {ALIGNMENT}"]
+        else:
+            position = len(self.schedule.inputs) + sum(buffer.kind == "output" for buffer in self.schedule.outputs)
+            arena = self._array_lines("%arena", position)
+        head = [
+            f"%buffers = alloca [{self.most_operands} x ptr]",
+            "%budget = alloca i64",
+            f"store i64 {WORK_BETWEEN_POLLS}, ptr %budget",
+            *arena,
+            f"%scratch = getelementptr i8, ptr %arena, i64 {_aligned(self.schedule.arena_bytes)}",
+        ]
+        return self.module.text() + self.parts.text(head, self.scope.lines)
+
+    def _array_lines(self, name: str, position: int) -> list[str]:
+        return [
+            f"{name}.slot = getelementptr ptr, ptr %arrays, i64 {position}",
+            f"{name}.object = load ptr, ptr {name}.slot",
+            f"{name}.field = getelementptr i8, ptr {name}.object, i64 {DATA_OFFSET}",
+            f"{name} = load ptr, ptr {name}.field",
+        ]
+
+    def _table_entry(self, position: int) -> str:
+        slot = self.emit(self.scope, f"getelementptr ptr, ptr %table, i64 {FIRST_TABLE_ENTRY + position}")
+        return self.emit(self.scope, f"load ptr, ptr {slot}")
+
+    def imported(self, value: Any) -> str:
+        self.table.append(value)
+        return self._table_entry(len(self.table) - 1)
+
+    def workspace(self, nbytes: int) -> str:
+        self.scratch_bytes = max(self.scratch_bytes, nbytes)
+        return "%scratch"
+
+    def _slot(self, home: Buffer) -> str:
+        """A small temporary's stack slot, or the slot that holds a swapping buffer's address."""
+        if home not in self.homes:
+            if home.offset is None:
+                self.homes[home] = self.parts.slot(type_of(home.dtype), home.count, home.nbytes)
+            else:
+                start = f"{{0}}.start = getelementptr i8, ptr %arena, i64 {home.offset}"
+                self.homes[home] = self.parts.slot("ptr", 1, 8, [start, "store ptr {0}.start, ptr {0}"])
+        return self.homes[home]
+
+    def _start_of(self, buffer: Buffer) -> str:
+        """Addresses are worked out again at each step, which is cheaper than keeping them all in registers."""
+        home = buffer.home
+
+        def make(scope: Any) -> str:
+            if home.kind == "constant":
+                return self._table_entry(home.position)
+            if home.kind != "temporary":
+                name = f"%v{next(self.names)}"
+                scope.lines += self._array_lines(
+                    name, home.position + len(self.schedule.inputs) * (home.kind == "output")
+                )
+                return name
+            if home.offset is None:
+                return self._slot(home)
+            if home.swaps:
+                return self.emit(scope, f"load ptr, ptr {self._slot(home)}")
+            return self.emit(scope, f"getelementptr i8, ptr %arena, i64 {home.offset}")
+
+        return self._remembered(0, home, make)
+
+    def _steps(self, steps: Sequence[Any], runs: int) -> float:
+        """Emit the steps, and return the work of running them once, inner loops aside."""
+        total, start, longest = 0.0, self._here(), LONGEST_UNCUT
+        for step in steps:
+            self.scope.values.clear()
+            if type(step) is Loop:
+                self._loop(step)
+            elif type(step) is Branch:
+                total += self._branch(step, runs)
+            else:
+                work = self._leaf_step(step)
+                self.work += work * getattr(step, "runs", runs)
+                total += work
+            if len(self.scope.lines) - start[0] > longest:
+                self._cut(*start)
+                start, longest = self._here(), PART_LINES
+        self.scope.values.clear()
+        return total
+
+    def _here(self) -> tuple[int, str]:
+        return len(self.scope.lines), self.scope.block
+
+    def _cut(self, line: int, block: str) -> None:
+        """Move the steps from this line on to a function of their own."""
+        call = self.parts.cut(block, self.scope.lines[line:])
+        del self.scope.lines[line:]
+        self._checked(call)
+
+    def _checked(self, call: str) -> None:
+        succeeded, after = self.emit(self.scope, f"icmp eq i32 {self.emit(self.scope, call)}, 0"), self.label()
+        self.scope.lines.append(f"br i1 {succeeded}, label %{after}, label %failed")
+        self.start_block(self.scope, after)
+
+    def _leaf_step(self, step: Kernel | Copy | Call) -> float:
+        if isinstance(step, Kernel):
+            return self._kernel(step)
+        return self._copy(step) if isinstance(step, Copy) else self._call_step(step)
+
+    def _pass_pointers(self, buffers: Sequence[Buffer]) -> None:
+        self.most_operands = max(self.most_operands, len(buffers))
+        for n, buffer in enumerate(buffers):
+            slot = self.emit(self.scope, f"getelementptr ptr, ptr %buffers, i64 {n}")
+            self.scope.lines.append(f"store ptr {self._start_of(buffer)}, ptr {slot}")
+
+    def _launch(self, function: str, operands: Sequence[Buffer], steps: int, shares: int) -> None:
+        self._pass_pointers(operands)
+        self._run_shares(function, "%buffers", steps, shares)
+
+    def _run_shares(self, function: str, argument: str, steps: int, shares: int) -> None:
+        if shares < 2:
+            self.scope.lines.append(f"call void {function}(ptr {argument}, i64 0, i64 {steps}, ptr %scratch)")
+            return
+        self.uses_threads = True
+        self.module.declarations["declare void @jiffy_parallel(ptr, ptr, i64, i64, ptr)"] = None
+        self.scope.lines.append(
+            f"call void @jiffy_parallel(ptr {function}, ptr {argument}, i64 {steps}, i64 {shares}, ptr %scratch)"
+        )
+
+    def _kernel(self, kernel: Kernel) -> float:
+        if isinstance(kernel, Twin):
+            plan = self.plans[kernel] = self.plans[kernel.original]
+            function, operands = self.functions[kernel.original]
+            self._launch(function, [kernel.renamed.get(buffer, buffer) for buffer in operands], plan.steps, plan.shares)
+            return plan.work
+        if kernel.is_scalar:
+            nests = list(nests_in(kernel.body))
+            for nest in nests:
+                self.stores(nest.stores)
+            return sum(operation_cost(expr) for nest in nests for expr in nest.exprs)
+        plan = self.plans[kernel] = VectorPlan(kernel, self.target)
+        writer = KernelWriter(self.module, plan)
+        self.workspace(kernel.scratch_bytes)
+        self.functions[kernel] = writer.define(), writer.operands
+        self._launch(*self.functions[kernel], plan.steps, plan.shares)
+        return plan.work
+
+    def _copy(self, copy: Copy) -> float:
+        target, source, scope = self._start_of(copy.target), self._start_of(copy.source), self.scope
+        size = copy.target.nbytes
+        if copy.swap:
+            scope.lines.append(f"store ptr {source}, ptr {self._slot(copy.target.home)}")
+            scope.lines.append(f"store ptr {target}, ptr {self._slot(copy.source.home)}")
+            return 2
+        if size >= SHARED_COPY_BYTES:
+            self.module.declarations["declare void @jiffy_copy(ptr, i64, i64, ptr)"] = None
+            self._launch("@jiffy_copy", (copy.target, copy.source), size, 2 * size // SHARED_COPY_BYTES)
+        elif size:
+            args = [("ptr", target), ("ptr", source), ("i64", size), ("i1", "false")]
+            self.intrinsic(scope, "memcpy.p0.p0.i64", "void", args)
+        return size / 16
+
+    def _call_step(self, call: Call) -> float:
+        buffers = [buffer for buffer, _ in (*call.operands, *call.results)]
+        native = native_calls.get(call.primitive)
+        if native is None or not native(self, call, list(map(self._start_of, buffers))):
+            self._pass_pointers(buffers)
+            self._call_host(self.imported(host_function(call)))
+        return CALL_WORK + sum(buffer.count for buffer in buffers) * 10
+
+    def _call_host(self, function: str) -> None:
+        self.module.declarations["declare i32 @jiffy_call_host(ptr, ptr)"] = None
+        self._checked(f"call i32 @jiffy_call_host(ptr {function}, ptr %buffers)")
+
+    def _loop(self, loop: Loop) -> None:
+        scope, self.has_loops = self.scope, True
+        self.has_unbounded_loops |= loop.trips is None
+        head, body, poll, after = (self.label() for _ in range(4))
+        scope.lines.append(f"br label %{head}")
+        self.start_block(scope, head)
+        work = self._steps(loop.test, 1)
+        keep_going = self.emit(scope, f"trunc i8 {self.load(loop.predicate, 0, 1, scope)} to i1")
+        scope.lines.append(f"br i1 {keep_going}, label %{body}, label %{after}")
+        self.start_block(scope, body)
+        work += self._steps(loop.body, 1) + LOOP_STEP_WORK
+        budget = self.emit(
+            scope, f"sub i64 {self.emit(scope, 'load i64, ptr %budget')}, {int(min(work, WORK_BETWEEN_POLLS))}"
+        )
+        spent = self.emit(scope, f"icmp sle i64 {budget}, 0")
+        self.module.declarations['!0 = !{!"branch_weights", i32 1, i32 10000}'] = None
+        scope.lines += [f"store i64 {budget}, ptr %budget", f"br i1 {spent}, label %{poll}, label %{head}, !prof !0"]
+        self.start_block(scope, poll)
+        scope.lines.append(f"store i64 {WORK_BETWEEN_POLLS}, ptr %budget")
+        self._call_host(self.imported(stop_if_interrupted))
+        scope.lines.append(f"br label %{head}")
+        self.start_block(scope, after)
+
+    def _branch(self, branch: Branch, runs: int) -> float:
+        scope, work = self.scope, 0.0
+        labels, after = [self.label() for _ in branch.branches], self.label()
+        cases = " ".join(f"i32 {n}, label %{label}" for n, label in enumerate(labels[:-1]))
+        scope.lines.append(f"switch i32 {self.load(branch.chooser, 0, 1, scope)}, label %{labels[-1]} [{cases}]")
+        first_line, before, after_dearest = len(scope.lines), self.work, self.work
+        for label, steps in zip(labels, branch.branches):
+            self.start_block(scope, label)
+            start, self.work = self._here(), before
+            work = max(work, self._steps(steps, runs))
+            after_dearest = max(after_dearest, self.work)
+            if start[0] - first_line > LONGEST_UNCUT:
+                self._cut(*start)
+            scope.lines.append(f"br label %{after}")
+        self.start_block(scope, after)
+        self.work = after_dearest
+        return work

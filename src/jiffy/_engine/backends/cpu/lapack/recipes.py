@@ -1,0 +1,276 @@
+"""Factorisations and solves as calls from compiled code straight to the LAPACK and BLAS that SciPy ships.
+
+Each recipe makes the same call as the primitive's eager evaluation, so signs and pivots agree between the modes.
+The general eigenproblem and the reductions that lead to it have no recipe, and go through Python.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from jiffy._engine.backends.cpu.codegen.library_calls import native_calls
+from jiffy._engine.backends.cpu.lapack import blas_library
+from jiffy._engine.backends.cpu.lapack.matrix_loops import SIGNATURE, Block, MatrixLoop
+from jiffy._engine.backends.cpu.native import support
+from jiffy._engine.backends.cpu.native.host import SCRATCH_BYTES
+from jiffy._engine.base import dtypes
+from jiffy._engine.compiler.loops.schedule import Call
+from jiffy._engine.primitives.linalg import lu, qr, spectral, triangular
+from jiffy._engine.primitives.linalg.family import (
+    LARGEST_COUNT,
+    MatrixPrimitive,
+    calling_lapack,
+    routine_name,
+    workspace,
+)
+
+# In multiplications, roughly. OpenBLAS's threads spin after a call and slow jiffy's own, so they must earn their keep.
+WORTH_OPENBLAS_THREADS = 1 << 27
+SELDOM_THREADED = 1 << 14  # Below this, libraries factorise on the calling thread.
+WORK_PER_SHARE, WORK_PER_CALL = 100_000, 3_000
+
+Recipe = Callable[..., Any]
+
+
+def _pass_pointers(writer: Any, pointers: list[str]) -> None:
+    writer.most_operands = max(writer.most_operands, len(pointers))
+    for position, pointer in enumerate(pointers):
+        slot = writer.emit(writer.scope, f"getelementptr ptr, ptr %buffers, i64 {position}")
+        writer.scope.lines.append(f"store ptr {pointer}, ptr {slot}")
+
+
+def _launch(writer: Any, function: str, pointers: list[str], count: int, shares: int, scratch: str) -> None:
+    _pass_pointers(writer, pointers)
+    if shares < 2:
+        run = f"call void {function}(ptr %buffers, i64 0, i64 {count}, ptr {scratch})"
+    else:
+        writer.uses_threads = True
+        writer.module.declarations["declare void @jiffy_parallel(ptr, ptr, i64, i64, ptr)"] = None
+        run = f"call void @jiffy_parallel(ptr {function}, ptr %buffers, i64 {count}, i64 {shares}, ptr {scratch})"
+    writer.module.declarations |= dict.fromkeys(f"declare void @jiffy_{verb}_lapack()" for verb in ("enter", "leave"))
+    writer.scope.lines += ["call void @jiffy_enter_lapack()", run, "call void @jiffy_leave_lapack()"]
+
+
+def _launch_on_openblas_threads(writer: Any, function: str, pointers: list[str], count: int, scratch: str) -> None:
+    """By way of Python, for the precautions that those need."""
+    pointer_list = ctypes.c_void_p * (len(pointers) + 2)
+
+    def launch(address: int) -> None:
+        kernel, memory = pointer_list.from_address(address)[-2:]
+        calling_lapack(support.kernel_runner(), kernel, address, count, memory)
+
+    _pass_pointers(writer, [*pointers, function, scratch])
+    writer._call_host(writer.imported(launch))
+
+
+def _prepare(recipe: Recipe, writer: Any, call: Call, pointers: list[str]) -> bool:
+    assert isinstance(call.primitive, MatrixPrimitive)
+    batch, results, _ = call.primitive.signature(*[aval for _, aval in call.operands], **call.params)
+    items = [aval.update(shape=aval.shape[len(batch) :]) for _, aval in call.operands] + results
+    loop = MatrixLoop(items)
+    if recipe(loop, *loop.blocks, **call.params) is NotImplemented or loop.largest_integer > LARGEST_COUNT:
+        return False
+    names = [routine_name(name, items[0].dtype) for name in loop.routines]
+    shared = list(map(blas_library.shared_routine, names))
+    if not all(shared):
+        return False
+    count, work = math.prod(batch), _work(items, call)
+    shares = min(count, count * (work + WORK_PER_CALL) // WORK_PER_SHARE) if loop.scratch_bytes <= SCRATCH_BYTES else 1
+    wants_threads = bool(names) and work >= WORTH_OPENBLAS_THREADS and shares < 2
+    serial = [None] if wants_threads else list(map(blas_library.serial_routine, names))
+    may_start_threads = not all(serial) and work >= SELDOM_THREADED
+
+    writer.module.declarations["declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)"] = None
+    function, scratch = writer.module.define("matrices", SIGNATURE, loop.body()), writer.workspace(loop.scratch_bytes)
+    pointers = pointers + list(map(writer.imported, serial if all(serial) else shared))
+    if may_start_threads and blas_library.is_openblas():
+        _launch_on_openblas_threads(writer, function, pointers, count, scratch)
+    else:  # A library's threads and the pool's would multiply.
+        _launch(writer, function, pointers, count, 1 if may_start_threads else shares, scratch)
+    return True
+
+
+def _work(items: list[Any], call: Call) -> int:
+    """A factorisation goes over its matrix once per column, and a solve over its right-hand side."""
+    first, last = items[0], items[len(call.operands) - 1]
+    return (last if last.ndim == 2 else first).size * (min(first.shape) if first.ndim == 2 else 1)
+
+
+def _recipe_for(primitive: MatrixPrimitive) -> Callable[[Recipe], Recipe]:
+    def register(recipe: Recipe) -> Recipe:
+        native_calls[primitive] = partial(_prepare, recipe)
+        return recipe
+
+    return register
+
+
+def _work_array(loop: MatrixLoop, dtype: Any, size: int) -> tuple[Block, int]:
+    return loop.scratch(dtype, size), size
+
+
+def _if_complex(like: Block, make: Callable[[Any], Any]) -> Any:
+    """The arguments for real workspace, which only complex routines take."""
+    return make(dtypes.to_real(like.dtype)) if like.dtype.kind == "c" else ()
+
+
+@_recipe_for(triangular.cholesky_p)
+def _cholesky(loop: MatrixLoop, x: Block, factor: Block, symmetrize: bool) -> None:
+    assert not symmetrize, "Expansion makes that a step of its own."
+    n = x.shape[0]
+    loop.call("potrf", "U", n, loop.copy(x, factor), n, loop.info)
+    loop.fail_if_nan(factor, n - 1, n - 1)
+    loop.nan_on_failure(factor)
+    loop.clear_triangle(factor, lower=False)
+
+
+@_recipe_for(triangular.triangular_solve_p)
+def _triangular_solve(
+    loop: MatrixLoop,
+    a: Block,
+    b: Block,
+    x: Block,
+    left_side: bool,
+    lower: bool,
+    transpose_a: bool,
+    conjugate_a: bool,
+    unit_diagonal: bool,
+) -> None:
+    # Fortran sees every matrix transposed, so it is given the transposed equation.
+    n, (height, width) = a.shape[0], loop.copy(b, x).shape
+    triangle, diagonal = "U" if lower else "L", "U" if unit_diagonal else "N"
+    if x.size == n and not conjugate_a:
+        loop.call("trsv", triangle, "N" if transpose_a == left_side else "T", diagonal, n, a, n, x, 1)
+        return
+    side, operation = "R" if left_side else "L", "C" if conjugate_a else "T" if transpose_a else "N"
+    loop.call("trsm", side, triangle, operation, diagonal, width, height, a.dtype.type(1), a, n, x, width)
+
+
+@_recipe_for(triangular.tridiagonal_solve_p)
+def _tridiagonal_solve(
+    loop: MatrixLoop, dl: Block, d: Block, du: Block, b: Block, x: Block, perturb_singular: bool
+) -> Any:
+    if perturb_singular:
+        return NotImplemented
+    (n, width), columns = b.shape, loop.transpose(b)
+    below = loop.copy(Block(loop.at(dl, 1), (n - 1,), dl.dtype))
+    loop.call("gtsv", n, width, below, loop.copy(d), loop.copy(du), columns, n, loop.info)
+    loop.nan_on_failure(loop.transpose(columns, x))
+
+
+@_recipe_for(lu.getrf_p)
+def _getrf(loop: MatrixLoop, x: Block, factors: Block, pivots: Block) -> None:
+    (height, width), columns = x.shape, loop.transpose(x)
+    loop.call("getrf", height, width, columns, height, pivots, loop.info)
+    loop.transpose(columns, factors)
+    loop.count_from_zero(pivots)
+
+
+@_recipe_for(lu.swap_rows_p)
+def _swap_rows(loop: MatrixLoop, pivots: Block, b: Block, x: Block, reverse: bool) -> None:
+    height, width = loop.copy(b, x).shape
+    with loop.each(0, pivots.size) as step:
+        row = loop.emit(f"sub i64 {pivots.size - 1}, {step}") if reverse else step
+        other = loop.emit(f"sext i32 {loop.load(pivots, row)} to i64")
+        with (
+            loop.when(loop.emit(f"icmp sgt i64 {other}, {row}")),
+            loop.when(loop.emit(f"icmp slt i64 {other}, {height}")),
+        ):
+            with loop.each(0, width) as column:
+                upper, lower = loop.load(x, row, column), loop.load(x, other, column)
+                loop.store(lower, x, row, column)
+                loop.store(upper, x, other, column)
+
+
+@_recipe_for(qr.geqrf_p)
+def _geqrf(loop: MatrixLoop, x: Block, reflectors: Block, taus: Block, *order: Block, pivoting: bool) -> None:
+    (height, width), columns = x.shape, loop.transpose(x)
+    work = _work_array(loop, x.dtype, workspace(width))
+    if pivoting:
+        loop.fill(order[0], 0)
+        real_work = _if_complex(x, lambda real: [loop.scratch(real, 2 * width)])
+        loop.call("geqp3", height, width, columns, height, order[0], taus, *work, *real_work, loop.info)
+        loop.count_from_zero(order[0])
+    else:
+        loop.call("geqrf", height, width, columns, height, taus, *work, loop.info)
+    loop.transpose(columns, reflectors)
+
+
+@_recipe_for(qr.householder_product_p)
+def _householder_product(loop: MatrixLoop, a: Block, taus: Block, q: Block) -> None:
+    (height, width), columns = a.shape, loop.transpose(a)
+    work = _work_array(loop, a.dtype, workspace(width))
+    loop.call("orgqr", height, width, taus.size, columns, height, taus, *work, loop.info)
+    loop.transpose(columns, q)
+
+
+@_recipe_for(qr.ormqr_p)
+def _ormqr(loop: MatrixLoop, a: Block, taus: Block, c: Block, product: Block, left: bool, transpose: bool) -> None:
+    side, operation = "L" if left else "R", "N" if not transpose else "C" if a.dtype.kind == "c" else "T"
+    reflectors, columns, work = loop.transpose(a), loop.transpose(c), _work_array(loop, a.dtype, workspace(*c.shape))
+    loop.call(
+        "ormqr",
+        side,
+        operation,
+        *c.shape,
+        taus.size,
+        reflectors,
+        a.shape[0],
+        taus,
+        columns,
+        c.shape[0],
+        *work,
+        loop.info,
+    )
+    loop.transpose(columns, product)
+
+
+@_recipe_for(spectral.eigh_p)
+def _eigh(loop: MatrixLoop, x: Block, values: Block, *vectors: Block, lower: bool, compute_vectors: bool) -> None:
+    n, columns = x.shape[0], loop.transpose(x)
+    loop.clear_triangle(columns, lower)
+    loop.fail_unless_finite(columns)
+    size = spectral.eigh_workspace(n, compute_vectors)
+    work = (*_work_array(loop, x.dtype, size), *_if_complex(x, lambda real: _work_array(loop, real, size)))
+    work += _work_array(loop, dtypes.int32, 5 * n + 3)
+    with loop.when(loop.succeeded()):
+        loop.call(
+            "syevd", "V" if compute_vectors else "N", "L" if lower else "U", n, columns, n, values, *work, loop.info
+        )
+    loop.nan_on_failure(values, *[loop.transpose(columns, result) for result in vectors])
+
+
+@_recipe_for(spectral.svd_p)
+def _svd(
+    loop: MatrixLoop, x: Block, s: Block, *vectors: Block, full_matrices: bool, compute_uv: bool, driver: str
+) -> Any:
+    if driver != "gesdd":
+        return NotImplemented
+    (height, width), rank, columns = x.shape, s.size, loop.transpose(x)
+    loop.fail_unless_finite(columns)
+    u, vh = [loop.scratch(x.dtype, *result.shape[::-1]) for result in vectors] or [loop.scratch(x.dtype, 1, 1)] * 2
+    work = _work_array(loop, x.dtype, spectral.svd_workspace(x.shape, x.dtype, full_matrices, compute_uv, driver))
+    real_size = 7 * rank + compute_uv * rank * max(5 * rank, 2 * (height + width))
+    more_work = (*_if_complex(x, lambda real: [loop.scratch(real, real_size)]), loop.scratch(dtypes.int32, 8 * rank))
+    job = "N" if not compute_uv else "A" if full_matrices else "S"
+    with loop.when(loop.succeeded()):
+        loop.call(
+            "gesdd",
+            job,
+            height,
+            width,
+            columns,
+            height,
+            s,
+            u,
+            u.shape[1],
+            vh,
+            vh.shape[1],
+            *work,
+            *more_work,
+            loop.info,
+        )
+    loop.nan_on_failure(s, *map(loop.transpose, (u, vh), vectors))

@@ -1,0 +1,1 @@
+"""What compiled code runs on: the processor, the linker, threads and memory."""

@@ -1,0 +1,194 @@
+"""Runs of small steps, with their loops and branches, as one kernel that stays on the device until they are done.
+
+A launch costs microseconds, and a barrier within a block tens of nanoseconds. Temporaries live in shared memory, or
+in registers when one thread is enough.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from typing import Any
+
+from jiffy._engine.backends.cuda.codegen.launches import Launch
+from jiffy._engine.backends.cuda.codegen.team_writer import TeamWriter
+from jiffy._engine.backends.cuda.codegen.teams import BLOCK, WARP, WARP_SCRATCH_BYTES, TeamPlan, steps_of
+from jiffy._engine.compiler.loops.schedule import (
+    Branch,
+    Buffer,
+    Call,
+    Copy,
+    Kernel,
+    Loop,
+    all_steps,
+    nests_in,
+    reads_and_writes,
+)
+from jiffy._engine.llvm.expressions import Module, type_of
+
+# The steps of one kernel or the words of one copy, up to which a single block beats a launch.
+MOST_STEPS, MOST_STEPS_IN_LOOPS = 1024, 16384
+MOST_STEPS_FOR_ONE_THREAD = 8
+MOST_ORDERED_STEPS = 256
+KEPT_BYTES, REGISTER_BYTES = 28 << 10, 128  # Of all temporaries in shared memory, and of each in registers.
+SCRATCH_BYTES = 16 << 10
+MOST_BUFFERS = 480  # Parameters take 4 kB at most.
+ARENA = "arena"  # As an operand: the memory of every temporary whose address is fixed.
+
+
+def homes_of(steps: Sequence[Any]) -> dict[Buffer, None]:
+    return {buffer.home: None for step in all_steps(steps) for side in reads_and_writes(step) for buffer in side}
+
+
+def _size(step: Any) -> int:
+    return steps_of(step) if isinstance(step, Kernel) else step.target.count if type(step) is Copy else 1
+
+
+def can_reside(step: Any, in_loop: bool) -> bool:
+    if type(step) in (Loop, Branch):
+        inner = step.test + step.body if type(step) is Loop else sum(step.branches, [])
+        fits = all(can_reside(each, in_loop or type(step) is Loop) for each in inner)
+        return fits and sum(home.kind != "temporary" or home.swaps for home in homes_of(inner)) <= MOST_BUFFERS // 2
+    if isinstance(step, Kernel):
+        plan = TeamPlan(step, BLOCK)
+        if step.scratch_bytes * BLOCK // WARP > SCRATCH_BYTES and step.scratch_bytes <= WARP_SCRATCH_BYTES:
+            return False
+        if step.scratch_bytes > SCRATCH_BYTES or (plan.nests[0].ordered and plan.row_steps > MOST_ORDERED_STEPS):
+            return False
+    return type(step) is not Call and _size(step) <= (MOST_STEPS_IN_LOOPS if in_loop else MOST_STEPS)
+
+
+class ResidentWriter(TeamWriter):
+    """`needed_outside` are the temporaries that other launches use, and `movable` those that trade addresses."""
+
+    def __init__(self, module: Module, steps: Sequence[Any], needed_outside: Container[Buffer], movable: Any) -> None:
+        super().__init__(module, self._address)
+        self.steps, self.movable, self.scope = steps, movable, self.scopes[0]
+        self.threads = self._thread_count()
+        self.parameters: dict[Any, str] = {}
+        self.kept: dict[Buffer, str] = {}
+        self._keep_temporaries()
+        self.spilled = [home for home in self.kept if home in needed_outside]
+        # These need memory of their own: they are written back at the end, when their place may have been reused.
+        self.apart = self.spilled
+        self.held_back: dict[Buffer, Buffer] = {}
+        self.team_scratch = ""
+
+    def _thread_count(self) -> int:
+        largest = max(map(_size, all_steps(self.steps)))
+        # One thread keeps a loop's state in registers. Straight code is shorter, and quicker to compile, for a warp.
+        is_serial = largest <= (MOST_STEPS_FOR_ONE_THREAD if Loop in map(type, all_steps(self.steps)) else 1)
+        return 1 if is_serial else min(BLOCK, max(WARP, 1 << (largest - 1).bit_length()))
+
+    def _written(self) -> set[Buffer]:
+        return {buffer.home for step in all_steps(self.steps) for buffer in reads_and_writes(step)[1]}
+
+    def _keep_temporaries(self) -> None:
+        uses: dict[Buffer, int] = {}
+        for step in all_steps(self.steps):
+            for buffer in sum(map(list, reads_and_writes(step)), []):
+                uses[buffer.home] = uses.get(buffer.home, 0) + getattr(step, "runs", 1)
+        room = KEPT_BYTES
+        for home in sorted(uses, key=lambda home: home.nbytes / uses[home]):
+            fits = 0 < home.nbytes <= (REGISTER_BYTES if self.threads == 1 else room)
+            if fits and home.kind == "temporary" and home not in self.movable:
+                self.kept[home] = self.local(home.nbytes) if self.threads == 1 else self.shared(home.nbytes)
+                room -= -(-home.nbytes // 16) * 16
+
+    def _in_memory(self, home: Buffer) -> str:
+        if home.kind != "temporary" or home in self.movable:
+            return self.parameters.setdefault(home, f"%p{len(self.parameters)}")
+        arena = self.parameters.setdefault(ARENA, f"%p{len(self.parameters)}")
+        return self.at_entry(f"getelementptr i8, ptr {arena}, i64 {home.offset}")
+
+    def _address(self, buffer: Buffer) -> str:
+        return self.kept.get(buffer.home) or self._remembered(0, buffer.home, lambda _: self._in_memory(buffer.home))
+
+    def launch(self) -> Launch:
+        """Call it once every temporary has its offset."""
+        for home in self.spilled:
+            self._copy(self.kept[home], self._in_memory(home), home)
+        self.barrier(self.threads if self.spilled else 1)
+        self._steps(self.steps)
+        for home in filter(self._written().__contains__, self.spilled):
+            self._copy(self._in_memory(home), self.kept[home], home)
+        return self._finished(1, self.threads)
+
+    def _finished(self, blocks: int, threads: int) -> Launch:
+        constant = {home for home in self.parameters if home is not ARENA and home.kind in ("input", "constant")}
+        parameters = [f"ptr {'noalias readonly ' * (x in constant)}{p}" for x, p in self.parameters.items()]
+        return Launch(self.finish(parameters), blocks, threads, list(self.parameters))
+
+    def _steps(self, steps: Sequence[Any]) -> None:
+        for step in steps:
+            self.scope.values.clear()
+            if type(step) is Loop:
+                self._loop(step)
+            elif type(step) is Branch:
+                self._branch(step)
+            else:
+                if type(step) is Copy:
+                    self._copy_step(step)
+                else:
+                    self._kernel(step)
+                self.barrier(self.threads)
+        self.scope.values.clear()
+
+    def _copy_step(self, copy: Copy) -> None:
+        self._copy(self._address(copy.target), self._address(copy.source), copy.target)
+
+    def _copy(self, target: str, source: str, buffer: Buffer) -> None:
+        kind = type_of(buffer.dtype)
+
+        def move(position: str, _: Any = None) -> Sequence[str]:
+            given, wanted = (self.here(f"getelementptr {kind}, ptr {end}, {position}") for end in (source, target))
+            self.scopes[-1].lines.append(f"store {kind} {self.here(f'load {kind}, ptr {given}')}, ptr {wanted}")
+            return ()
+
+        if self.threads == 1 and buffer.nbytes <= 2 * REGISTER_BYTES:
+            for position in range(buffer.count):
+                move(f"i32 {position}")
+        elif buffer.count:
+            self.strided([0], (self.thread, buffer.count, self.threads), move)
+
+    def _kernel(self, kernel: Kernel) -> None:
+        if kernel.is_scalar:
+            with self.only_if(None if self.threads == 1 else self.here(f"icmp eq i32 {self.thread}, 0")):
+                for nest in nests_in(kernel.body):
+                    self.stores(nest.stores)
+            return
+        plan, nbytes = TeamPlan(kernel, self.threads), kernel.scratch_bytes
+        if nbytes and plan.team == 1:
+            self.scratch = self.local(nbytes)
+        elif nbytes:
+            self.team_scratch = self.team_scratch or self.shared(SCRATCH_BYTES)
+            team = self.here(f"udiv i32 {self.thread}, {plan.team}")
+            self.scratch = self.here(f"getelementptr [{nbytes} x i8], ptr {self.team_scratch}, i32 {team}")
+        self.rows(plan, self.thread, self.threads)
+
+    def _read_by_all(self, buffer: Buffer) -> str:
+        value = self.load(buffer, 0, 1, self.scope)
+        self.barrier(self.threads)  # Nobody overwrites it before everybody has it.
+        return value
+
+    def _loop(self, loop: Loop) -> None:
+        scope, (head, body, after) = self.scope, (self.label() for _ in range(3))
+        scope.lines.append(f"br label %{head}")
+        self.start_block(scope, head)
+        self._steps(loop.test)
+        keep_going = self.here(f"trunc i8 {self._read_by_all(loop.predicate)} to i1")
+        scope.lines.append(f"br i1 {keep_going}, label %{body}, label %{after}")
+        self.start_block(scope, body)
+        self._steps(loop.body)
+        scope.lines.append(f"br label %{head}")
+        self.start_block(scope, after)
+
+    def _branch(self, branch: Branch) -> None:
+        scope, labels, after = self.scope, [self.label() for _ in branch.branches], self.label()
+        cases = " ".join(f"i32 {n}, label %{label}" for n, label in enumerate(labels[:-1]))
+        chosen = self._read_by_all(branch.chooser)
+        scope.lines.append(f"switch i32 {chosen}, label %{labels[-1]} [{cases}]")
+        for label, steps in zip(labels, branch.branches):
+            self.start_block(scope, label)
+            self._steps(steps)
+            scope.lines.append(f"br label %{after}")
+        self.start_block(scope, after)

@@ -1,0 +1,1 @@
+"""The operations that a GPU does in its own way."""

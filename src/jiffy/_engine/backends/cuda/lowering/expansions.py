@@ -1,0 +1,75 @@
+"""Other ways to write the operations whose form for the CPU would leave a GPU's threads idle."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from jiffy._engine.backends.cuda.lowering.products import with_coalesced_invariants
+from jiffy._engine.backends.cuda.lowering.sorts import can_sort, sorted_order
+from jiffy._engine.base import dtypes
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.tracing import Params, Primitive
+from jiffy._engine.kernel.expr import is_opaque
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.cumulative import LONGEST_PLAIN_SUM, Cumulative
+from jiffy._engine.primitives.basic.families import scalar_like
+from jiffy._engine.primitives.basic.reductions import Reduce
+from jiffy._engine.primitives.indices import sorting
+from jiffy._engine.primitives.products.dot import dot_general_p
+
+SCAN_BLOCK, COLUMN_BLOCK = 32, 32
+ENOUGH_THREADS = 1 << 16
+
+
+def _scan_in_blocks(scan: Cumulative, x: Array, axis: int, reverse: bool) -> Array:
+    """Scan within each block, scan the blocks' totals, and bring each total into the block after it."""
+    if reverse:
+        return views.rev(_scan_in_blocks(scan, views.rev(x, (axis,)), axis, False), (axis,))
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    count = -(-length // SCAN_BLOCK)
+
+    def padded(values: Array, low: int, high: int) -> Array:
+        return views.pad(
+            values, scalar_like(0, x.dtype), [(low, high, 0) if a == axis else (0, 0, 0) for a in range(values.ndim)]
+        )
+
+    shape = (*before, count, SCAN_BLOCK, *after)
+    within = scan(views.reshape(padded(x, 0, count * SCAN_BLOCK - length), shape), axis + 1)
+    totals = scan(views.slice_axis(within, axis + 1, SCAN_BLOCK - 1, SCAN_BLOCK), axis)
+    is_first = el.eq(views.iota(dtypes.int32, shape, axis), 0)
+    result = el.select(is_first, within, scan.pairwise(padded(totals, 1, -1), within))
+    return views.slice_axis(views.reshape(result, (*before, count * SCAN_BLOCK, *after)), axis, 0, length)
+
+
+def expand(primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
+    if primitive is dot_general_p:
+        return with_coalesced_invariants(*args, **params)
+    if isinstance(primitive, Cumulative):
+        (x,), axis = args, params["axis"]
+        has_own_blocks = primitive.form is None or x.itemsize < 4 and dtypes.is_inexact(x.dtype) or is_opaque(x.dtype)
+        has_own_blocks |= primitive.pairwise is el.add and x.dtype.char in "fF"
+        if (
+            x.size
+            and x.shape[axis] > LONGEST_PLAIN_SUM
+            and x.size // x.shape[axis] < ENOUGH_THREADS
+            and not has_own_blocks
+        ):
+            return _scan_in_blocks(primitive, x, axis, params["reverse"])
+    elif isinstance(primitive, Reduce):
+        (x,), axes = args, params["axes"]
+        terms, is_columns = math.prod(x.shape[a] for a in axes), math.prod(x.shape[axes[-1] + 1 :]) > 1
+        is_large = (
+            x.size >= ENOUGH_THREADS * 4 and x.size // terms < ENOUGH_THREADS and x.shape[axes[-1]] >= 4 * COLUMN_BLOCK
+        )
+        if is_columns and is_large and x.itemsize >= 4 and dtypes.kind(x.dtype) != "c":
+            return primitive.in_blocks(x, axes, axes[-1], COLUMN_BLOCK)
+    elif primitive is sorting.sort_p and can_sort(keys := args[: params["num_keys"]], axis := params["dimension"]):
+        order = sorted_order(keys, axis, descending=False)
+        return [sorting.take_along(x, order, axis) for x in args]
+    elif primitive is sorting.top_k_p and params["k"] > 1 and can_sort(args, axis := params["axis"]):
+        positions = views.slice_axis(sorted_order(args, axis, descending=True), axis, 0, params["k"])
+        return [sorting.take_along(args[0], positions, axis), positions]
+    return NotImplemented

@@ -1,0 +1,1 @@
+"""Programs as StableHLO text. This needs no jaxlib."""

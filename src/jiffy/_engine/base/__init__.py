@@ -1,0 +1,1 @@
+"""Settings, errors, source lines, dtypes and the plumbing of a process. It knows nothing of arrays."""

@@ -1,0 +1,135 @@
+"""Deciding which nodes are stored. Every other node is computed inside the kernel that reads it.
+
+The walk goes from results to inputs and tracks, for each node, the places where it would be evaluated and how often.
+A node is stored when inlining it would repeat work that costs more than a trip through memory.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from jiffy._engine.compiler.graph.nodes import Node, Region
+from jiffy._engine.kernel.expr import UNROLLED_FOLD
+from jiffy._engine.kernel.forms import Contraction, Pointwise, Reduction, View, Writer
+from jiffy._engine.primitives.basic.views import transpose_p
+
+# Arrays this small are written out element by element and live in registers. Outside loops that only adds code.
+REGISTER_ELEMENTS_IN_LOOPS, REGISTER_ELEMENTS = 16, 4
+REGISTER_TERMS = 128  # The same limit on all the terms of a reduction together.
+CHEAP_OPERATIONS, CHEAP_READS = 4, 2  # Recomputing this much beats storing and loading it.
+MOST_PLACES = 4  # Each place is another copy of the code.
+DEEPEST_EXPRESSION = 64  # Also cuts a long unrolled loop into pieces that are alike, and so are compiled once.
+LARGE = 1 << 16  # Elements. Storing this many leaves the fastest caches.
+SHORT_AXIS = 4  # Such a last axis is unrolled, so a value broadcast along it is still computed once.
+
+Places = dict[Any, int]  # Evaluations per call, for each way in which a stored node reaches this one.
+
+
+def register_limit(region: Region) -> int:
+    return REGISTER_ELEMENTS_IN_LOOPS if region.runs > 1 else REGISTER_ELEMENTS
+
+
+def terms(node: Node) -> int:
+    return node.form.terms(*[arg.aval for arg in node.args], **node.params) if type(node.form) is Reduction else 1
+
+
+def fits_registers(node: Node) -> bool:
+    size = node.aval.size
+    return size <= register_limit(node.region) and (size == 1 or size * terms(node) <= REGISTER_TERMS)
+
+
+def has_elements(node: Node) -> bool:
+    """Whether the node is computed one element at a time, rather than region by region."""
+    kind = type(node.form)
+    return kind is not Contraction and (kind is not Writer or (node.form.element is not None and fits_registers(node)))
+
+
+def _can_inline(node: Node) -> bool:
+    return node.form is not None and has_elements(node) and terms(node) <= UNROLLED_FOLD
+
+
+def _cheap_nodes(nodes: list[Node]) -> dict[Node, tuple[int, frozenset[Node]]]:
+    """The nodes that are cheap to recompute, with the operations and the full-size reads that it takes."""
+    cheap: dict[Node, tuple[int, frozenset[Node]]] = {}
+    for node in nodes:
+        form = node.form
+        if type(form) is not Pointwise and (type(form) is not View or form.irregular):
+            continue
+        operations, size = form.cost if type(form) is Pointwise else 0, node.aval.size
+        reads: set[Node] = set()
+        for arg in node.args:
+            if arg.aval.size < size:
+                continue
+            if arg in cheap:
+                operations += cheap[arg][0]
+                reads |= cheap[arg][1]
+            elif len(arg.users) == 1 and type(arg.form) is Pointwise:
+                operations += CHEAP_OPERATIONS + 1  # Better to store this node than the one below it.
+            else:
+                reads.add(arg)
+        if operations <= CHEAP_OPERATIONS and len(reads) <= CHEAP_READS:
+            cheap[node] = operations, frozenset(reads)
+    return cheap
+
+
+def choose_stored(top: Region) -> None:
+    nodes = list(top.walk())
+    cheap = _cheap_nodes(nodes)
+    places: dict[Node, Places] = {}
+    depths: dict[Node, int] = {}
+    deepest_user: dict[Node, int] = {}
+    for result in top.results:
+        result.base.stored = True
+    for node in reversed(nodes):
+        form = node.form
+        if form is None:
+            for needed in (*node.args, *(x for region in node.params.get("regions", ()) for x in region.results)):
+                needed.base.stored = True
+            continue
+        own, depth = node.aval.size * node.region.runs, depths.pop(node, 0)
+        reached, level = places.pop(node, {}), deepest_user.pop(node, node.region.depth)
+        if not node.stored and node.base is node:
+            node.cut = depth >= DEEPEST_EXPRESSION
+            node.stored = node.cut or _worth_storing(node, reached, own, node in cheap, level > node.region.depth)
+        if node.stored:
+            reached, depth, level = {node: own}, 0, node.region.depth
+        elif type(form) is not View and node not in cheap:
+            reached = {place: min(count, own) for place, count in reached.items()}
+        if not reached:
+            continue
+        repeats = LARGE if type(form) is Contraction else terms(node)
+        if getattr(form, "updates", False) and not has_elements(node) and type(node.args[0].base.form) is not View:
+            node.args[0].base.stored = True
+        for position, arg in enumerate(node.args):
+            theirs = places.setdefault(arg, {})
+            aligned = type(form) is Pointwise and arg.aval.shape == node.aval.shape
+            route = arg.aval.shape if type(form) is Pointwise else (node, position)
+            # A region reads each of its elements once. Indices are scalars, or are read once for each window.
+            read_once = type(form) is Writer or (type(form) is View and position > 0)
+            for place, count in reached.items():
+                count = min(count, arg.aval.size * node.region.runs) if read_once else count * repeats
+                if len(theirs) <= MOST_PLACES:
+                    theirs[place if aligned else hash((place, route))] = count
+            depths[arg] = max(depths.get(arg, 0), depth + 1)
+            deepest_user[arg] = max(deepest_user.get(arg, 0), level)
+
+
+def _worth_storing(node: Node, reached: Places, own: int, is_cheap: bool, read_in_inner_region: bool) -> bool:
+    if not _can_inline(node):
+        return True
+    evaluations, form = sum(reached.values()), node.form
+    if type(form) is View and not form.irregular:
+        return node.primitive is transpose_p and read_in_inner_region and evaluations > 2 * own
+    if read_in_inner_region or len(reached) > MOST_PLACES:
+        return True
+    if type(form) is Writer:  # Joining is free only where each index is a constant.
+        return not all(_unrolled(user) for user in node.users) or len(reached) > 1 or evaluations > own
+    if evaluations <= own:
+        return False
+    if is_cheap and not fits_registers(node):
+        return evaluations > MOST_PLACES * own
+    return not (len(reached) == 1 and node.aval.size >= LARGE and evaluations <= SHORT_AXIS * own)
+
+
+def _unrolled(node: Node) -> bool:
+    return type(node.form) is Pointwise and fits_registers(node)

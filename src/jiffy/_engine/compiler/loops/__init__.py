@@ -1,0 +1,1 @@
+"""The second stage: a schedule of kernels, each a nest of loops."""

@@ -1,0 +1,278 @@
+"""Turning one stored node, with everything inlined into it, into loops over expressions."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.subnormals import flushed
+from jiffy._engine.compiler.graph.fusion import SHORT_AXIS, fits_registers, register_limit
+from jiffy._engine.compiler.graph.nodes import CONSTANT, Node
+from jiffy._engine.compiler.loops.schedule import Buffer, Nest, Store
+from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.kernel import expr as ex
+from jiffy._engine.kernel import index as ix
+from jiffy._engine.kernel.expr import Expr, Pair
+from jiffy._engine.kernel.forms import Pointwise, Position, Put, View
+from jiffy._engine.kernel.index import Index
+
+_INLINE_CONSTANT_ELEMENTS = 64
+RUN_BYTES = 16
+
+
+def word(buffer: Buffer, at: Any) -> Expr:
+    return ex.node("load", (), buffer.dtype, (buffer, at), at.loops if type(at) is Index else 0)
+
+
+def read(buffer: Buffer, dtype: Any, at: Any, load: Callable[[Buffer, Any], Expr] = word) -> Any:
+    if dtypes.kind(dtype) == "c":
+        return Pair(load(buffer, at * 2), load(buffer, at * 2 + 1))
+    return ex.from_memory(load(buffer, at), dtype)
+
+
+def write(buffer: Buffer, dtype: Any, at: Any, value: Any, readable: bool = False) -> list[Store]:
+    words = [(at * 2, value.re), (at * 2 + 1, value.im)] if type(value) is Pair else [(at, ex.to_memory(value, dtype))]
+    return [Store(buffer, place, stored, word(buffer, place) if readable else None) for place, stored in words]
+
+
+class Elements:
+    """Gives the expression for any element of any node."""
+
+    def __init__(self) -> None:
+        self.buffers: dict[Node, Buffer] = {}
+        self.constants: list[Any] = []
+        self.numbers = itertools.count()
+        self.memo: dict[tuple[Node, Position], Any] = {}
+        self.sources: set[Any] = set()
+
+    def new_buffer(self, aval: ShapedArray, kind: str = "temporary", position: int = 0) -> Buffer:
+        words = {"c": 2, "0": 0}.get(dtypes.kind(aval.dtype), 1)
+        buffer = Buffer(ex.memory_dtype(aval.dtype), aval.size * words, next(self.numbers), kind, position)
+        buffer.aval = aval
+        return buffer
+
+    def buffer(self, node: Node) -> Buffer:
+        node = node.base
+        if node.primitive is CONSTANT and node not in self.buffers:
+            self.buffers[node] = self.new_buffer(node.aval, "constant", len(self.constants))
+            self.constants.append(node.params["value"])
+        return self.buffers[node]
+
+    def begin(self) -> None:
+        """Start on another stored node."""
+        self.memo, self.sources = {}, set()
+
+    def at(self, node: Node, index: Position) -> Any:
+        found = self.memo.get((node, index))
+        if found is None:
+            inlined = node.form is not None and not node.stored
+            found = self.memo[node, index] = self.computed(node, index) if inlined else self._loaded(node, index)
+        return found
+
+    def _loaded(self, node: Node, index: Position) -> Any:
+        aval = node.aval
+        at = ix.ravel(index, aval.shape)
+        if node.primitive is CONSTANT and type(at) is int and aval.size <= _INLINE_CONSTANT_ELEMENTS:
+            # Python and LLVM fold constants without flushing, so subnormals are left for the processor to load.
+            if flushed(value := node.params["value"]) is value:
+                return ex.scalar(value.flat[at], aval.dtype)
+        return ex.scalar(0, aval.dtype) if aval.dtype == dtypes.float0 else read(self.buffer(node), aval.dtype, at)
+
+    def computed(self, node: Node, index: Position) -> Any:
+        self.sources.add(node.source)
+        form = node.form
+        if type(form) is not Pointwise:
+            return form.element(index, *self.operands(node), **node.params)
+        shape, values = node.aval.shape, []
+        for arg in node.args:
+            own = arg.aval.shape
+            values.append(
+                self.at(arg, index if own == shape else tuple([i if n > 1 else 0 for i, n in zip(index, own)]))
+            )
+        value = form.element(*values, **node.params)
+        value = value if node.pick is None else value[node.pick]
+        return ex.rounded(value, node.aval.dtype) if form.computes else value
+
+    def operands(self, node: Node) -> list[NodeOperand]:
+        return [NodeOperand(self, arg) for arg in node.args]
+
+    def signature(self, root: Node) -> tuple[Hashable, list[Buffer]]:
+        """A key that is equal for nodes that do the same work, and the buffers that this one does it on."""
+        numbers: dict[Node, int] = {}
+        buffers: dict[Buffer, int] = {}
+        parts: list[Hashable] = [root.region.runs]
+
+        def visit(node: Node) -> int:
+            if node not in numbers:
+                part: Hashable = node  # A small constant may become part of the code.
+                if node is root or (node.form is not None and not node.stored):
+                    self.sources.add(node.source)
+                    part = node.primitive, tuple(node.params.items()), node.pick, tuple(map(visit, node.args))
+                elif node.primitive is not CONSTANT or node.aval.size > _INLINE_CONSTANT_ELEMENTS:
+                    part = buffers.setdefault(self.buffer(node), len(buffers))
+                numbers[node] = len(parts)
+                parts.append((part, node.aval))
+            return numbers[node]
+
+        visit(root)
+        return tuple(parts), list(buffers)
+
+
+class NodeOperand:
+    __slots__ = ("elements", "node", "shape", "dtype")
+
+    def __init__(self, elements: Elements, node: Node) -> None:
+        self.elements, self.node, self.shape, self.dtype = elements, node, node.aval.shape, node.aval.dtype
+
+    def __getitem__(self, index: Position) -> Any:
+        return self.elements.at(self.node, tuple(index))
+
+
+def coefficient(index: Any, depth: int) -> int | None:
+    """How far an index moves with each step of the loop at `depth`, or None if that is irregular."""
+    step = 0
+    if type(index) is Index and index.loops >> depth & 1:
+        for term, k in index.terms:
+            if term.loops >> depth & 1:
+                if term.kind != "loop":
+                    return None
+                step = k
+    return step
+
+
+def can_collapse(indices: Iterable[Any], depth: int, inner_length: int) -> bool:
+    """Whether the loops at `depth` and `depth + 1` only ever act together, as one longer loop."""
+    for index in indices:
+        outer, inner = coefficient(index, depth), coefficient(index, depth + 1)
+        if outer is None or inner is None or outer != inner * inner_length:
+            return False
+    return True
+
+
+def neighbours(accesses: Iterable[tuple[Buffer, Any]], depth: int) -> list[list[tuple[Buffer, Any]]]:
+    """Runs of accesses to adjacent words, 16 bytes each, that all jump with the loop at `depth`.
+
+    Vectorised along that loop, a run is a few short contiguous moves and a transpose in registers.
+    """
+    by_start: dict[Any, dict[int, Any]] = {}
+    for buffer, at in accesses:
+        size = RUN_BYTES // buffer.dtype.itemsize
+        if size <= 4 and abs(coefficient(at, depth) or 0) >= size:
+            by_start.setdefault((buffer, at.terms), {})[at.offset] = at
+    runs = []
+    for (buffer, _), found in by_start.items():
+        size, covered = RUN_BYTES // buffer.dtype.itemsize, -math.inf
+        for offset in sorted(found):
+            # A last run may overlap the one before it.
+            starts = [s for s in range(offset, offset - size, -1) if all(s + n in found for n in range(size))]
+            if offset >= covered and starts:
+                runs.append([(buffer, found[starts[0] + n]) for n in range(size)])
+                covered = starts[0] + size
+    return runs
+
+
+def _wanted_split(nest: Nest) -> tuple[int, int] | None:
+    """A loop whose counter is divided by a factor of its length, and that factor. As two loops it needs no division."""
+    for index in nest.indices():
+        for term, _ in index.terms if type(index) is Index else ():
+            while term.kind in ("div", "mod"):
+                inner, k = term.operand.terms[-1]
+                factor = term.number // k if k > 0 and term.number % k == 0 else 0
+                if inner.kind == "loop" and inner.operand < len(nest.loops) and 1 < factor < inner.number:
+                    if inner.number % factor == 0:
+                        return inner.operand, factor
+                term = inner
+    return None
+
+
+def region_nest(
+    shape: Sequence[int], body: Callable[[Position], list[Store]], sources: set[Any], unroll: bool, ordered: Any = ()
+) -> Nest:
+    """Run `body` over a non-empty shape, with loops chosen so that the indices in it stay simple."""
+    if unroll:
+        return Nest((), [store for index in itertools.product(*map(range, shape)) for store in body(index)], sources)
+    loops = [(axis, length) for axis, length in enumerate(shape) if length > 1]
+
+    def build(unrolled_last: bool) -> Nest:
+        looped = loops[:-1] if unrolled_last else loops
+        stores = []
+        for last in range(loops[-1][1]) if unrolled_last else (0,):
+            index = [0] * len(shape)
+            for depth, (axis, length) in enumerate(loops):
+                index[axis] = index[axis] * length + (ix.loop(depth, length) if depth < len(looped) else last)
+            stores += body(tuple(index))
+        mask = sum(1 << depth for depth, (axis, _) in enumerate(looped) if axis in ordered)
+        return Nest([length for _, length in looped], stores, sources, mask)
+
+    nest = build(False)
+    while (wanted := _wanted_split(nest)) is not None:
+        depth, factor = wanted
+        axis, length = loops[depth]
+        loops[depth : depth + 1] = [(axis, length // factor), (axis, factor)]
+        nest = build(False)
+    if len(loops) < 2 or ordered or can_collapse(nest.indices(), len(loops) - 2, loops[-1][1]):
+        return nest
+    # A short last axis makes poor vectors. Written out, it leaves a longer axis to vectorise.
+    last = loops[-1][1]
+    is_ragged = last < 2 * SHORT_AXIS and len(nest.exprs) <= 16 and math.prod(shape) >= 256 * last
+    return build(True) if last <= SHORT_AXIS or is_ragged else nest
+
+
+def whole_nest(elements: Elements, node: Node, buffer: Buffer, element: Callable[[Position], Any]) -> Nest:
+    """Fill a buffer of the node's shape in order."""
+    shape, dtype = node.aval.shape, node.aval.dtype
+
+    def body(index: Position) -> list[Store]:
+        return write(buffer, dtype, ix.ravel(index, shape), element(index), readable=True)
+
+    return region_nest(shape, body, elements.sources, fits_registers(node))
+
+
+class WriterOutput:
+    """Collects what a `Writer` does: the node that it starts from, if any, and its nests."""
+
+    def __init__(self, elements: Elements, node: Node, buffer: Buffer) -> None:
+        self.elements, self.node, self.buffer = elements, node, buffer
+        self.shape, self.dtype = node.aval.shape, node.aval.dtype
+        self.start: Node | None = None
+        self.nests: list[Nest] = []
+        self.elements_written = 0
+
+    def __getitem__(self, index: Position) -> Any:
+        return read(self.buffer, self.dtype, ix.ravel(index, self.shape))
+
+    def start_from(self, operand: NodeOperand) -> None:
+        base = operand.node.base
+        if base.stored or type(base.form) is not View:
+            self.start = base
+        else:
+            self.region(self.shape, lambda index: Put(index, operand[index]))
+
+    def region(self, shape: Sequence[int], body: Callable[[Position], Put], ordered: Sequence[int] = ()) -> None:
+        size = math.prod(shape)
+        if not size:
+            return
+
+        def stores(index: Position) -> list[Store]:
+            put = body(index)
+            at, value = ix.ravel(put.at, self.shape), put.value
+            if put.combine is not None:
+                # Not shared and not hoisted, because the word changes from one step to the next.
+                def current(buffer: Buffer, place: Any) -> Expr:
+                    return Expr("load", (), buffer.dtype, (buffer, place), ix.loops_of((*index, place)))
+
+                value = ex.rounded(put.combine(read(self.buffer, self.dtype, at, current), value), self.dtype)
+            return write(self.buffer, self.dtype, at, value)
+
+        nest = region_nest(shape, stores, self.elements.sources, size <= register_limit(self.node.region), ordered)
+        nest.repeatable = not any(load.detail[0] is self.buffer for load in nest.loads)
+        self.nests.append(nest)
+        self.elements_written += size
+
+    @property
+    def regions_are_disjoint(self) -> bool:
+        simple = all(nest.repeatable and not nest.ordered for nest in self.nests)
+        return simple and self.start is None and self.elements_written == self.node.aval.size

@@ -1,0 +1,1 @@
+"""The third stage: a place for every buffer."""

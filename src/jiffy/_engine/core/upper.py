@@ -1,0 +1,12 @@
+"""All that `core` asks of the layers above it, which they fill in once, as jiffy is imported."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+numpy: Any  # The functions behind `Array`'s methods, by name. From `jiffy.numpy`.
+
+# From the runtime, for whatever is not plain work on the CPU.
+place_new_array: Callable[[Any], Any]
+evaluate: Callable[[Any, Sequence[Any], dict[str, Any]], Any]

@@ -1,0 +1,482 @@
+"""Scalar expressions: the value of one element, as a function of loop counters.
+
+Back ends run them on scalars, vectors or GPU lanes. An expression's dtype is bool, an integer, float32 or float64: a
+narrow float is a float32 that has been rounded, and a complex number is a `Pair`. Equal expressions are one object.
+Python numbers take the dtype of the expression beside them. Nothing is reassociated or contracted: write `fma`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce, wraps
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.dtypes import DType, bool_, float32, float64, int64, uint16, uint32
+from jiffy._engine.base.subnormals import quiet
+from jiffy._engine.kernel import index as ix
+from jiffy._engine.kernel.index import Index, interned
+
+# A fold this short is written out. With a constant index there is no loop around it to vectorise, so go further.
+UNROLLED_FOLD, UNROLLED_CONSTANT_FOLD = 6, 16
+MAY_ROUND_TWICE = "may round twice"
+
+
+def _operator(op: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    def apply(self: Expr, other: Any) -> Any:
+        if type(other) is Pair:
+            return NotImplemented
+        other = other if type(other) is Expr else const(other, self.dtype)
+        return binary(op, other, self) if reflected else binary(op, self, other)
+
+    return apply
+
+
+class Expr:
+    """`op` applied to `args`. `loops` has bit d set if the value changes with the loop at depth d.
+
+    Integer `/` and `%` truncate and need a safe divisor; shifts need a count below the width; `>>` follows the
+    signedness; comparisons with NaN are false, but for `ne`. Use `.eq` and `.ne`: `==` is identity.
+    """
+
+    __slots__ = ("op", "args", "dtype", "detail", "loops")
+    __array_ufunc__ = None  # So that a NumPy scalar on the left defers to the reflected operator.
+
+    def __init__(self, op: str, args: tuple[Expr, ...], dtype: DType, detail: Any, loops: int) -> None:
+        self.op, self.args, self.dtype, self.detail, self.loops = op, args, dtype, detail, loops
+
+    __add__, __radd__ = _operator("add"), _operator("add")
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul")
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
+    __mod__ = _operator("rem")
+    __and__, __rand__ = _operator("and"), _operator("and")
+    __or__, __ror__ = _operator("or"), _operator("or")
+    __xor__, __rxor__ = _operator("xor"), _operator("xor")
+    __lshift__, __rlshift__ = _operator("shl"), _operator("shl", True)
+    __rshift__, __rrshift__ = _operator("shr"), _operator("shr", True)
+    __lt__, __le__ = _operator("lt"), _operator("le")
+    __gt__, __ge__ = _operator("lt", True), _operator("le", True)
+    eq, ne = _operator("eq"), _operator("ne")
+
+    def __neg__(self) -> Expr:
+        return node("neg", (self,), self.dtype) if self.dtype.kind == "f" else 0 - self
+
+    def __abs__(self) -> Expr:
+        return node("abs", (self,), self.dtype) if self.dtype.kind == "f" else select(self < 0, -self, self)
+
+    def __invert__(self) -> Expr:
+        return self ^ (True if self.dtype == bool_ else -1)
+
+    def __bool__(self) -> bool:
+        raise TypeError("A kernel expression has no value yet: use select().")
+
+    def __repr__(self) -> str:
+        if self.op in ("const", "index"):
+            return repr(self.detail)
+        if self.op == "load":
+            return f"{self.detail[0]}[{self.detail[1]}]"
+        return f"{getattr(self.detail, '__name__', self.op)}(...)"
+
+
+def node(op: str, args: tuple[Expr, ...], dtype: DType, detail: Any = None, loops: int = 0) -> Expr:
+    key = (op, args, dtype, detail)
+    found = interned.get(key)
+    if found is None:
+        for arg in args:
+            loops |= arg.loops
+        found = interned[key] = Expr(op, args, dtype, detail, loops)
+    return found
+
+
+def const(value: Any, dtype: DType) -> Expr:
+    """A number of a register dtype. Integers wrap, so a bit pattern can be written as it reads."""
+    kind = dtype.kind
+    if kind == "f":
+        value = float(quiet().run(np.float32, value)) if dtype.itemsize == 4 else float(value)
+    elif kind == "b":
+        value = bool(value)
+    else:
+        span = 1 << 8 * dtype.itemsize
+        low = -span // 2 if kind == "i" else 0
+        value = (int(value) - low) % span + low
+    key = (dtype, value.hex() if kind == "f" else value)  # As text, 0.0 and -0.0 differ and NaN equals itself.
+    found = interned.get(key)
+    if found is None:
+        found = interned[key] = Expr("const", (), dtype, value, 0)
+    return found
+
+
+_COMPARISONS = {"lt": "__lt__", "le": "__le__", "eq": "__eq__", "ne": "__ne__"}
+_FOLDED = {"add": "__add__", "sub": "__sub__", "mul": "__mul__", "and": "__and__", "or": "__or__", "xor": "__xor__"}
+
+
+def _folded(value: Any, dtype: DType) -> Expr:
+    """The result of arithmetic on constants, flushed as the processor would flush it."""
+    result = const(value, dtype)
+    is_subnormal = dtype.kind == "f" and abs(result.detail) < np.finfo(dtype).tiny
+    return const(math.copysign(0, value), dtype) if is_subnormal else result
+
+
+def binary(op: str, a: Expr, b: Expr) -> Expr:
+    dtype = a.dtype
+    if dtype != b.dtype:
+        raise TypeError(f"Kernel operation {op} mixes {dtype} and {b.dtype}.")
+    if a.op == "const" == b.op and (op in _COMPARISONS or op in _FOLDED):
+        value = getattr(a.detail, _COMPARISONS.get(op) or _FOLDED[op])(b.detail)
+        return const(value, bool_) if op in _COMPARISONS else _folded(value, dtype)
+    if a.op == "const" == b.op and op == "div" and dtype.kind == "f" and b.detail:
+        return _folded(a.detail / b.detail, dtype)
+    if op in _COMPARISONS:
+        return node(op, (a, b), bool_)
+    if a.op == "const" and op in ("add", "mul", "and", "or"):
+        a, b = b, a
+    if b.op == "const":
+        if b.detail == 1 and (op in ("mul", "div") or (op == "and" and dtype == bool_)):
+            return a
+        if b.detail == 0 and dtype.kind != "f" and op not in ("div", "rem"):
+            return b if op in ("mul", "and") else a
+    return node(op, (a, b), dtype)
+
+
+def _alike(*values: Any) -> tuple[Expr, ...]:
+    dtype = next(value.dtype for value in values if type(value) is Expr)
+    return tuple([value if type(value) is Expr else const(value, dtype) for value in values])
+
+
+def select(condition: Expr, if_true: Any, if_false: Any) -> Any:
+    """Both sides are computed, so both must be safe to compute."""
+    if type(if_true) is Pair:
+        return Pair(*(select(condition, a, b) for a, b in zip(if_true, if_false)))
+    if_true, if_false = _alike(if_true, if_false)
+    if condition.op == "const" or if_true is if_false:
+        return if_true if condition.detail else if_false
+    return node("select", (condition, if_true, if_false), if_true.dtype)
+
+
+def fma(a: Any, b: Any, c: Any) -> Expr:
+    """a * b + c, rounded once."""
+    args = _alike(a, b, c)
+    return node("fma", args, args[0].dtype) if args[0].dtype.kind == "f" else args[0] * args[1] + args[2]
+
+
+def muladd(a: Any, b: Any, c: Any) -> Expr:
+    """a * b + c: an `fma` if the processor has that, and otherwise a product and a sum."""
+    args = _alike(a, b, c)
+    return node("fma", args, args[0].dtype, MAY_ROUND_TWICE) if args[0].dtype.kind == "f" else fma(*args)
+
+
+def _unary(op: str) -> Callable[[Expr], Expr]:
+    return lambda x: node(op, (x,), x.dtype)
+
+
+sqrt, floor, ceil, trunc, round_even = map(_unary, ("sqrt", "floor", "ceil", "trunc", "round_even"))
+count_ones, count_leading_zeros = _unary("count_ones"), _unary("count_leading_zeros")
+
+
+def copysign(magnitude: Any, sign: Any) -> Expr:
+    args = _alike(magnitude, sign)
+    return node("copysign", args, args[0].dtype)
+
+
+def is_nan(x: Expr) -> Expr:
+    return x.ne(x)
+
+
+def _extreme(a: Any, b: Any, beats: Callable[[Expr, Expr], Expr]) -> Expr:
+    a, b = _alike(a, b)
+    if b.op == "const":
+        a, b = b, a
+    chosen = select(beats(a, b), a, b)  # One instruction on x86, and it gives b when either is NaN.
+    return select(is_nan(a), a, chosen) if a.dtype.kind == "f" else chosen
+
+
+def maximum(a: Any, b: Any) -> Expr:
+    """NaN if either is."""
+    return _extreme(a, b, lambda a, b: a > b)
+
+
+def minimum(a: Any, b: Any) -> Expr:
+    """NaN if either is."""
+    return _extreme(a, b, lambda a, b: a < b)
+
+
+def cast(x: Expr, dtype: DType) -> Expr:
+    """Convert between register dtypes. A float that an integer dtype cannot hold gives an unspecified integer."""
+    if x.dtype == dtype:
+        return x
+    if dtype == bool_:
+        return x.ne(0)
+    if x.op == "const" and (x.dtype.kind == "f") == (dtype.kind == "f"):
+        return const(x.detail, dtype)
+    return node("cast", (x,), dtype)
+
+
+def bitcast(x: Expr, dtype: DType) -> Expr:
+    if x.op == "bitcast":
+        x = x.args[0]
+    if x.dtype.kind != "f" and dtype.kind != "f":
+        return cast(x, dtype)
+    return x if x.dtype == dtype else node("bitcast", (x,), dtype)
+
+
+def routine(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a function of expressions (to one, or to a tuple) as a unit that is generated once and called or inlined.
+
+    Keyword arguments are Python constants, and part of the routine's identity.
+    """
+
+    @wraps(function)
+    def call(*args: Expr, **options: Any) -> Any:
+        key = (function, tuple(sorted(options.items())), tuple([arg.dtype for arg in args]))
+        body = interned.get(key)
+        if body is None:
+            results = function(*(node("parameter", (), arg.dtype, n) for n, arg in enumerate(args)), **options)
+            several = type(results) is tuple
+            body = interned[key] = Routine(function.__name__, key, results if several else (results,), several)
+        called = node("call", args, body.results[0].dtype, body)
+        if not body.several:
+            return called
+        return tuple([node("result", (called,), result.dtype, n) for n, result in enumerate(body.results)])
+
+    return call
+
+
+class Routine:
+    def __init__(self, name: str, key: Any, results: tuple[Expr, ...], several: bool) -> None:
+        self.__name__, self.key, self.results, self.several = name, key, results, several
+        self.parameter_dtypes = key[2]
+        self.cost = sum(getattr(e.detail, "cost", 1) for e in walk(results) if e.args)
+
+
+def rarely(condition: Expr, usual: Expr, function: str, *args: Expr) -> Expr:
+    """`usual`, except that where `condition` holds the exact float64 `function` of `args` is called instead."""
+    return node("rarely", (condition, usual, *args), usual.dtype, function)
+
+
+def walk(roots: Sequence[Any]) -> list[Expr]:
+    """Every expression under the roots, those inside indices included, operands first."""
+    order: list[Expr] = []
+    seen: set[Any] = set()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        item, finished = stack.pop()
+        if finished:
+            order.append(item)
+        elif item not in seen:
+            seen.add(item)
+            if type(item) is Expr:
+                stack.append((item, True))
+                if item.args:
+                    stack += [(arg, False) for arg in item.args if arg not in seen]
+                elif item.op in ("load", "index"):
+                    stack.append((item.detail[1] if item.op == "load" else item.detail, False))
+            elif type(item) is Index:
+                stack += [(term.operand, False) for term, _ in item.terms if term.kind != "loop"]
+    return order
+
+
+class Pair(NamedTuple):
+    """A complex number."""
+
+    re: Any
+    im: Any
+
+    def __add__(self, other: Any) -> Pair:
+        return Pair(self.re + other.re, self.im + other.im)
+
+    def __sub__(self, other: Pair) -> Pair:
+        return Pair(self.re - other.re, self.im - other.im)
+
+    def __mul__(self, other: Any) -> Pair:
+        return Pair(self.re * other.re - self.im * other.im, self.re * other.im + self.im * other.re)
+
+    def __neg__(self) -> Pair:
+        return Pair(-self.re, -self.im)
+
+
+def is_opaque(dtype: DType) -> bool:
+    """Whether kernels can only move elements of this dtype (the 8-bit floats and sub-byte integers)."""
+    return dtypes.kind(dtype) in "iuf" and dtype.itemsize == 1 and dtype.kind not in "iu"
+
+
+def memory_dtype(dtype: DType) -> DType:
+    """The dtype of the words that a kernel loads and stores for elements of `dtype`."""
+    kind = dtypes.kind(dtype)
+    if kind in "b0" or is_opaque(dtype):
+        return dtypes.uint8
+    return uint16 if kind == "f" and dtype.itemsize == 2 else dtypes.to_real(dtypes.storage(dtype))
+
+
+def from_memory(word: Expr, dtype: DType) -> Expr:
+    if dtype == bool_:
+        return word.ne(0)
+    if word.dtype != uint16 or dtype == uint16:
+        return word
+    return _half_to_float(word) if dtype == dtypes.float16 else bitcast(cast(word, uint32) << 16, float32)
+
+
+def to_memory(x: Expr, dtype: DType) -> Expr:
+    """The stored form of a value. Narrow floats round to nearest even, by integer operations that need no library."""
+    if dtype == bool_:
+        return cast(x, dtypes.uint8)
+    if x.dtype.kind != "f" or dtype.itemsize != 2:
+        return x
+    if x.op == "call" and x.detail.__name__ == "_half_to_float" and dtype == dtypes.float16:
+        return x.args[0]
+    return _float_to_half(x) if dtype == dtypes.float16 else _float_to_bfloat(x)
+
+
+@routine
+def _half_to_float(word: Expr) -> Expr:
+    bits = cast(word, uint32)
+    magnitude = bits & 0x7FFF
+    normal = bitcast((magnitude << 13) + select(magnitude >= 0x7C00, const(0x70000000, uint32), 0x38000000), float32)
+    subnormal = cast(bitcast(magnitude, dtypes.int32), float32) * 2.0**-24
+    return bitcast(bitcast(select(magnitude < 0x400, subnormal, normal), uint32) | (bits & 0x8000) << 16, float32)
+
+
+@routine
+def _float_to_half(x: Expr) -> Expr:
+    bits = bitcast(abs(x), uint32)
+    normal = (bits - 0x38000000 + 0xFFF + (bits >> 13 & 1)) >> 13
+    subnormal = bitcast(abs(x) + 0.5, uint32) - 0x3F000000  # The sum's last place is the subnormals' spacing.
+    finite = select(bits < 0x38800000, subnormal, minimum(normal, 0x7C00))
+    return cast(select(is_nan(x), 0x7E00, finite) | bitcast(x, uint32) >> 16 & 0x8000, uint16)
+
+
+@routine
+def _float_to_bfloat(x: Expr) -> Expr:
+    bits = bitcast(x, uint32)
+    return cast(select(is_nan(x), bits | 0x400000, bits + 0x7FFF + (bits >> 16 & 1)) >> 16, uint16)
+
+
+def rounded(x: Any, dtype: DType) -> Any:
+    """Round a float32 result to `dtype` if that is a narrow float."""
+    return from_memory(to_memory(x, dtype), dtype) if dtypes.is_narrow_float(dtype) else x
+
+
+def scalar(value: Any, dtype: DType) -> Any:
+    """A constant element of an array of any dtype."""
+    kind = dtypes.kind(dtype)
+    if kind == "c":
+        return Pair(*(const(part, dtypes.to_real(dtype)) for part in (complex(value).real, complex(value).imag)))
+    if kind == "0":
+        return const(0, dtypes.uint8)
+    if is_opaque(dtype):
+        return const(np.array(value, dtype).view(np.uint8), dtypes.uint8)
+    return const(value, float32 if dtypes.is_narrow_float(dtype) else dtypes.storage(dtype))
+
+
+def convert(x: Any, dtype: DType) -> Any:
+    """An element as an element of `dtype`, with JAX's values at the edges."""
+    kind = dtypes.kind(dtype)
+    if kind == "c":
+        part = dtypes.to_real(dtype)
+        return Pair(cast(x.re, part), cast(x.im, part)) if type(x) is Pair else Pair(cast(x, part), const(0, part))
+    if type(x) is Pair:
+        return x.re.ne(0) | x.im.ne(0) if kind == "b" else convert(x.re, dtype)
+    if kind in "iu" and x.dtype.kind == "f":
+        limits = np.iinfo(dtype)
+        inside = select(x <= float(limits.min), limits.min, select(is_nan(x), 0, cast(x, dtype)))
+        return select(x >= float(limits.max + 1), limits.max, inside)
+    if not dtypes.is_narrow_float(dtype):
+        return cast(x, dtype)
+    single = cast(x, float32)
+    if x.dtype == float64 and dtype == dtypes.float16:
+        # Rounding twice can land on the wrong side of a tie. Rounding to odd first cannot.
+        back, bits = cast(single, float64), bitcast(single, uint32)
+        toward_zero = select(abs(back) > abs(x), bits - 1, bits)
+        single = bitcast(select(back.ne(x), toward_zero | 1, bits), float32)
+    return rounded(single, dtype)
+
+
+def index_value(index: Any, dtype: DType = int64) -> Expr:
+    """An index as an integer expression."""
+    if type(index) is not Index:
+        return const(index, dtype)
+    # Vectors of 32-bit integers are twice as wide, and convert to floats in one instruction.
+    fits = dtypes.int32 if max(-index.low, index.high) < 2**31 and dtype.itemsize <= 4 else int64
+    return cast(node("index", (), fits, index, index.loops), dtype)
+
+
+def index_between(index: Any, low: int, high: int) -> Expr:
+    """Whether low <= index <= high."""
+    least, most = ix.bounds(index)
+    if most < low or least > high:
+        return const(False, bool_)
+    value = index_value(index, dtypes.int32 if max(-least, most, -low, high) < 2**31 else int64)
+    return (value >= low if least < low else const(True, bool_)) & (value <= high if most > high else True)
+
+
+def value_between(x: Expr, low: int, high: int) -> Expr:
+    """Whether low <= x <= high, for an integer of any width."""
+    limits = np.iinfo(x.dtype)
+    if high < max(low, limits.min) or low > limits.max:
+        return const(False, bool_)
+    return (x >= low if low > limits.min else const(True, bool_)) & (x <= high if high < limits.max else True)
+
+
+def clamped_index(x: Expr, high: int) -> Any:
+    """An integer expression of any width as an index, clamped to 0..high."""
+    if x.op == "const":
+        return min(max(x.detail, 0), high)
+    if x.op == "index":
+        return ix.clamped(x.detail, 0, high)
+    if x.dtype.kind == "i":
+        x = maximum(x, 0)
+    return ix.atom("value", minimum(x, high) if high < np.iinfo(x.dtype).max else x, 0, 0, high)
+
+
+COMBINERS: dict[str, Callable[[Any, Any], Any]] = {
+    "add": lambda a, b: a + b,
+    "mul": lambda a, b: a * b,
+    "max": maximum,
+    "min": minimum,
+    "and": lambda a, b: a & b,
+    "or": lambda a, b: a | b,
+    "xor": lambda a, b: a ^ b,
+}
+
+
+def identity(op: str, dtype: DType) -> Any:
+    """The Python number that a combiner starts from."""
+    if op in ("max", "min"):
+        return dtypes.lowest(dtype) if op == "max" else dtypes.highest(dtype)
+    if op == "and":
+        return -1 if dtypes.kind(dtype) == "i" else dtypes.highest(dtype)
+    return int(op == "mul")
+
+
+def fold(op: str, shape: Sequence[int], term: Callable[[tuple[Any, ...]], Any], around: Sequence[Any]) -> Any:
+    """Combine `term(index)` over a non-empty `shape`. `around` is every index that `term` uses besides its own.
+
+    Under "add", a term may be a plain tuple of two factors, which are multiplied and added by `muladd`. Complex
+    terms can only be added. The result of narrow floats is not yet rounded.
+    """
+    outer = ix.loops_of(around)
+    if math.prod(shape) <= (UNROLLED_FOLD if outer else UNROLLED_CONSTANT_FOLD):
+        first, *rest = map(term, itertools.product(*map(range, shape)))
+        if type(first) is not tuple:
+            return reduce(COMBINERS[op], rest, first)
+        total = first[0] * first[1]
+        for left, right in rest:
+            total = total + left * right if type(left) is Pair else muladd(left, right, total)
+        return total
+    depth, lengths = outer.bit_length(), tuple([length for length in shape if length > 1])
+    value = term(ix.counters(depth, shape))
+    if type(value) is tuple and type(value[0]) is Pair:
+        value = value[0] * value[1]
+
+    def folded(args: tuple[Expr, ...]) -> Expr:
+        result = node("fold", args, args[0].dtype, (op, depth, lengths))
+        result.loops &= (1 << depth) - 1
+        return result
+
+    if type(value) is Pair:
+        return Pair(folded((value.re,)), folded((value.im,)))
+    return folded(value if type(value) is tuple else (value,))

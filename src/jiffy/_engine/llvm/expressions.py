@@ -1,0 +1,308 @@
+"""LLVM text for expressions.
+
+Each value is emitted once, in the outermost loop that it does not change with. It is a vector if it changes with
+the vector loop, and otherwise a scalar that is broadcast where needed.
+"""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from jiffy._engine.backends.cpu.native.host import processor
+from jiffy._engine.base.dtypes import DType
+from jiffy._engine.kernel.expr import Expr, Routine
+from jiffy._engine.kernel.maths.floats import without_fma
+
+_FLOAT_OPERATIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
+_COMPARISONS = {
+    "lt": ("olt", "slt", "ult"),
+    "le": ("ole", "sle", "ule"),
+    "eq": ("oeq", "eq", "eq"),
+    "ne": ("une", "ne", "ne"),
+}
+_BY_SIGN = {"div": ("sdiv", "udiv"), "rem": ("srem", "urem"), "shr": ("ashr", "lshr")}
+_INTRINSICS = {
+    "abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "trunc": "trunc", "round_even": "roundeven",
+    "fma": "fma", "copysign": "copysign", "count_ones": "ctpop", "count_leading_zeros": "ctlz",
+}  # fmt: skip
+_SCALAR_TYPES = {"?": "i1", "f": "float", "d": "double"}
+
+
+def type_of(dtype: DType, width: int = 1) -> str:
+    scalar = _SCALAR_TYPES.get(dtype.char) or f"i{8 * dtype.itemsize}"
+    return scalar if width == 1 else f"<{width} x {scalar}>"
+
+
+def mangled(dtype: DType, width: int) -> str:
+    scalar = f"f{8 * dtype.itemsize}" if dtype.kind == "f" else type_of(dtype)
+    return scalar if width == 1 else f"v{width}{scalar}"
+
+
+def literal(value: Any, dtype: DType, width: int = 1) -> str:
+    if dtype.kind == "f":
+        text = "0x" + struct.pack(">d", value).hex()
+    else:
+        text = str(bool(value)).lower() if dtype.kind == "b" else str(value)
+    return text if width == 1 else f"splat ({type_of(dtype)} {text})"
+
+
+def lane_list(numbers: Iterable[Any], element: str = "i32") -> str:
+    """A typed constant vector."""
+    items = [f"{element} {number}" for number in numbers]
+    return f"<{len(items)} x {element}> <{', '.join(items)}>"
+
+
+class Module:
+    """The functions and declarations of one LLVM module."""
+
+    def __init__(self) -> None:
+        self.declarations: dict[str, None] = {}
+        self.functions: dict[tuple[str, str], str] = {}  # Names by signature and body, so that twins are one function.
+        self.routines: dict[Any, str] = {}
+
+    def define(self, prefix: str, signature: str, body: str) -> str:
+        """`signature` has a `{}` for the name."""
+        return self.functions.setdefault((signature, body), f"@{prefix}{len(self.functions)}")
+
+    def text(self) -> str:
+        definitions = [
+            f"define {head.replace('{}', name)} {{\n{body}\n}}" for (head, body), name in self.functions.items()
+        ]
+        return "\n".join([*self.declarations, *definitions, ""])
+
+
+class Scope:
+    """The code of one loop body, or of the function's entry, and the values that it has."""
+
+    __slots__ = ("lines", "values", "block")
+
+    def __init__(self, block: str) -> None:
+        self.lines: list[str] = []
+        self.values: dict[Any, Any] = {}
+        self.block = block  # The label of the block that `lines` ends in.
+
+
+class ExpressionWriter:
+    """Writes one function. `scopes[n]` holds the values whose innermost loop is at depth n - 1."""
+
+    attributes = "nounwind"
+
+    def __init__(self, module: Module, inline_routines: bool = False) -> None:
+        self.module, self.inline_routines = module, inline_routines
+        self.names = itertools.count()
+        self.scopes = [Scope("entry")]
+        self.vector_mask, self.width = 0, 1
+
+    @property
+    def has_fma(self) -> bool:
+        """Without the instruction, LLVM would call the C library for each lane."""
+        return processor().has_fma
+
+    def emit(self, scope: Scope, instruction: str) -> str:
+        name = f"%v{next(self.names)}"
+        scope.lines.append(f"{name} = {instruction}")
+        return name
+
+    def label(self) -> str:
+        return f"b{next(self.names)}"
+
+    def start_block(self, scope: Scope, label: str) -> None:
+        scope.lines.append(f"{label}:")
+        scope.block = label
+
+    def value(self, expr: Expr, width: int = 1) -> str:
+        """The expression's name, broadcast to `width` if it is a scalar."""
+        if expr.op == "const":
+            return literal(expr.detail, expr.dtype, width)
+        scope = self.scopes[expr.loops.bit_length()]
+        own_width = self.width if expr.loops & self.vector_mask else 1
+        name = scope.values.get(expr)
+        if name is None:
+            operands = [] if expr.op == "fold" else [self.value(arg, own_width) for arg in expr.args]
+            name = scope.values[expr] = self.operation(expr, operands, own_width, scope)
+        return name if own_width == width else self.splat(scope, name, expr.dtype, width)
+
+    def splat(self, scope: Scope, name: str, dtype: DType, width: int) -> str:
+        found = scope.values.get((name, width))
+        if found is None:
+            vector = type_of(dtype, width)
+            first = self.emit(scope, f"insertelement {vector} poison, {type_of(dtype)} {name}, i32 0")
+            spread = f"shufflevector {vector} {first}, {vector} poison, <{width} x i32> zeroinitializer"
+            found = scope.values[name, width] = self.emit(scope, spread)
+        return found
+
+    def intrinsic(self, scope: Scope, name: str, returned: str, args: Sequence[tuple[str, Any]]) -> str:
+        self.module.declarations[f"declare {returned} @llvm.{name}({', '.join(kind for kind, _ in args)})"] = None
+        text = f"call {returned} @llvm.{name}({', '.join(f'{kind} {arg}' for kind, arg in args)})"
+        if returned == "void":
+            scope.lines.append(text)
+            return ""
+        return self.emit(scope, text)
+
+    def leaf(self, expr: Expr, width: int, scope: Scope) -> str:
+        """A load, an index or a fold, which only a kernel has."""
+        raise NotImplementedError
+
+    def operation(self, expr: Expr, args: list[Any], width: int, scope: Scope) -> Any:
+        op = expr.op
+        if not args:
+            return self.leaf(expr, width, scope)
+        if op == "call":
+            return self._call(expr.detail, args, width, scope)
+        if op == "result":
+            return args[0][expr.detail]
+        if op == "rarely":
+            return self._rarely(expr, args, width, scope)
+        if op == "fma" and not self.has_fma:
+            return self.apply([without_fma(expr)], args, width, scope)[0]
+        dtype = expr.args[0].dtype
+        given, is_float = type_of(dtype, width), dtype.kind == "f"
+        if op in _INTRINSICS:
+            typed = [(given, arg) for arg in args] + [("i1", "false")] * (op == "count_leading_zeros")
+            return self.intrinsic(scope, f"{_INTRINSICS[op]}.{mangled(dtype, width)}", given, typed)
+        if op == "select":
+            chosen = type_of(expr.dtype, width)
+            text = f"select {given} {args[0]}, {chosen} {args[1]}, {chosen} {args[2]}"
+        elif op in _COMPARISONS:
+            predicate = _COMPARISONS[op][0 if is_float else 1 if dtype.kind == "i" else 2]
+            text = f"{'fcmp' if is_float else 'icmp'} {predicate} {given} {args[0]}, {args[1]}"
+        elif op in ("cast", "bitcast"):
+            wanted = type_of(expr.dtype, width)
+            if wanted == given:
+                return args[0]
+            text = f"{_conversion(dtype, expr.dtype) if op == 'cast' else op} {given} {args[0]} to {wanted}"
+            if op == "cast" and is_float and expr.dtype.kind != "f":
+                text = f"freeze {wanted} {self.emit(scope, text)}"  # Out of range is unspecified, not undefined.
+        elif op == "neg":
+            text = f"fneg {given} {args[0]}"
+        else:
+            name = _FLOAT_OPERATIONS[op] if is_float else _BY_SIGN[op][dtype.kind != "i"] if op in _BY_SIGN else op
+            text = f"{name} {given} {args[0]}, {args[1]}"
+        return self.emit(scope, text)
+
+    def apply(self, results: Sequence[Expr], args: Sequence[str], width: int, scope: Scope) -> list[str]:
+        """Emit expressions of parameters here, with every value at one width."""
+        values: dict[Expr, Any] = {}
+
+        def value(expr: Expr) -> Any:
+            if expr.op == "const":
+                return literal(expr.detail, expr.dtype, width)
+            if expr.op == "parameter":
+                return args[expr.detail]
+            if expr not in values:
+                values[expr] = self.operation(expr, list(map(value, expr.args)), width, scope)
+            return values[expr]
+
+        return list(map(value, results))
+
+    def _call(self, routine: Routine, args: list[str], width: int, scope: Scope) -> Any:
+        if (self.inline_routines and width > 1) or routine.cost <= 8:
+            results = self.apply(routine.results, args, width, scope)
+        else:
+            types = [type_of(result.dtype, width) for result in routine.results]
+            returned = "{" + ", ".join(types) + "}"
+            given = [type_of(dtype, width) for dtype in routine.parameter_dtypes]
+            if (routine, width) not in self.module.routines:
+                self.module.routines[routine, width] = _define_routine(
+                    self.routine_writer(), routine, width, given, returned
+                )
+            typed = ", ".join(f"{kind} {arg}" for kind, arg in zip(given, args))
+            both = self.emit(scope, f"call fastcc {returned} {self.module.routines[routine, width]}({typed})")
+            results = [self.emit(scope, f"extractvalue {returned} {both}, {n}") for n in range(len(types))]
+        return results if routine.several else results[0]
+
+    def routine_writer(self) -> ExpressionWriter:
+        return ExpressionWriter(self.module)
+
+    def _rarely(self, expr: Expr, args: list[str], width: int, scope: Scope) -> str:
+        """Branch aside, if any lane needs it, to call a scalar function on each lane."""
+        needed, usual, *operands = args
+        dtype, vector, scalar = expr.dtype, type_of(expr.dtype, width), type_of(expr.dtype)
+        function = f"rare_{expr.detail}" if dtype.itemsize == 8 and expr.detail not in ("fmod", "fma") else expr.detail
+        self.module.declarations[f"declare double @{function}({', '.join(['double'] * len(operands))})"] = None
+        bits = self.emit(scope, f"bitcast <{width} x i1> {needed} to i{width}") if width > 1 else needed
+        any_lane = self.emit(scope, f"icmp ne i{width} {bits}, 0")
+        before, slow, done, after = scope.block, self.label(), self.label(), self.label()
+        scope.lines.append(f"br i1 {any_lane}, label %{slow}, label %{after}, !prof !0")
+        self.module.declarations['!0 = !{!"branch_weights", i32 1, i32 10000}'] = None
+        self.start_block(scope, slow)
+        lane = self.emit(scope, f"phi i32 [0, %{before}], [%{slow}.lane, %{slow}]")
+        so_far = self.emit(scope, f"phi {vector} [{usual}, %{before}], [%{slow}.value, %{slow}]")
+        if width > 1:
+            operands = [self.emit(scope, f"extractelement {vector} {x}, i32 {lane}") for x in operands]
+        if dtype.itemsize == 4:
+            operands = [self.emit(scope, f"fpext float {x} to double") for x in operands]
+        exact = self.emit(scope, f"call double @{function}({', '.join(f'double {x}' for x in operands)})")
+        exact = self.emit(scope, f"fptrunc double {exact} to float") if dtype.itemsize == 4 else exact
+        placed = (
+            f"insertelement {vector} {so_far}, {scalar} {exact}, i32 {lane}"
+            if width > 1
+            else f"freeze {scalar} {exact}"
+        )
+        scope.lines += [f"%{slow}.value = {placed}", f"%{slow}.lane = add i32 {lane}, 1"]
+        more = self.emit(scope, f"icmp ult i32 %{slow}.lane, {width}")
+        scope.lines.append(f"br i1 {more}, label %{slow}, label %{done}")
+        self.start_block(scope, done)
+        mask = type_of(expr.args[0].dtype, width)
+        mixed = self.emit(scope, f"select {mask} {needed}, {vector} %{slow}.value, {vector} {usual}")
+        scope.lines.append(f"br label %{after}")
+        self.start_block(scope, after)
+        return self.emit(scope, f"phi {vector} [{usual}, %{before}], [{mixed}, %{done}]")
+
+    def loop(
+        self,
+        depths: Sequence[int],
+        bounds: tuple[Any, Any, int],
+        body: Callable[[Any, list[str]], Sequence[str]],
+        carried: Sequence[tuple[str, str]] = (),
+    ) -> Sequence[str]:
+        """Emit a loop that runs at least once, as the scope of the loops at `depths`.
+
+        `body(counter, values)` returns the next values of what is `carried`, given as (type, initial value).
+        """
+        (start, stop, step), outer, parent = bounds, self.scopes, self.scopes[-1]
+        head, after = self.label(), self.label()
+        inner = Scope(head)
+        self.scopes = outer + [parent] * (depths[0] + 1 - len(outer)) + [inner] * len(depths)
+        once = type(start) is int and start + step >= stop
+        names = [initial if once else f"%{head}.{n}" for n, (_, initial) in enumerate(carried)]
+        results = body(start if once else f"%{head}.counter", names)
+        self.scopes = outer
+        parent.lines += [f"br label %{head}", f"{head}:"]
+        if once:
+            parent.lines += inner.lines
+            parent.block = inner.block
+            return results
+        edges = [("i64", start, f"%{head}.counter", f"%{head}.next")]
+        edges += [(kind, initial, name, result) for (kind, initial), name, result in zip(carried, names, results)]
+        parent.lines += [f"{name} = phi {t} [{a}, %{parent.block}], [{b}, %{inner.block}]" for t, a, name, b in edges]
+        parent.lines += [*inner.lines, f"%{head}.next = add nuw nsw i64 %{head}.counter, {step}"]
+        more = self.emit(parent, f"icmp slt i64 %{head}.next, {stop}")
+        parent.lines.append(f"br i1 {more}, label %{head}, label %{after}")
+        self.start_block(parent, after)
+        return results
+
+    def body_text(self, last: str) -> str:
+        return "\n".join(["entry:", *self.scopes[0].lines, last])
+
+
+def _conversion(old: DType, new: DType) -> str:
+    if old.kind == "f":
+        if new.kind == "f":
+            return "fpext" if new.itemsize > old.itemsize else "fptrunc"
+        return "fptosi" if new.kind == "i" else "fptoui"
+    if new.kind == "f":
+        return "sitofp" if old.kind == "i" else "uitofp"
+    return "trunc" if new.itemsize < old.itemsize else "sext" if old.kind == "i" else "zext"
+
+
+def _define_routine(writer: ExpressionWriter, routine: Routine, width: int, given: list[str], returned: str) -> str:
+    names, scope, packed = [f"%p{n}" for n in range(len(given))], writer.scopes[0], "poison"
+    for n, (name, result) in enumerate(zip(writer.apply(routine.results, names, width, scope), routine.results)):
+        packed = writer.emit(scope, f"insertvalue {returned} {packed}, {type_of(result.dtype, width)} {name}, {n}")
+    parameters = ", ".join(f"{kind} {name}" for kind, name in zip(given, names))
+    signature = f"internal fastcc {returned} {{}}({parameters}) {writer.attributes}"
+    return writer.module.define("routine", signature, writer.body_text(f"ret {returned} {packed}"))

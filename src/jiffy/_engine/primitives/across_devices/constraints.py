@@ -1,0 +1,48 @@
+"""Asking for a value in a program to be laid out in a certain way."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core.tracing import MappedAxis, Primitive
+from jiffy._engine.topology.mesh import PartitionSpec, mesh_axes
+from jiffy._engine.topology.sharding import NamedSharding, Sharding, as_far_as_it_divides
+
+
+class _Constraint(Primitive):
+    """Its result is its operand, laid out as `sharding` says."""
+
+    def type_rule(self, *avals: Any, **params: Any) -> Any:
+        return avals[0]
+
+    def expand(self, x: Array, sharding: Sharding) -> Array:
+        return x
+
+    def jvp(self, primals: Sequence[Array], tangents: Sequence[Any], sharding: Sharding) -> tuple[Array, Any]:
+        return self.bind(*primals, sharding=sharding), self.bind(*tangents, sharding=sharding)
+
+    def transpose(self, cotangent: Array, x: Any, sharding: Sharding) -> list[Array]:
+        return [self.bind(cotangent, sharding=sharding)]
+
+    def batch_with_axis(self, axis: MappedAxis, operands: Any, dims: Any, sharding: NamedSharding) -> tuple[Array, Any]:
+        (x,), (dim,) = operands, dims
+        if axis.is_devices:  # It describes one device's piece, and says nothing of the whole.
+            return x, dim
+        if dim is not None:
+            entries, used = [*sharding.spec, *[None] * (dim - len(sharding.spec))], sharding._axis_names
+            names = [name for name in mesh_axes(axis.spmd_name) if name in sharding.mesh.shape and name not in used]
+            entries.insert(dim, names or PartitionSpec.UNCONSTRAINED)
+            sharding = as_far_as_it_divides(sharding.update(spec=entries), x.shape)
+        return self.bind(x, sharding=sharding), dim
+
+
+sharding_constraint_p = _Constraint("sharding_constraint")
+
+
+def asked_for(program: ClosedJaxpr) -> list[Any]:
+    """For each result, the sharding that a constraint on it names in full, or None."""
+    asked = {eqn.outvars[0]: eqn.params["sharding"] for eqn in program.eqns if eqn.primitive is sharding_constraint_p}
+    return [found if (found := asked.get(atom)) and found is found.settled else None for atom in program.outvars]

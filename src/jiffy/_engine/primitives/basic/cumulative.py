@@ -1,0 +1,141 @@
+"""Running sums, products and extremes along an axis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.subnormals import Flush
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.avals import ShapedArray, as_axis
+from jiffy._engine.core.concrete import as_array
+from jiffy._engine.core.tracing import Primitive
+from jiffy._engine.kernel import expr as ex
+from jiffy._engine.kernel.forms import Operand, Output, Position, Put, Writer
+from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.families import check_kind, linear_jvp
+
+# A longer float32 sum restarts after each block, so that its rounding error does not grow with its length.
+# Blocks are short so that the processor can overlap their chains of additions. One that divides the length is best.
+LONGEST_PLAIN_SUM, SUM_BLOCKS = 256, (16, 32, *range(17, 32), *range(15, 7, -1))
+
+Combine = Callable[[list[Array], list[Array]], Sequence[Array]]
+
+
+def _interleave(even: Array, odd: Array, axis: int) -> Array:
+    pairs, before, after = odd.shape[axis], odd.shape[:axis], odd.shape[axis + 1 :]
+    columns = [views.reshape(x, (*before, pairs, 1, *after)) for x in (views.slice_axis(even, axis, 0, pairs), odd)]
+    merged = views.reshape(views.concatenate(columns, axis + 1), (*before, 2 * pairs, *after))
+    if even.shape[axis] == pairs:
+        return merged
+    return views.concatenate([merged, views.slice_axis(even, axis, pairs, pairs + 1)], axis)
+
+
+def scan_by_pairs(combine: Combine, arrays: Sequence[Array], axis: int, reverse: bool = False) -> list[Array]:
+    """Every prefix under an associative `combine`, in linear work and logarithmic depth (Ladner and Fischer, 1980)."""
+    if reverse:
+        return [views.rev(x, (axis,)) for x in scan_by_pairs(combine, [views.rev(x, (axis,)) for x in arrays], axis)]
+    length = arrays[0].shape[axis]
+    if length < 2:
+        return list(arrays)
+
+    def part(values: Sequence[Array], start: int, stop: int, step: int = 1) -> list[Array]:
+        return [views.slice_axis(x, axis, start, stop, step) for x in values]
+
+    odd = scan_by_pairs(combine, combine(part(arrays, 0, length - 1, 2), part(arrays, 1, length, 2)), axis)
+    even = part(arrays, 0, 1)
+    if length > 2:
+        rest = combine(part(odd, 0, (length - 1) // 2), part(arrays, 2, length, 2))
+        even = [views.concatenate(pair, axis) for pair in zip(even, rest)]
+    return [_interleave(a, b, axis) for a, b in zip(even, odd)]
+
+
+class Cumulative(Primitive):
+    """Combines each element with all that come before it. Call it with an array, the axis and the direction."""
+
+    def __init__(self, name: str, kinds: str, pairwise: Any, ufunc: np.ufunc) -> None:
+        super().__init__(name, form=pairwise.form and Writer(self._write), flush=Flush.IN_PLACE)
+        self.kinds, self.pairwise, self.ufunc = kinds, pairwise, ufunc
+
+    def __call__(self, x: Any, axis: int, reverse: bool = False) -> Array:
+        x = as_array(x)
+        return self.bind(x, axis=as_axis(axis, x.ndim), reverse=bool(reverse))
+
+    def type_rule(self, x: ShapedArray, axis: int, reverse: bool) -> ShapedArray:  # type: ignore[override]
+        check_kind(self.name, x.dtype, self.kinds)
+        return x
+
+    def evaluate(self, x: np.ndarray, axis: int, reverse: bool) -> np.ndarray:
+        if dtypes.is_narrow_float(x.dtype):
+            x = x.astype(np.float32)
+        widen = self.ufunc in (np.add, np.logaddexp) and x.dtype.char in "fF"
+        running = x.astype(np.promote_types(x.dtype, np.float64) if widen else x.dtype)
+        ordered = np.flip(running, axis) if reverse else running
+        self.ufunc.accumulate(ordered, axis, running.dtype, ordered)
+        return running
+
+    def batch(self, operands: Sequence[Array], dims: Sequence[Any], axis: int, reverse: bool) -> tuple[Array, int]:
+        return self(operands[0], axis + (axis >= dims[0]), reverse), dims[0]
+
+    def jvp(self, primals: Sequence[Array], tangents: Sequence[Array], axis: int, reverse: bool) -> tuple[Array, Array]:
+        def combine(a: list[Array], b: list[Array]) -> Sequence[Array]:
+            return self.pairwise.jvp((a[0], b[0]), (a[1], b[1]))
+
+        return self(primals[0], axis, reverse), scan_by_pairs(combine, [*primals, *tangents], axis, reverse)[1]
+
+    def expand(self, x: Array, axis: int, reverse: bool) -> Any:
+        if x.shape[axis] < 2:
+            return x
+        if dtypes.is_narrow_float(x.dtype) or ex.is_opaque(x.dtype):
+            wide = dtypes.float32 if dtypes.is_inexact(x.dtype) else dtypes.int32
+            return el.convert(self(el.convert(x, wide), axis, reverse), x.dtype)
+        if self.form is None:
+            return scan_by_pairs(lambda a, b: [self.pairwise(*a, *b)], [x], axis, reverse)[0]
+        if self.pairwise is not el.add or x.dtype.char not in "fF" or x.shape[axis] <= LONGEST_PLAIN_SUM:
+            return NotImplemented
+        return views.rev(_sum_in_blocks(views.rev(x, (axis,)), axis), (axis,)) if reverse else _sum_in_blocks(x, axis)
+
+    def _write(self, out: Output, x: Operand, axis: int, reverse: bool) -> None:
+        length, combine = x.shape[axis], self.pairwise.form.element
+
+        def at(index: Position, step: Any) -> Position:
+            return (*index[:axis], length - 1 - step if reverse else step, *index[axis + 1 :])
+
+        def advance(index: Position) -> Put:
+            place = at(index, index[axis] + 1)
+            return Put(place, combine(out[at(index, index[axis])], x[place]))
+
+        before, after = x.shape[:axis], x.shape[axis + 1 :]
+        out.region((*before, 1, *after), lambda index: Put(at(index, 0), x[at(index, 0)]))
+        out.region((*before, length - 1, *after), advance, (axis,))
+
+
+def _sum_in_blocks(x: Array, axis: int) -> Array:
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    block = next((n for n in SUM_BLOCKS if length % n == 0), SUM_BLOCKS[0])
+    count = -(-length // block)
+
+    def padded(values: Array, low: int, high: int) -> Array:
+        return views.pad(values, 0, [(low, high, 0) if a == axis else (0, 0, 0) for a in range(values.ndim)])
+
+    blocks = views.reshape(padded(x, 0, count * block - length), (*before, count, block, *after))
+    within = cumsum(blocks, axis + 1)
+    # In double precision a block ends on exactly the value that the next starts from, so a sum of
+    # non-negative numbers never steps down, which sampling and searching rely on.
+    wide = np.promote_types(x.dtype, np.float64)
+    totals = el.convert(views.slice_axis(within, axis + 1, block - 1, block), wide)
+    sums = el.convert(el.add(el.convert(within, wide), cumsum(padded(totals, 1, -1), axis)), x.dtype)
+    return views.slice_axis(views.reshape(sums, (*before, count * block, *after)), axis, 0, length)
+
+
+cumsum = Cumulative("cumsum", el.NUMBERS, el.add, np.add)
+cumprod = Cumulative("cumprod", el.NUMBERS, el.mul, np.multiply)
+cummax = Cumulative("cummax", "biufc", el.max_, np.maximum)
+cummin = Cumulative("cummin", "biufc", el.min_, np.minimum)
+
+cumsum.jvp = linear_jvp(cumsum)  # type: ignore[method-assign]
+cumsum.transpose = lambda cotangent, x, axis, reverse: [cumsum(cotangent, axis, not reverse)]

@@ -1,0 +1,12 @@
+"""What loops and branches expand to."""
+
+from __future__ import annotations
+
+from jiffy._engine.core.tracing import Primitive
+
+# Only the compiler sees these two. They take Python functions, which it runs to build the regions of its graph.
+# loop: `step(*carry)` returns (keep_going, advance), and `advance()` the next carry. `trips` is a count or None, and
+#     `running` the position of the carry that is a `LaneStep`'s flags, or None.
+# branch: `branches[index]()` gives the results, whose types are `avals`.
+loop_p = Primitive("loop")
+branch_p = Primitive("branch")

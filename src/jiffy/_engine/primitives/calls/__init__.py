@@ -1,0 +1,1 @@
+"""Primitives that hold a program or a Python function."""

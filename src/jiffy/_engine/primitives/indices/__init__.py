@@ -1,0 +1,1 @@
+"""Operations that read, write or order by position."""

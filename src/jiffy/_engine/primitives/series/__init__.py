@@ -1,1 +1,0 @@
-"""Special functions written as formulas and loops over other primitives, which is how they compile."""

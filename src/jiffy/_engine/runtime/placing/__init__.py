@@ -1,0 +1,1 @@
+"""Which device an array is on, and moving it."""

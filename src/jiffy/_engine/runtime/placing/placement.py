@@ -1,0 +1,240 @@
+"""Which device an array is on and an operation runs on, when there is more than the CPU.
+
+The rules are JAX's. An array that was put on a device explicitly is committed to it, and so are results made from it.
+An operation runs where its committed operands are, or else on the default device, and takes the others there.
+A plain `ConcreteArray` counts as uncommitted and on the first device, which is all there is to know on a CPU alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jiffy._engine.backends.interface import Backend, Memory
+from jiffy._engine.base.config import (
+    guards_transfers,
+    transfer_guard_device_to_device,
+    transfer_guard_device_to_host,
+)
+from jiffy._engine.base.source import here
+from jiffy._engine.core import capsules, upper
+from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.core.concrete import ConcreteArray, DeletedArray, deleted
+from jiffy._engine.runtime.placing import transfer_guards
+from jiffy._engine.runtime.placing.backends import backend_of
+from jiffy._engine.topology.devices import CPU, Device, current_device, first_device, roster
+from jiffy._engine.topology.mesh import Mesh
+from jiffy._engine.topology.sharding import NamedSharding, Shard, Sharding, SingleDeviceSharding, is_spread, within
+
+SMALL_ELEMENTS = 4096  # An eager operation this small, on data that the host has, is over before a launch would start.
+
+
+class PlacedArray(ConcreteArray):
+    """Its contents are on the host, on its device or both, and cross over when they are first needed.
+
+    `device` is a sharding if there are several. If those are GPUs, or cut it among processes, its memory is this
+    process's part, as an array. `_label` is set if it was put on its one device by a sharding that has more to say.
+    """
+
+    __slots__ = ("device", "committed", "_host", "_memory", "_label")
+    device: Any
+    _label: Any
+
+    def __init__(self, aval: ShapedArray, device: Any, committed: bool, host: Any = None, memory: Any = None) -> None:
+        self.aval, self.device, self.committed, self._host, self._memory = aval, device, committed, host, memory
+
+    @property
+    def _value(self) -> np.ndarray:  # type: ignore[override]
+        host = self._host
+        if host is None:
+            if self.is_cut:
+                raise RuntimeError(
+                    f"{here()}: this {self.aval.str_short()} array spans devices that this process cannot address. "
+                    "Use .addressable_shards, or multihost_utils.process_allgather."
+                )
+            memory = self.memory()
+            host = self._host = memory._value if self.device.on_host else self._backend.download(memory, self.aval)
+        return host
+
+    def _numbers(self) -> np.ndarray:
+        if self._host is None and not self.device.on_host:
+            transfer_guards.report(transfer_guard_device_to_host, self)
+        return super()._numbers()
+
+    @property
+    def _backend(self) -> Backend:
+        return backend_of(self.device)
+
+    @property
+    def own_part(self) -> ConcreteArray:
+        return self._memory if isinstance(self._memory, ConcreteArray) else self
+
+    @property
+    def sharding(self) -> Sharding:
+        if hasattr(self, "_label"):
+            return self._label
+        return self.device if isinstance(self.device, Sharding) else SingleDeviceSharding(self.device)
+
+    @property
+    def global_shards(self) -> list[Shard]:
+        """Those of other processes have no data."""
+        sharding: Any = self.sharding
+        shards: list[Shard] = []
+        if not is_spread(sharding):
+            return super().global_shards
+        aval, part = self.aval.update(sharding.shard_shape(self.shape)), self.own_part
+        for device, index in sharding.devices_indices_map(self.shape).items():
+            data: Any = None
+            if device.process_index == CPU.process_index:
+                data = part
+                if aval.shape != part.shape:
+                    place = within(index, sharding.own_index(self.shape))
+                    data = ConcreteArray(aval, np.asarray(part._value[place], order="C"))
+                data = moved(data, device, True)
+            shards.append(Shard(device, index, sum(shard.index == index for shard in shards), data))
+        return shards
+
+    @property
+    def is_cut(self) -> bool:  # type: ignore[override]
+        """Whether other processes have some of it."""
+        return isinstance(self._memory, ConcreteArray) and self._memory.shape != self.shape
+
+    def memory(self) -> Any:
+        if self._memory is None:
+            host = self._host
+            if host is None and self._memory is None:
+                raise deleted(self.aval)
+            self._memory = self._memory or self._backend.upload(host)
+            if self.aval.size > SMALL_ELEMENTS:
+                self._host = None
+        return self._memory
+
+    def block_until_ready(self) -> ConcreteArray:
+        if isinstance(self._memory, ConcreteArray):
+            self._memory.block_until_ready()
+        if self.device.on_host or (self._host is not None and self.aval.size <= SMALL_ELEMENTS):
+            return self
+        self.memory()
+        self._backend.synchronize()
+        return self
+
+    def is_ready(self) -> bool:
+        if isinstance(self._memory, ConcreteArray):
+            return self._memory.is_ready()
+        return self._host is not None or self.device.on_host or self._backend.is_idle()
+
+    def delete(self) -> None:
+        self._host = self._memory = None
+
+    def is_deleted(self) -> bool:
+        return self._host is None and self._memory is None
+
+    def unsafe_buffer_pointer(self) -> int:
+        return super().unsafe_buffer_pointer() if self.device.on_host else self._backend.address(self.memory())
+
+    def _exported(self) -> Any:
+        return self._numbers() if self.device.on_host else self._backend.export(self.memory(), self.aval)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        exported = self._exported()
+        return capsules.export(exported, **options) if type(exported) is np.ndarray else exported.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._exported().__dlpack_device__()
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return self._exported().__cuda_array_interface__
+
+    def __copy__(self) -> ConcreteArray:
+        copy = moved(self, self.device, self.committed)
+        return labelled(copy, self._label) if hasattr(self, "_label") else copy
+
+    def __str__(self) -> str:
+        return repr(self) if self.is_cut else super().__str__()
+
+    def __repr__(self) -> str:
+        if self.is_cut:
+            return f"Array(shape={self.shape}, dtype={self.dtype.name}, sharding={self.device})"
+        return DeletedArray.__repr__(self) if self.is_deleted() else super().__repr__()  # type: ignore[arg-type]
+
+
+def moved(x: Any, device: Any, committed: bool) -> ConcreteArray:
+    """A new array with the same contents, which are copied only if and when the other device needs them."""
+    if type(x) is PlacedArray and x.device is device and not x.is_deleted():
+        return PlacedArray(x.aval, device, committed, x._host, x._memory)
+    # Programs treat a plain scalar as a literal, so scalars stay plain when that says enough.
+    if not committed and device is first_device() and (device is CPU or not x.aval.shape):
+        return ConcreteArray(x.aval, x._value)
+    return PlacedArray(x.aval, device, committed, x._value)
+
+
+def labelled(x: Any, sharding: Any) -> ConcreteArray:
+    """`x`, on the one device of a sharding that it then reports as its own."""
+    (device,) = sharding.device_set
+    result: Any = moved(x, device, True)
+    result._label = sharding
+    return result
+
+
+def unplaced(x: Any) -> Any:
+    """An array that this process has whole, no longer committed to any of the default devices."""
+    if type(x) is not PlacedArray:
+        return x
+    if x.device is first_device():
+        return moved(x, x.device, False)
+    is_here = x.device.on_host and x._host is not None and first_device() is CPU
+    return ConcreteArray(x.aval, x._host) if is_here else x
+
+
+def _members(device: Any) -> Any:
+    return {device} if isinstance(device, Device) else device.device_set
+
+
+def memory_on(device: Device, x: Any) -> Memory:
+    if device.on_host:
+        return x._value
+    return x.memory() if type(x) is PlacedArray and x.device is device else backend_of(device).upload(x._value)
+
+
+def holding(memory: Memory, aval: ShapedArray, device: Device, committed: bool) -> ConcreteArray:
+    """The array whose contents are this memory of the device's."""
+    if device.on_host:
+        return moved(ConcreteArray(aval, memory), device, committed)
+    return PlacedArray(aval, device, committed, None, memory)
+
+
+def from_own_part(sharding: NamedSharding, aval: ShapedArray, part: ConcreteArray) -> ConcreteArray:
+    assert isinstance(sharding.mesh, Mesh)
+    if sharding.mesh.home is CPU and not sharding.cuts:
+        return PlacedArray(aval, sharding, True, part._value)
+    return PlacedArray(aval, sharding, True, None, moved(part, sharding.mesh.home, True))
+
+
+def choose_device(args: Sequence[Any]) -> tuple[Any, bool]:
+    """Where an operation runs, and whether its results are committed."""
+    chosen = None
+    for x in args:
+        if type(x) is PlacedArray and x.committed:
+            if chosen not in (None, x.device) and _members(chosen) != _members(x.device):
+                raise ValueError(
+                    f"{here()}: incompatible devices: one argument is committed to {chosen} and another to {x.device}. "
+                    "Move one with jax.device_put."
+                )
+            chosen = chosen or x.device
+    if guards_transfers():
+        transfer_guards.check_arrivals(args)
+        for x in args if chosen is not None and not isinstance(chosen, Device) else ():
+            if isinstance(x.device, Device) and transfer_guards.is_argument(x):
+                transfer_guards.report(transfer_guard_device_to_device, x)
+    return chosen or current_device(), chosen is not None and not roster.has_one_device
+
+
+def _on_default_device(x: ConcreteArray) -> ConcreteArray:
+    transfer_guards.note_new(x)
+    return moved(x, current_device(), False)
+
+
+upper.place_new_array = _on_default_device

@@ -1,0 +1,1 @@
+"""Running operations and programs where their operands are."""

@@ -1,0 +1,95 @@
+"""Eager mode, for whatever is more than NumPy on the first CPU device: other devices, meshes, loops and checks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+from jiffy._engine.base.config import settings
+from jiffy._engine.core import upper
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core.staging import trace_flat
+from jiffy._engine.core.tracing import Params, Primitive, check_floats, evaluate_on_host, refuse_tracers, state
+from jiffy._engine.primitives.calls.control import check_operands, jit_p, scan_p, while_p
+from jiffy._engine.primitives.products.fourier import fft_p
+from jiffy._engine.runtime.placing.placement import SMALL_ELEMENTS, PlacedArray, choose_device, moved
+from jiffy._engine.runtime.running.execution import compiled, compiled_loop, run, run_on
+from jiffy._engine.topology.devices import Device
+from jiffy._engine.transforms.equality import exact_kind
+
+
+def _trace_operation(primitive: Primitive, avals: Sequence[ShapedArray], named: Any) -> ClosedJaxpr:
+    def apply(*args: Any) -> Any:
+        results = primitive.bind(*args, **{name: value for name, value, _ in named})
+        return results if primitive.multiple_results else [results]
+
+    return trace_flat(apply, avals)
+
+
+known_operations = lru_cache(4096)(_trace_operation)
+
+
+def _as_program(primitive: Primitive, args: Sequence[Any], params: Params, is_kept: bool) -> ClosedJaxpr:
+    named = tuple([(name, value, exact_kind(value)) for name, value in params.items()])
+    return (known_operations if is_kept else _trace_operation)(primitive, tuple([x.aval for x in args]), named)
+
+
+def _repays_a_launch(primitive: Primitive, args: Sequence[Any], params: Params) -> bool:
+    """Whether an operation that belongs on an accelerator is run there, and not on the host."""
+    if primitive.effects is not None or not (primitive.form or primitive.expand or primitive is fft_p):
+        return False
+    typed = primitive.type_rule(*[x.aval for x in args], **params)
+    avals = [x.aval for x in args] + (list(typed) if primitive.multiple_results else [typed])
+    is_there = any([type(x) is PlacedArray and x._host is None for x in args])
+    return is_there or any([aval.size > SMALL_ELEMENTS for aval in avals])
+
+
+def _results(primitive: Primitive, args: Sequence[Any], params: Params) -> list[Any]:
+    def on_host() -> list[Any]:
+        results = evaluate_on_host(primitive, args, params)
+        return results if primitive.multiple_results else [results]
+
+    device, committed = choose_device(args)
+    if not isinstance(device, Device):
+        from jiffy._engine.runtime.running import sharded
+
+        program = _as_program(primitive, args, params, primitive.form is not None)
+        if device.mesh.is_multi_process:
+            return sharded.run(program, args, primitive.name, device.mesh, compiled)
+        return sharded.placed([y._value for y in on_host()], program, device.mesh, args)
+    if device.on_host or not _repays_a_launch(primitive, args, params):
+        return [moved(y, device, committed) for y in on_host()]
+    program = _as_program(primitive, args, params, True)
+    return run_on(device, committed, compiled(program, primitive.name, (), device), program, args)
+
+
+def _evaluate(primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+    refuse_tracers(args)
+    if primitive.evaluate is None:
+        return primitive.impl(*args, **params)
+    results = _results(primitive, args, params)
+    if settings.debug_nans or settings.debug_infs:
+        # An operation that may only be moving a bad value is not to blame for it.
+        given = () if getattr(primitive.form, "computes", False) else args
+        for array in results:
+            check_floats(primitive.name, array.own_part._value, state.source, given)
+    return results if primitive.multiple_results else results[0]
+
+
+def _run_loop(primitive: Primitive, *args: Array, **params: Any) -> list[Array]:
+    program = trace_flat(lambda *xs: primitive.bind(*xs, **params), [arg.aval for arg in args])
+    return run(program, args, primitive.name, (), compiled_loop)
+
+
+def _run_call(*args: Array, jaxpr: ClosedJaxpr, name: str) -> list[Array]:
+    check_operands(name, [x.aval for x in args], jaxpr.in_avals)
+    return run(jaxpr, args, name)
+
+
+upper.evaluate = _evaluate
+jit_p.def_impl(_run_call)
+scan_p.def_impl(partial(_run_loop, scan_p))
+while_p.def_impl(partial(_run_loop, while_p))

@@ -1,0 +1,1 @@
+"""Devices, meshes and shardings, as plain values."""

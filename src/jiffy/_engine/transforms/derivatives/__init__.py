@@ -1,0 +1,1 @@
+"""Reverse mode is forward mode, partial evaluation and transposition."""

@@ -1,0 +1,3 @@
+"""With this folder on PYTHONPATH, a process and its children have a simulated GPU."""
+
+import gpu_simulator  # noqa: F401
