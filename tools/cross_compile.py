@@ -14,16 +14,16 @@ from pathlib import Path
 import jax
 from llvmlite import binding as llvm
 
+from jiffy._engine.backends.cpu.codegen.cpu_lowering import CpuLowering
 from jiffy._engine.backends.cpu.codegen.program_writer import ProgramWriter
-from jiffy._engine.backends.cpu.lapack import recipes as lapack  # noqa: F401 (it registers its calls)
-from jiffy._engine.backends.cpu.native.host import SCRATCH_BYTES
+from jiffy._engine.backends.cpu.lapack import recipes  # noqa: F401 (it registers its calls)
+from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.backends.cpu.native.support import support_text
 from jiffy._engine.compiler.driver import compiling, make_schedule
-from jiffy._engine.compiler.loops.schedule import Target
 
 WORKLOADS = Path(__file__).resolve().parent.parent / "benchmarks" / "workloads"
 PROCESSORS = {"aarch64-unknown-linux-gnu": "neoverse-n1", "arm64-apple-darwin": "apple-m1"}
-NEON = Target(16, 32, SCRATCH_BYTES)
+NEON = CpuTarget(16, 32)
 C_LIBRARY = {"memcpy", "memset", "memmove", "bzero", "fmod", "fmodf"}
 
 
@@ -48,7 +48,7 @@ def workload_text(path: Path) -> str | None:
         function, args = workload["build"]()
         program = jax.jit(function).trace(*args).jaxpr
         with compiling():
-            return ProgramWriter(make_schedule(program, NEON), NEON).text()
+            return ProgramWriter(make_schedule(program, CpuLowering(NEON)), NEON).text()
 
 
 def main() -> None:

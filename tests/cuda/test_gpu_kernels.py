@@ -143,7 +143,7 @@ def test_a_loop_reads_its_constant_matrix_in_order():
 
     _, schedule = program_and_schedule(jiffy.make_jaxpr(descend)(normal(500, 16), normal(16)), "descend")
     (loop,) = (step for step in schedule.steps if type(step) is Loop)
-    reads = [load.detail for step in loop.body for nest in nests_in(getattr(step, "body", ())) for load in nest.loads]
+    reads = [load.access for step in loop.body for nest in nests_in(getattr(step, "body", ())) for load in nest.loads]
     assert {max(k for _, k in at.terms) for buffer, at in reads if buffer.count == 8000} == {500}
 
 

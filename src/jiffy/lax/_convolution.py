@@ -92,7 +92,7 @@ def conv_general_dilated(
     if precision is not None:
         x, kernel = (convert(z, given, z.weak_type) for z in with_precision(x, kernel, precision))
     groups = operator.index(feature_group_count), operator.index(batch_group_count)
-    result = Convolution._make((*geometry[1:], numbers, *groups, dtype, allows_tf32(precision)))(x, kernel)
+    result = Convolution._make((*geometry[1:], numbers, *groups, dtype, allows_tf32(precision), None))(x, kernel)
     return laid_out(result, out_sharding)
 
 

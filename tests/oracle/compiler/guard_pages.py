@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 from jiffy._engine.backends.cpu import executable
-from jiffy._engine.backends.cpu.codegen import program_writer
+from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.compiler.memory import buffers
 
 PAGE, PATTERN = mmap.PAGESIZE, 0xA5
@@ -65,7 +65,7 @@ def guard_pages(flush_with_end):
         copy[...] = array
         return copy
 
-    def pack_apart(spans):
+    def pack_apart(spans, target):
         offsets, total = lay_out([buffer.nbytes for buffer in spans], flush_with_end)
         for buffer, offset in zip(spans, offsets):
             buffer.offset = offset
@@ -97,7 +97,7 @@ def guard_pages(flush_with_end):
     with ExitStack() as stack:
         for owner, name, replacement in [
             (buffers, "_pack", pack_apart),
-            (program_writer, "STACK_ARENA_BYTES", -1),
+            (CpuTarget, "stack_arena_bytes", -1),
             (executable, "make_schedule", schedule_with_guarded_constants),
             (executable.CpuExecutable, "__init__", initialise_guarded),
         ]:

@@ -10,12 +10,14 @@ import pytest
 import jiffy
 import jiffy.numpy as jnp
 from jiffy import lax
+from jiffy._engine.backends.cpu.codegen.cpu_lowering import CpuLowering
 from jiffy._engine.backends.cpu.codegen.program_writer import ProgramWriter
 from jiffy._engine.backends.cpu.native import linking
+from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.compiler.driver import compiling, make_schedule
-from jiffy._engine.compiler.loops.schedule import Call, Copy, Kernel, Loop, Target, Twin, all_steps
+from jiffy._engine.compiler.loops.schedule import Call, Copy, Kernel, Loop, Twin, all_steps
 
-AVX2, AVX512 = Target(32, 16, 1 << 20), Target(64, 32, 1 << 20)
+AVX2, AVX512 = CpuTarget(32, 16), CpuTarget(64, 32)
 
 
 def f32(*shape):
@@ -29,7 +31,7 @@ def i32(*shape):
 class Built:
     def __init__(self, function, *args, target=AVX2):
         with compiling():
-            schedule = make_schedule(jiffy.make_jaxpr(function)(*args), target)
+            schedule = make_schedule(jiffy.make_jaxpr(function)(*args), CpuLowering(target))
             writer = ProgramWriter(schedule, target)
             self.text = writer.text()
         self.steps, self.plans = list(all_steps(schedule.steps)), list(writer.plans.values())

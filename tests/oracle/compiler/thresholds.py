@@ -5,19 +5,25 @@ import importlib
 import math
 import pkgutil
 
+from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
+from jiffy._engine.compiler.target import Target
+
 FOLDERS = ("compiler", "kernel", "primitives", "llvm", "backends.cpu")
 
 
 @functools.cache
 def thresholds(most):
     """As numbers of elements, up to `most`. A number of bytes counts for floats of both widths."""
-    found = set()
+    found, named = set(), [*vars(Target).items(), *vars(CpuTarget).items()]
     for folder in FOLDERS:
         package = importlib.import_module(f"jiffy._engine.{folder}")
         for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
-            for name, value in vars(importlib.import_module(module.name)).items():
-                if name.isupper() and type(value) is int:
-                    found.update((value // 4, value // 8) if "BYTES" in name else (value,))
+            named += [
+                (name, value) for name, value in vars(importlib.import_module(module.name)).items() if name.isupper()
+            ]
+    for name, value in named:
+        if type(value) is int:
+            found.update((value // 4, value // 8) if "BYTES" in name.upper() else (value,))
     return sorted(size for size in found if 2 <= size <= most)
 
 

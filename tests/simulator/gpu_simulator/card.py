@@ -18,7 +18,7 @@ from numpy.lib.stride_tricks import as_strided
 from jiffy._engine.backends.cpu.native import linking
 from jiffy._engine.backends.cpu.native.host import processor
 from jiffy._engine.backends.cuda import pool_settings
-from jiffy._engine.backends.cuda.codegen.teams import BLOCK
+from jiffy._engine.backends.cuda.gpu_target import GPU
 from jiffy._engine.backends.cuda.ptx import to_ptx
 from jiffy._engine.base.config import settings
 
@@ -84,7 +84,7 @@ class Simulator:
         kinds = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_int, ctypes.c_bool
         self._launch = ctypes.CFUNCTYPE(None, *kinds)(self._library["launch"])
         # Each stack starts as if its fibre had been switched away from just before calling `fibre`.
-        self._stacks = np.empty((BLOCK, STACK_BYTES // 8), np.uint64)
+        self._stacks = np.empty((GPU.block, STACK_BYTES // 8), np.uint64)
         self._stacks[:, -2] = self._library["fibre"]
         for thread, stack in enumerate(self._stacks):
             ctypes.c_void_p.from_address(self._library["stacks"] + 8 * thread).value = stack[
@@ -143,7 +143,7 @@ class Simulator:
             count, waits = kernels[name]
 
             def run(addresses: Sequence[int]) -> None:
-                assert len(addresses) == count and 0 < threads <= BLOCK and 0 < blocks < 2**31
+                assert len(addresses) == count and 0 < threads <= GPU.block and 0 < blocks < 2**31
                 self.launches += 1
                 self._launch(library[f"{name}.entry"], (ctypes.c_void_p * count)(*addresses), blocks, threads, waits)
 

@@ -15,16 +15,16 @@ from jiffy._engine.base import forks
 from jiffy._engine.base.config import settings
 from jiffy._engine.compiler.graph.building import build_graph
 from jiffy._engine.compiler.graph.fusion import choose_stored
-from jiffy._engine.compiler.graph.nodes import CONSTANT, graph_text
-from jiffy._engine.compiler.graph.passes import drop_dead_nodes, fuse_multiply_adds, read_before_overwriting
-from jiffy._engine.compiler.loops.lowering import lower
-from jiffy._engine.compiler.loops.schedule import Schedule, Target, step_lines
+from jiffy._engine.compiler.graph.nodes import Constant, graph_text
+from jiffy._engine.compiler.graph.passes import drop_dead_nodes, fuse_multiply_adds, note_users, read_before_overwriting
+from jiffy._engine.compiler.loops.lowering import Lowering
+from jiffy._engine.compiler.loops.schedule import Schedule, step_lines
 from jiffy._engine.compiler.memory.buffers import plan_buffers
 from jiffy._engine.compiler.verify import verify_graph, verify_schedule
 from jiffy._engine.core.jaxpr import ClosedJaxpr
 from jiffy._engine.kernel.index import interned
 
-GRAPH_PASSES = (drop_dead_nodes, fuse_multiply_adds, read_before_overwriting, choose_stored)
+GRAPH_PASSES = (drop_dead_nodes, note_users, fuse_multiply_adds, note_users, read_before_overwriting, choose_stored)
 _EXTRA_FRAMES = 2000  # Expressions are built and emitted by recursion, whose depth fusion bounds.
 
 _lock = threading.RLock()
@@ -87,24 +87,24 @@ def dumper(name: str) -> Callable[[str, Callable[[], str]], None]:
 
 
 def make_schedule(
-    program: ClosedJaxpr, target: Target, donated: Sequence[int] = (), dump: Callable[..., None] = lambda *_: None
+    program: ClosedJaxpr, lowering: Lowering, donated: Sequence[int] = (), dump: Callable[..., None] = lambda *_: None
 ) -> Schedule:
     """Call it inside `compiling()`, and be done with the result's expressions before leaving."""
     dump("jaxpr.txt", lambda: str(program))
-    graph = build_graph(program, target.expand)
-    constants = [node for node in graph.nodes if node.primitive is CONSTANT]
+    graph = build_graph(program, lowering.target, lowering.expand)
+    constants = [node for node in graph.nodes if type(node) is Constant]
     dump("graph.txt", lambda: graph_text(graph))
     for graph_pass in GRAPH_PASSES:
         graph_pass(graph)
         dump(f"{graph_pass.__name__}.txt", lambda: graph_text(graph))
         if settings.enable_checks:
             verify_graph(graph, graph_pass.__name__)
-    schedule = lower(graph, program.in_avals, target)
+    schedule = lowering.schedule(graph, program.in_avals)
     for node in constants:  # Nodes are in cycles, which only the garbage collector frees.
-        node.params.clear()
+        del node.value
     dump("kernels.txt", lambda: "\n".join(step_lines(schedule.steps)))
     if settings.enable_checks:
         verify_schedule(schedule)
-    plan_buffers(schedule, donated)
+    plan_buffers(schedule, donated, lowering.target)
     dump("schedule.txt", lambda: "\n".join(step_lines(schedule.steps)))
     return schedule

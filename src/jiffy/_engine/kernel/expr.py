@@ -10,27 +10,29 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce, wraps
-from typing import Any, NamedTuple
+from functools import partial, reduce, wraps
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.dtypes import DType, bool_, float32, float64, int64, uint16, uint32
+from jiffy._engine.base.sizes import Shape
 from jiffy._engine.base.subnormals import quiet
 from jiffy._engine.kernel import index as ix
-from jiffy._engine.kernel.index import Index, interned
+from jiffy._engine.kernel.index import Index, IndexAtom, IndexLike, LoopCounter, Position, interned
 
 # A fold this short is written out. With a constant index there is no loop around it to vectorise, so go further.
 UNROLLED_FOLD, UNROLLED_CONSTANT_FOLD = 6, 16
-MAY_ROUND_TWICE = "may round twice"
+
+E = TypeVar("E", bound="Expr")
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
     def apply(self: Expr, other: Any) -> Any:
         if type(other) is Pair:
             return NotImplemented
-        other = other if type(other) is Expr else const(other, self.dtype)
+        other = other if isinstance(other, Expr) else const(other, self.dtype)
         return binary(op, other, self) if reflected else binary(op, self, other)
 
     return apply
@@ -43,11 +45,14 @@ class Expr:
     signedness; comparisons with NaN are false, but for `ne`. Use `.eq` and `.ne`: `==` is identity.
     """
 
-    __slots__ = ("op", "args", "dtype", "detail", "loops")
+    __slots__ = ("op", "args", "dtype", "loops")
+    loops: int
     __array_ufunc__ = None  # So that a NumPy scalar on the left defers to the reflected operator.
 
-    def __init__(self, op: str, args: tuple[Expr, ...], dtype: DType, detail: Any, loops: int) -> None:
-        self.op, self.args, self.dtype, self.detail, self.loops = op, args, dtype, detail, loops
+    def __init__(self, op: str, args: tuple[Expr, ...], dtype: DType, loops: int = 0) -> None:
+        for arg in args:
+            loops |= arg.loops
+        self.op, self.args, self.dtype, self.loops = op, args, dtype, loops
 
     __add__, __radd__ = _operator("add"), _operator("add")
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
@@ -76,24 +81,101 @@ class Expr:
         raise TypeError("A kernel expression has no value yet: use select().")
 
     def __repr__(self) -> str:
-        if self.op in ("const", "index"):
-            return repr(self.detail)
-        if self.op == "load":
-            return f"{self.detail[0]}[{self.detail[1]}]"
-        return f"{getattr(self.detail, '__name__', self.op)}(...)"
+        return f"{self.op}(...)"
 
 
-def node(op: str, args: tuple[Expr, ...], dtype: DType, detail: Any = None, loops: int = 0) -> Expr:
-    key = (op, args, dtype, detail)
-    found = interned.get(key)
+class Const(Expr):
+    __slots__ = ("value",)
+
+    def __init__(self, value: bool | int | float, dtype: DType) -> None:
+        super().__init__("const", (), dtype)
+        self.value: Any = value
+
+
+class Parameter(Expr):
+    """An argument of a routine."""
+
+    __slots__ = ("position",)
+
+    def __init__(self, position: int, dtype: DType) -> None:
+        super().__init__("parameter", (), dtype)
+        self.position = position
+
+
+class Indexed(Expr):
+    """The value of the index `at`. The compiler's loads are a kind of this."""
+
+    __slots__ = ("at",)
+
+    def __init__(self, at: IndexLike, dtype: DType) -> None:
+        super().__init__("index", (), dtype, at.loops if type(at) is Index else 0)
+        self.at = at
+
+
+class Fold(Expr):
+    """Its term, or the product of its two factors, combined over loops of these `lengths` that start at `depth`."""
+
+    __slots__ = ("combiner", "depth", "lengths")
+
+    def __init__(self, args: tuple[Expr, ...], combiner: str, depth: int, lengths: Shape) -> None:
+        super().__init__("fold", args, args[0].dtype)
+        self.combiner, self.depth, self.lengths = combiner, depth, lengths
+        self.loops &= (1 << depth) - 1
+
+
+class RoutineCall(Expr):
+    __slots__ = ("routine",)
+
+    def __init__(self, routine: Routine, args: tuple[Expr, ...]) -> None:
+        super().__init__("call", args, routine.results[0].dtype)
+        self.routine = routine
+
+
+class RoutineResult(Expr):
+    """One of the results of a routine that has several."""
+
+    __slots__ = ("position",)
+
+    def __init__(self, call: RoutineCall, position: int) -> None:
+        super().__init__("result", (call,), call.routine.results[position].dtype)
+        self.position = position
+
+
+class Rarely(Expr):
+    """The second operand, except that where the first holds the exact float64 `function` of the rest is called."""
+
+    __slots__ = ("function",)
+
+    def __init__(self, function: str, args: tuple[Expr, ...]) -> None:
+        super().__init__("rarely", args, args[1].dtype)
+        self.function = function
+
+
+class Computed(IndexAtom):
+    """An integer expression as part of an index."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, low: int, high: int, value: Expr) -> None:
+        super().__init__(low, high, value.loops)
+        self.value = value
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+def unique(cls: Callable[..., E], *fields: Any) -> E:
+    """The one expression of this class with these fields."""
+    found = interned.get((cls, fields))
     if found is None:
-        for arg in args:
-            loops |= arg.loops
-        found = interned[key] = Expr(op, args, dtype, detail, loops)
+        found = interned[cls, fields] = cls(*fields)
     return found
 
 
-def const(value: Any, dtype: DType) -> Expr:
+node = partial(unique, Expr)
+
+
+def const(value: Any, dtype: DType) -> Const:
     """A number of a register dtype. Integers wrap, so a bit pattern can be written as it reads."""
     kind = dtype.kind
     if kind == "f":
@@ -107,7 +189,7 @@ def const(value: Any, dtype: DType) -> Expr:
     key = (dtype, value.hex() if kind == "f" else value)  # As text, 0.0 and -0.0 differ and NaN equals itself.
     found = interned.get(key)
     if found is None:
-        found = interned[key] = Expr("const", (), dtype, value, 0)
+        found = interned[key] = Const(value, dtype)
     return found
 
 
@@ -118,7 +200,7 @@ _FOLDED = {"add": "__add__", "sub": "__sub__", "mul": "__mul__", "and": "__and__
 def _folded(value: Any, dtype: DType) -> Expr:
     """The result of arithmetic on constants, flushed as the processor would flush it."""
     result = const(value, dtype)
-    is_subnormal = dtype.kind == "f" and abs(result.detail) < np.finfo(dtype).tiny
+    is_subnormal = dtype.kind == "f" and abs(result.value) < np.finfo(dtype).tiny
     return const(math.copysign(0, value), dtype) if is_subnormal else result
 
 
@@ -126,26 +208,26 @@ def binary(op: str, a: Expr, b: Expr) -> Expr:
     dtype = a.dtype
     if dtype != b.dtype:
         raise TypeError(f"Kernel operation {op} mixes {dtype} and {b.dtype}.")
-    if a.op == "const" == b.op and (op in _COMPARISONS or op in _FOLDED):
-        value = getattr(a.detail, _COMPARISONS.get(op) or _FOLDED[op])(b.detail)
+    if type(a) is Const and type(b) is Const and (op in _COMPARISONS or op in _FOLDED):
+        value = getattr(a.value, _COMPARISONS.get(op) or _FOLDED[op])(b.value)
         return const(value, bool_) if op in _COMPARISONS else _folded(value, dtype)
-    if a.op == "const" == b.op and op == "div" and dtype.kind == "f" and b.detail:
-        return _folded(a.detail / b.detail, dtype)
+    if type(a) is Const and type(b) is Const and op == "div" and dtype.kind == "f" and b.value:
+        return _folded(a.value / b.value, dtype)
     if op in _COMPARISONS:
         return node(op, (a, b), bool_)
-    if a.op == "const" and op in ("add", "mul", "and", "or"):
+    if type(a) is Const and op in ("add", "mul", "and", "or"):
         a, b = b, a
-    if b.op == "const":
-        if b.detail == 1 and (op in ("mul", "div") or (op == "and" and dtype == bool_)):
+    if type(b) is Const:
+        if b.value == 1 and (op in ("mul", "div") or (op == "and" and dtype == bool_)):
             return a
-        if b.detail == 0 and dtype.kind != "f" and op not in ("div", "rem"):
+        if b.value == 0 and dtype.kind != "f" and op not in ("div", "rem"):
             return b if op in ("mul", "and") else a
     return node(op, (a, b), dtype)
 
 
 def _alike(*values: Any) -> tuple[Expr, ...]:
-    dtype = next(value.dtype for value in values if type(value) is Expr)
-    return tuple([value if type(value) is Expr else const(value, dtype) for value in values])
+    dtype = next(value.dtype for value in values if isinstance(value, Expr))
+    return tuple([value if isinstance(value, Expr) else const(value, dtype) for value in values])
 
 
 def select(condition: Expr, if_true: Any, if_false: Any) -> Any:
@@ -153,8 +235,10 @@ def select(condition: Expr, if_true: Any, if_false: Any) -> Any:
     if type(if_true) is Pair:
         return Pair(*(select(condition, a, b) for a, b in zip(if_true, if_false)))
     if_true, if_false = _alike(if_true, if_false)
-    if condition.op == "const" or if_true is if_false:
-        return if_true if condition.detail else if_false
+    if type(condition) is Const:
+        return if_true if condition.value else if_false
+    if if_true is if_false:
+        return if_true
     return node("select", (condition, if_true, if_false), if_true.dtype)
 
 
@@ -167,7 +251,7 @@ def fma(a: Any, b: Any, c: Any) -> Expr:
 def muladd(a: Any, b: Any, c: Any) -> Expr:
     """a * b + c: an `fma` if the processor has that, and otherwise a product and a sum."""
     args = _alike(a, b, c)
-    return node("fma", args, args[0].dtype, MAY_ROUND_TWICE) if args[0].dtype.kind == "f" else fma(*args)
+    return node("muladd", args, args[0].dtype) if args[0].dtype.kind == "f" else fma(*args)
 
 
 def _unary(op: str) -> Callable[[Expr], Expr]:
@@ -189,7 +273,7 @@ def is_nan(x: Expr) -> Expr:
 
 def _extreme(a: Any, b: Any, beats: Callable[[Expr, Expr], Expr]) -> Expr:
     a, b = _alike(a, b)
-    if b.op == "const":
+    if type(b) is Const:
         a, b = b, a
     chosen = select(beats(a, b), a, b)  # One instruction on x86, and it gives b when either is NaN.
     return select(is_nan(a), a, chosen) if a.dtype.kind == "f" else chosen
@@ -211,8 +295,8 @@ def cast(x: Expr, dtype: DType) -> Expr:
         return x
     if dtype == bool_:
         return x.ne(0)
-    if x.op == "const" and (x.dtype.kind == "f") == (dtype.kind == "f"):
-        return const(x.detail, dtype)
+    if type(x) is Const and (x.dtype.kind == "f") == (dtype.kind == "f"):
+        return const(x.value, dtype)
     return node("cast", (x,), dtype)
 
 
@@ -235,48 +319,50 @@ def routine(function: Callable[..., Any]) -> Callable[..., Any]:
         key = (function, tuple(sorted(options.items())), tuple([arg.dtype for arg in args]))
         body = interned.get(key)
         if body is None:
-            results = function(*(node("parameter", (), arg.dtype, n) for n, arg in enumerate(args)), **options)
+            results = function(*(unique(Parameter, n, arg.dtype) for n, arg in enumerate(args)), **options)
             several = type(results) is tuple
-            body = interned[key] = Routine(function.__name__, key, results if several else (results,), several)
-        called = node("call", args, body.results[0].dtype, body)
+            body = interned[key] = Routine(
+                function.__name__, options, key[2], results if several else (results,), several
+            )
+        called = unique(RoutineCall, body, args)
         if not body.several:
             return called
-        return tuple([node("result", (called,), result.dtype, n) for n, result in enumerate(body.results)])
+        return tuple([unique(RoutineResult, called, n) for n in range(len(body.results))])
 
     return call
 
 
 class Routine:
-    def __init__(self, name: str, key: Any, results: tuple[Expr, ...], several: bool) -> None:
-        self.__name__, self.key, self.results, self.several = name, key, results, several
-        self.parameter_dtypes = key[2]
-        self.cost = sum(getattr(e.detail, "cost", 1) for e in walk(results) if e.args)
+    def __init__(self, name: str, options: dict[str, Any], dtypes: Any, results: Sequence[Expr], several: bool) -> None:
+        self.name, self.options, self.parameter_dtypes = name, options, dtypes
+        self.results, self.several = results, several
+        self.cost: int = sum(e.routine.cost if type(e) is RoutineCall else 1 for e in walk(results) if e.args)
 
 
 def rarely(condition: Expr, usual: Expr, function: str, *args: Expr) -> Expr:
-    """`usual`, except that where `condition` holds the exact float64 `function` of `args` is called instead."""
-    return node("rarely", (condition, usual, *args), usual.dtype, function)
+    return unique(Rarely, function, (condition, usual, *args))
 
 
 def walk(roots: Sequence[Any]) -> list[Expr]:
     """Every expression under the roots, those inside indices included, operands first."""
     order: list[Expr] = []
     seen: set[Any] = set()
-    stack = [(root, False) for root in reversed(roots)]
+    stack: list[tuple[Any, bool]] = [(root, False) for root in reversed(roots)]
     while stack:
         item, finished = stack.pop()
         if finished:
             order.append(item)
         elif item not in seen:
             seen.add(item)
-            if type(item) is Expr:
+            if isinstance(item, Expr):
                 stack.append((item, True))
                 if item.args:
                     stack += [(arg, False) for arg in item.args if arg not in seen]
-                elif item.op in ("load", "index"):
-                    stack.append((item.detail[1] if item.op == "load" else item.detail, False))
+                elif isinstance(item, Indexed):
+                    stack.append((item.at, False))
             elif type(item) is Index:
-                stack += [(term.operand, False) for term, _ in item.terms if term.kind != "loop"]
+                inner: list[Any] = [term for term, _ in item.terms if type(term) is not LoopCounter]
+                stack += [(term.value if type(term) is Computed else term.operand, False) for term in inner]
     return order
 
 
@@ -326,7 +412,7 @@ def to_memory(x: Expr, dtype: DType) -> Expr:
         return cast(x, dtypes.uint8)
     if x.dtype.kind != "f" or dtype.itemsize != 2:
         return x
-    if x.op == "call" and x.detail.__name__ == "_half_to_float" and dtype == dtypes.float16:
+    if type(x) is RoutineCall and x.routine.name == "_half_to_float" and dtype == dtypes.float16:
         return x.args[0]
     return _float_to_half(x) if dtype == dtypes.float16 else _float_to_bfloat(x)
 
@@ -395,16 +481,16 @@ def convert(x: Any, dtype: DType) -> Any:
     return rounded(single, dtype)
 
 
-def index_value(index: Any, dtype: DType = int64) -> Expr:
+def index_value(index: IndexLike, dtype: DType = int64) -> Expr:
     """An index as an integer expression."""
     if type(index) is not Index:
         return const(index, dtype)
     # Vectors of 32-bit integers are twice as wide, and convert to floats in one instruction.
     fits = dtypes.int32 if max(-index.low, index.high) < 2**31 and dtype.itemsize <= 4 else int64
-    return cast(node("index", (), fits, index, index.loops), dtype)
+    return cast(unique(Indexed, index, fits), dtype)
 
 
-def index_between(index: Any, low: int, high: int) -> Expr:
+def index_between(index: IndexLike, low: int, high: int) -> Expr:
     """Whether low <= index <= high."""
     least, most = ix.bounds(index)
     if most < low or least > high:
@@ -421,15 +507,15 @@ def value_between(x: Expr, low: int, high: int) -> Expr:
     return (x >= low if low > limits.min else const(True, bool_)) & (x <= high if high < limits.max else True)
 
 
-def clamped_index(x: Expr, high: int) -> Any:
+def clamped_index(x: Expr, high: int) -> IndexLike:
     """An integer expression of any width as an index, clamped to 0..high."""
-    if x.op == "const":
-        return min(max(x.detail, 0), high)
-    if x.op == "index":
-        return ix.clamped(x.detail, 0, high)
+    if type(x) is Const:
+        return min(max(x.value, 0), high)
+    if type(x) is Indexed:
+        return ix.clamped(x.at, 0, high)
     if x.dtype.kind == "i":
         x = maximum(x, 0)
-    return ix.atom("value", minimum(x, high) if high < np.iinfo(x.dtype).max else x, 0, 0, high)
+    return ix.atom(Computed, 0, high, minimum(x, high) if high < np.iinfo(x.dtype).max else x)
 
 
 COMBINERS: dict[str, Callable[[Any, Any], Any]] = {
@@ -452,7 +538,7 @@ def identity(op: str, dtype: DType) -> Any:
     return int(op == "mul")
 
 
-def fold(op: str, shape: Sequence[int], term: Callable[[tuple[Any, ...]], Any], around: Sequence[Any]) -> Any:
+def fold(op: str, shape: Sequence[int], term: Callable[[Position], Any], around: Sequence[IndexLike]) -> Any:
     """Combine `term(index)` over a non-empty `shape`. `around` is every index that `term` uses besides its own.
 
     Under "add", a term may be a plain tuple of two factors, which are multiplied and added by `muladd`. Complex
@@ -473,9 +559,7 @@ def fold(op: str, shape: Sequence[int], term: Callable[[tuple[Any, ...]], Any], 
         value = value[0] * value[1]
 
     def folded(args: tuple[Expr, ...]) -> Expr:
-        result = node("fold", args, args[0].dtype, (op, depth, lengths))
-        result.loops &= (1 << depth) - 1
-        return result
+        return unique(Fold, args, op, depth, lengths)
 
     if type(value) is Pair:
         return Pair(folded((value.re,)), folded((value.im,)))

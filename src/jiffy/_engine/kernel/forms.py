@@ -11,8 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from jiffy._engine.base.dtypes import DType
 from jiffy._engine.base.sizes import Shape
-
-Position = tuple[Any, ...]  # One index per axis.
+from jiffy._engine.kernel.index import Position
 
 
 class Operand(Protocol):
@@ -107,3 +106,6 @@ class Contraction(NamedTuple):
 
     describe: Callable[..., Product]
     computes: bool = True
+
+
+Form = Pointwise | View | Reduction | Writer | Contraction

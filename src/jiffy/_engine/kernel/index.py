@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, final
 
 # Every index and expression of the program being compiled. The compiler's driver holds a lock and empties it.
 interned: dict[Any, Any] = {}
@@ -17,43 +17,52 @@ _serials = itertools.count()
 
 
 class IndexAtom:
-    """A term of an index, between `low` and `high`.
+    """A term of an index, between `low` and `high`. Bit d of `loops` is set if it changes with the loop at depth d."""
 
-    loop      the counter of the loop at depth `operand`, of length `number`
-    div, mod  the non-negative index `operand`, divided by `number`
-    min       the smaller of the index `operand` and `number`
-    value     the integer expression `operand`
-    """
+    __slots__ = ("low", "high", "loops", "serial")
 
-    __slots__ = ("kind", "operand", "number", "low", "high", "loops", "serial")
-    kind: str
-    operand: Any
-    number: int
-    low: int
-    high: int
-    loops: int  # Bit d is set if the atom changes with the loop at depth d.
-    serial: int
+    def __init__(self, low: int, high: int, loops: int) -> None:
+        self.low, self.high, self.loops, self.serial = low, high, loops, next(_serials)
+
+
+@final
+class LoopCounter(IndexAtom):
+    __slots__ = ("depth",)
+
+    def __init__(self, low: int, high: int, depth: int) -> None:
+        super().__init__(low, high, 1 << depth)
+        self.depth = depth
 
     def __repr__(self) -> str:
-        if self.kind == "loop":
-            return f"i{self.operand}"
-        return f"{self.kind}({self.operand!r}{'' if self.kind == 'value' else f', {self.number}'})"
+        return f"i{self.depth}"
 
 
-def atom(kind: str, operand: Any, number: int, low: int, high: int) -> Any:
+@final
+class Derived(IndexAtom):
+    """`op` of an index and a number: "min", or for an index that is not negative, "div" or "mod"."""
+
+    __slots__ = ("op", "operand", "number")
+
+    def __init__(self, low: int, high: int, op: Literal["div", "mod", "min"], operand: Index, number: int) -> None:
+        super().__init__(low, high, operand.loops)
+        self.op, self.operand, self.number = op, operand, number
+
+    def __repr__(self) -> str:
+        return f"{self.op}({self.operand!r}, {self.number})"
+
+
+def atom(cls: Callable[..., IndexAtom], low: int, high: int, *fields: Any) -> IndexLike:
     """The index that is just this atom."""
     if low == high:
         return low
-    key = (kind, operand, number, low, high)
+    key = (cls, low, high, *fields)
     found = interned.get(key)
     if found is None:
-        new = IndexAtom()
-        new.kind, new.operand, new.number, new.low, new.high = key
-        new.loops, new.serial = 1 << operand if kind == "loop" else operand.loops, next(_serials)
-        found = interned[key] = _index(((new, 1),), 0)
+        found = interned[key] = _index(((cls(low, high, *fields), 1),), 0)
     return found
 
 
+@final
 class Index:
     __slots__ = ("terms", "offset", "low", "high", "loops", "reach")
     terms: tuple[tuple[IndexAtom, int], ...]  # Largest coefficient first.
@@ -63,48 +72,49 @@ class Index:
     loops: int
     reach: int
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: IndexLike) -> IndexLike:
         if type(other) is not Index:
             return _index(self.terms, self.offset + int(other)) if other else self
         return combine(((self, 1), (other, 1)))
 
     __radd__ = __add__
 
-    def __mul__(self, factor: int) -> Any:
+    def __mul__(self, factor: int) -> IndexLike:
         if factor in (0, 1):
             return self if factor else 0
         return _index(tuple([(term, k * factor) for term, k in self.terms]), self.offset * factor)
 
     __rmul__ = __mul__
 
-    def __sub__(self, other: Any) -> Any:
+    def __sub__(self, other: IndexLike) -> IndexLike:
         return self + other * -1
 
-    def __rsub__(self, other: int) -> Any:
+    def __rsub__(self, other: int) -> IndexLike:
         return self * -1 + other
 
-    def __divmod__(self, divisor: int) -> tuple[Any, Any]:
+    def __divmod__(self, divisor: int) -> tuple[IndexLike, IndexLike]:
         whole = _index(tuple([(term, k // divisor) for term, k in self.terms if k % divisor == 0]), 0)
         rest = _index(tuple([(term, k) for term, k in self.terms if k % divisor]), self.offset)
         carried = bounds(rest)[0] // divisor
         whole, rest = whole + carried, rest - carried * divisor
-        if bounds(rest)[1] < divisor:
+        if type(rest) is not Index or rest.high < divisor:
             return whole, rest
         # (g*a + b) // (g*c) is a // c when 0 <= b < g, which leaves fewer terms under the division.
         common = divisor
         for count, (_, k) in enumerate(rest.terms[:-1], 1):
             common = math.gcd(common, k)
             small = _index(rest.terms[count:], rest.offset % common)
-            if common > 1 and small.low >= 0 and small.high < common:
+            if common > 1 and 0 <= bounds(small)[0] and bounds(small)[1] < common:
                 large = _index(tuple([(t, k // common) for t, k in rest.terms[:count]]), rest.offset // common)
                 quotient, remainder = divmod(large, divisor // common)
                 return whole + quotient, remainder * common + small
-        return whole + atom("div", rest, divisor, 0, rest.high // divisor), atom("mod", rest, divisor, 0, divisor - 1)
+        quotient = atom(Derived, 0, rest.high // divisor, "div", rest, divisor)
+        return whole + quotient, atom(Derived, 0, divisor - 1, "mod", rest, divisor)
 
-    def __floordiv__(self, divisor: int) -> Any:
+    def __floordiv__(self, divisor: int) -> IndexLike:
         return divmod(self, divisor)[0]
 
-    def __mod__(self, divisor: int) -> Any:
+    def __mod__(self, divisor: int) -> IndexLike:
         return divmod(self, divisor)[1]
 
     def __repr__(self) -> str:
@@ -112,7 +122,11 @@ class Index:
         return " + ".join(parts + [str(self.offset)] * bool(self.offset))
 
 
-def _index(terms: tuple[tuple[IndexAtom, int], ...], offset: int) -> Any:
+IndexLike = int | Index
+Position = tuple[IndexLike, ...]  # One index per axis.
+
+
+def _index(terms: tuple[tuple[IndexAtom, int], ...], offset: int) -> IndexLike:
     if not terms:
         return offset
     found = interned.get((terms, offset))
@@ -134,24 +148,25 @@ def reach(terms: Sequence[tuple[IndexAtom, int]], offset: int = 0) -> int:
     total, nested = abs(offset), 0
     for term, k in terms:
         total += abs(k) * max(-term.low, term.high)
-        if type(term.operand) is Index:
+        if type(term) is Derived:
             nested = max(nested, term.operand.reach)
     return max(total, nested)
 
 
-def from_terms(coefficients: dict[IndexAtom, int], offset: int) -> Any:
+def from_terms(coefficients: dict[IndexAtom, int], offset: int) -> IndexLike:
     for term, k in coefficients.items():
-        if term.kind == "mod" and k:
+        if type(term) is Derived and term.op == "mod" and k:
             for other, scale in coefficients.items():
-                same_division = other.kind == "div" and other.operand is term.operand and other.number == term.number
-                if same_division and scale == k * term.number:
+                if type(other) is not Derived or other.op != "div":
+                    continue
+                if other.operand is term.operand and other.number == term.number and scale == k * term.number:
                     others = {t: c for t, c in coefficients.items() if t is not term and t is not other}
                     return from_terms(others, offset) + term.operand * k
     terms = sorted([pair for pair in coefficients.items() if pair[1]], key=lambda pair: (-abs(pair[1]), pair[0].serial))
     return _index(tuple(terms), offset)
 
 
-def combine(scaled: Iterable[tuple[Any, int]]) -> Any:
+def combine(scaled: Iterable[tuple[IndexLike, int]]) -> IndexLike:
     """The sum of index times factor."""
     coefficients: dict[IndexAtom, int] = {}
     offset = 0
@@ -165,12 +180,12 @@ def combine(scaled: Iterable[tuple[Any, int]]) -> Any:
     return from_terms(coefficients, offset) if coefficients else offset
 
 
-def loop(depth: int, length: int) -> Any:
+def loop(depth: int, length: int) -> IndexLike:
     """The counter of a loop. Loops of one depth and length share it, which is what lets the compiler merge them."""
-    return atom("loop", depth, length, 0, length - 1)
+    return atom(LoopCounter, 0, length - 1, depth)
 
 
-def counters(depth: int, shape: Sequence[int]) -> tuple[Any, ...]:
+def counters(depth: int, shape: Sequence[int]) -> Position:
     """An index over `shape`, with one loop for each axis longer than 1, starting at `depth`."""
     index = []
     for length in shape:
@@ -179,20 +194,20 @@ def counters(depth: int, shape: Sequence[int]) -> tuple[Any, ...]:
     return tuple(index)
 
 
-def at_most(index: Any, limit: int) -> Any:
+def at_most(index: IndexLike, limit: int) -> IndexLike:
     low, high = bounds(index)
-    return index if high <= limit else atom("min", index, limit, min(low, limit), limit)
+    return index if high <= limit else atom(Derived, min(low, limit), limit, "min", index, limit)
 
 
-def clamped(index: Any, low: int, high: int) -> Any:
+def clamped(index: IndexLike, low: int, high: int) -> IndexLike:
     return at_most(at_most(index * -1, -low) * -1, high) if bounds(index)[0] < low else at_most(index, high)
 
 
-def bounds(index: Any) -> tuple[int, int]:
+def bounds(index: IndexLike) -> tuple[int, int]:
     return (index.low, index.high) if type(index) is Index else (index, index)
 
 
-def loops_of(indices: Iterable[Any]) -> int:
+def loops_of(indices: Iterable[IndexLike]) -> int:
     mask = 0
     for index in indices:
         if type(index) is Index:
@@ -208,12 +223,12 @@ def strides(shape: Sequence[int]) -> list[int]:
     return result[::-1]
 
 
-def ravel(index: Sequence[Any], shape: Sequence[int]) -> Any:
+def ravel(index: Sequence[IndexLike], shape: Sequence[int]) -> IndexLike:
     """The row-major position of an element."""
     return index[0] if len(index) == 1 else combine(zip(index, strides(shape)))
 
 
-def unravel(position: Any, shape: Sequence[int]) -> tuple[Any, ...]:
+def unravel(position: IndexLike, shape: Sequence[int]) -> Position:
     index = []
     for length in shape[:0:-1]:
         position, remainder = divmod(position, length)
@@ -221,9 +236,9 @@ def unravel(position: Any, shape: Sequence[int]) -> tuple[Any, ...]:
     return (position, *index[::-1]) if shape else ()
 
 
-def reshaped(index: Sequence[Any], shape: Sequence[int], new_shape: Sequence[int]) -> tuple[Any, ...]:
+def reshaped(index: Sequence[IndexLike], shape: Sequence[int], new_shape: Sequence[int]) -> Position:
     """The same element in another shape. Axes are matched in the smallest groups, to divide as little as possible."""
-    result: list[Any] = []
+    result: list[IndexLike] = []
     start = stop = 0
     while len(result) < len(new_shape):
         first = last = len(result)

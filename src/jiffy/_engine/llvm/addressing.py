@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from jiffy._engine.backends.cpu.codegen.vectorising import SHUFFLED_STRIDE
 from jiffy._engine.base.dtypes import DType, int32, int64
 from jiffy._engine.compiler.loops.nests import coefficient
 from jiffy._engine.compiler.loops.schedule import Buffer
-from jiffy._engine.kernel.index import Index, IndexAtom, reach
+from jiffy._engine.kernel.expr import Computed
+from jiffy._engine.kernel.index import Derived, Index, IndexAtom, IndexLike, LoopCounter, reach
 from jiffy._engine.llvm.expressions import ExpressionWriter, Module, Scope, lane_list, literal, mangled, type_of
 
 Terms = tuple[tuple[IndexAtom, int], ...]
-PREFETCHED_BYTES, UNFOLLOWED_STRIDE, PREFETCH_STEPS = 1 << 20, 1024, 24
 
 
 class MemoryWriter(ExpressionWriter):
@@ -35,23 +34,24 @@ class MemoryWriter(ExpressionWriter):
 
         def make(scope: Scope) -> Any:
             kind = type_of(dtype, width)
-            if atom.kind == "loop":
-                counter = self.counters[atom.operand]
+            if type(atom) is LoopCounter:
+                counter = self.counters[atom.depth]
                 counter = self.emit(scope, f"trunc i64 {counter} to i32") if dtype == int32 else counter
                 if width == 1:
                     return counter
                 lanes = lane_list(range(width), type_of(dtype))
                 return self.emit(scope, f"add {lanes}, {self.splat(scope, counter, dtype, width)}")
-            if atom.kind == "value":
-                value, given = self.value(atom.operand, width), atom.operand.dtype
+            if type(atom) is Computed:
+                value, given = self.value(atom.value, width), atom.value.dtype
                 if given.itemsize == dtype.itemsize:
                     return value
                 change = "zext" if given.itemsize < dtype.itemsize else "trunc"
                 return self.emit(scope, f"{change} {type_of(given, width)} {value} to {kind}")
+            assert type(atom) is Derived
             operand, number = self.index(atom.operand, dtype, width), literal(atom.number, dtype, width)
-            if atom.kind == "min":
+            if atom.op == "min":
                 return self.intrinsic(scope, f"smin.{mangled(dtype, width)}", kind, [(kind, operand), (kind, number)])
-            return self.emit(scope, f"{'udiv' if atom.kind == 'div' else 'urem'} {kind} {operand}, {number}")
+            return self.emit(scope, f"{'udiv' if atom.op == 'div' else 'urem'} {kind} {operand}, {number}")
 
         if width > 1 and not atom.loops & self.vector_mask:
             return self.splat(self.scopes[atom.loops.bit_length()], self._atom(atom, dtype, 1), dtype, width)
@@ -86,7 +86,7 @@ class MemoryWriter(ExpressionWriter):
         """Outer terms are added first, so that each loop only adds its own."""
         pointer, loops, word = self.start_of(buffer), 0, type_of(buffer.dtype)
         for atom, k in sorted(terms, key=lambda term: term[0].loops):
-            if atom.kind == "loop" and (atom.operand < buffer.private_depth or self.counters[atom.operand] == 0):
+            if type(atom) is LoopCounter and (atom.depth < buffer.private_depth or self.counters[atom.depth] == 0):
                 continue
 
             def make(inner: Scope, atom: IndexAtom = atom, k: int = k, pointer: str = pointer) -> str:
@@ -98,7 +98,7 @@ class MemoryWriter(ExpressionWriter):
             pointer = self._remembered(loops, (pointer, word, atom, k), make)
         return self.emit(scope, f"getelementptr {word}, ptr {pointer}, i64 {offset}") if offset else pointer
 
-    def locate(self, buffer: Buffer, at: Any, width: int, scope: Scope) -> tuple[str, int | None]:
+    def locate(self, buffer: Buffer, at: IndexLike, width: int, scope: Scope) -> tuple[str, int | None]:
         """The first lane's address and the step between lanes, or a vector of addresses and None."""
         if type(at) is not Index:
             return self._pointer(buffer, (), at, scope), 0
@@ -114,7 +114,7 @@ class MemoryWriter(ExpressionWriter):
     def lane_pointer(self, pointer: str, dtype: DType, offset: int, scope: Scope) -> str:
         return self.emit(scope, f"getelementptr {type_of(dtype)}, ptr {pointer}, i64 {offset}") if offset else pointer
 
-    def load(self, buffer: Buffer, at: Any, width: int, scope: Scope) -> str:
+    def load(self, buffer: Buffer, at: IndexLike, width: int, scope: Scope) -> str:
         dtype = buffer.dtype
         pointer, stride = self.locate(buffer, at, width, scope)
         vector, align = type_of(dtype, width), f"align {dtype.itemsize}"
@@ -132,7 +132,7 @@ class MemoryWriter(ExpressionWriter):
         if stride == 1:
             self._prefetch(buffer, at, pointer, width, scope)
             return self.emit(scope, f"load {vector}, ptr {pointer}, {align}")
-        if -1 <= stride <= SHUFFLED_STRIDE:
+        if -1 <= stride <= self.module.target.shuffled_stride:
             return self._shuffled_load(pointer, dtype, stride, width, scope)
         value = "poison"
         for lane in range(width):
@@ -142,15 +142,16 @@ class MemoryWriter(ExpressionWriter):
             value = self.emit(scope, f"insertelement {vector} {value}, {type_of(dtype)} {one}, i32 {lane}")
         return value
 
-    def _prefetch(self, buffer: Buffer, at: Index, pointer: str, width: int, scope: Scope) -> None:
+    def _prefetch(self, buffer: Buffer, at: IndexLike, pointer: str, width: int, scope: Scope) -> None:
         """Hardware prefetchers do not follow a walk down the columns of a large array."""
-        if buffer.nbytes < PREFETCHED_BYTES:
+        target = self.module.target
+        if buffer.nbytes < target.prefetched_bytes or type(at) is not Index:
             return
         moving = [depth for depth in range(at.loops.bit_length()) if type(self.counters.get(depth)) is str]
         step = coefficient(at, moving[-1]) if moving else None
-        if step is not None and abs(step) * buffer.dtype.itemsize >= UNFOLLOWED_STRIDE:
-            for offset in range(0, width, 64 // buffer.dtype.itemsize):
-                ahead = self.lane_pointer(pointer, buffer.dtype, step * PREFETCH_STEPS + offset, scope)
+        if step is not None and abs(step) * buffer.dtype.itemsize >= target.unfollowed_stride:
+            for offset in range(0, width, target.line_bytes // buffer.dtype.itemsize):
+                ahead = self.lane_pointer(pointer, buffer.dtype, step * target.prefetch_steps + offset, scope)
                 self.intrinsic(scope, "prefetch.p0", "void", [("ptr", ahead), ("i32", 0), ("i32", 2), ("i32", 1)])
 
     def _shuffled_load(self, pointer: str, dtype: DType, stride: int, width: int, scope: Scope) -> str:
@@ -168,7 +169,9 @@ class MemoryWriter(ExpressionWriter):
         vector = type_of(dtype, width)
         return self.emit(scope, f"shufflevector {vector} {first}, {vector} {second}, {lane_list(picks)}")
 
-    def store(self, buffer: Buffer, at: Any, value: str, width: int, scope: Scope, streaming: bool = False) -> None:
+    def store(
+        self, buffer: Buffer, at: IndexLike, value: str, width: int, scope: Scope, streaming: bool = False
+    ) -> None:
         dtype = buffer.dtype
         pointer, stride = self.locate(buffer, at, width, scope)
         vector, align = type_of(dtype, width), f"align {dtype.itemsize}"

@@ -11,9 +11,9 @@ import struct
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from jiffy._engine.backends.cpu.native.host import processor
 from jiffy._engine.base.dtypes import DType
-from jiffy._engine.kernel.expr import Expr, Routine
+from jiffy._engine.compiler.target import Target
+from jiffy._engine.kernel.expr import Const, Expr, Fold, Parameter, Rarely, Routine, RoutineCall, RoutineResult
 from jiffy._engine.kernel.maths.floats import without_fma
 
 _FLOAT_OPERATIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
@@ -26,7 +26,8 @@ _COMPARISONS = {
 _BY_SIGN = {"div": ("sdiv", "udiv"), "rem": ("srem", "urem"), "shr": ("ashr", "lshr")}
 _INTRINSICS = {
     "abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "trunc": "trunc", "round_even": "roundeven",
-    "fma": "fma", "copysign": "copysign", "count_ones": "ctpop", "count_leading_zeros": "ctlz",
+    "fma": "fma", "muladd": "fma", "copysign": "copysign", "count_ones": "ctpop",
+    "count_leading_zeros": "ctlz",
 }  # fmt: skip
 _SCALAR_TYPES = {"?": "i1", "f": "float", "d": "double"}
 
@@ -58,7 +59,8 @@ def lane_list(numbers: Iterable[Any], element: str = "i32") -> str:
 class Module:
     """The functions and declarations of one LLVM module."""
 
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self.target = target
         self.declarations: dict[str, None] = {}
         self.functions: dict[tuple[str, str], str] = {}  # Names by signature and body, so that twins are one function.
         self.routines: dict[Any, str] = {}
@@ -96,11 +98,6 @@ class ExpressionWriter:
         self.scopes = [Scope("entry")]
         self.vector_mask, self.width = 0, 1
 
-    @property
-    def has_fma(self) -> bool:
-        """Without the instruction, LLVM would call the C library for each lane."""
-        return processor().has_fma
-
     def emit(self, scope: Scope, instruction: str) -> str:
         name = f"%v{next(self.names)}"
         scope.lines.append(f"{name} = {instruction}")
@@ -115,13 +112,13 @@ class ExpressionWriter:
 
     def value(self, expr: Expr, width: int = 1) -> str:
         """The expression's name, broadcast to `width` if it is a scalar."""
-        if expr.op == "const":
-            return literal(expr.detail, expr.dtype, width)
+        if type(expr) is Const:
+            return literal(expr.value, expr.dtype, width)
         scope = self.scopes[expr.loops.bit_length()]
         own_width = self.width if expr.loops & self.vector_mask else 1
         name = scope.values.get(expr)
         if name is None:
-            operands = [] if expr.op == "fold" else [self.value(arg, own_width) for arg in expr.args]
+            operands = [] if type(expr) is Fold else [self.value(arg, own_width) for arg in expr.args]
             name = scope.values[expr] = self.operation(expr, operands, own_width, scope)
         return name if own_width == width else self.splat(scope, name, expr.dtype, width)
 
@@ -150,13 +147,13 @@ class ExpressionWriter:
         op = expr.op
         if not args:
             return self.leaf(expr, width, scope)
-        if op == "call":
-            return self._call(expr.detail, args, width, scope)
-        if op == "result":
-            return args[0][expr.detail]
-        if op == "rarely":
+        if type(expr) is RoutineCall:
+            return self._call(expr.routine, args, width, scope)
+        if type(expr) is RoutineResult:
+            return args[0][expr.position]
+        if type(expr) is Rarely:
             return self._rarely(expr, args, width, scope)
-        if op == "fma" and not self.has_fma:
+        if op in ("fma", "muladd") and not self.module.target.has_fma:
             return self.apply([without_fma(expr)], args, width, scope)[0]
         dtype = expr.args[0].dtype
         given, is_float = type_of(dtype, width), dtype.kind == "f"
@@ -188,10 +185,10 @@ class ExpressionWriter:
         values: dict[Expr, Any] = {}
 
         def value(expr: Expr) -> Any:
-            if expr.op == "const":
-                return literal(expr.detail, expr.dtype, width)
-            if expr.op == "parameter":
-                return args[expr.detail]
+            if type(expr) is Const:
+                return literal(expr.value, expr.dtype, width)
+            if type(expr) is Parameter:
+                return args[expr.position]
             if expr not in values:
                 values[expr] = self.operation(expr, list(map(value, expr.args)), width, scope)
             return values[expr]
@@ -217,11 +214,13 @@ class ExpressionWriter:
     def routine_writer(self) -> ExpressionWriter:
         return ExpressionWriter(self.module)
 
-    def _rarely(self, expr: Expr, args: list[str], width: int, scope: Scope) -> str:
+    def _rarely(self, expr: Rarely, args: list[str], width: int, scope: Scope) -> str:
         """Branch aside, if any lane needs it, to call a scalar function on each lane."""
         needed, usual, *operands = args
         dtype, vector, scalar = expr.dtype, type_of(expr.dtype, width), type_of(expr.dtype)
-        function = f"rare_{expr.detail}" if dtype.itemsize == 8 and expr.detail not in ("fmod", "fma") else expr.detail
+        function = (
+            f"rare_{expr.function}" if dtype.itemsize == 8 and expr.function not in ("fmod", "fma") else expr.function
+        )
         self.module.declarations[f"declare double @{function}({', '.join(['double'] * len(operands))})"] = None
         bits = self.emit(scope, f"bitcast <{width} x i1> {needed} to i{width}") if width > 1 else needed
         any_lane = self.emit(scope, f"icmp ne i{width} {bits}, 0")

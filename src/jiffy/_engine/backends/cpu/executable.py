@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jiffy._engine.backends.cpu.codegen.cpu_lowering import CpuLowering
 from jiffy._engine.backends.cpu.codegen.program_writer import ProgramWriter
 from jiffy._engine.backends.cpu.lapack import recipes  # noqa: F401 (it registers its calls)
 from jiffy._engine.backends.cpu.native import (
@@ -40,12 +41,14 @@ def _allocator(aval: ShapedArray, aligned: bool = False) -> Callable[[], np.ndar
 
 def schedule_text(program: ClosedJaxpr, donated: Sequence[int] = ()) -> str:
     with compiling():
-        return "\n".join(step_lines(make_schedule(program, processor().target, donated).steps))
+        return "\n".join(step_lines(make_schedule(program, CpuLowering(processor().target), donated).steps))
 
 
 def llvm_text(program: ClosedJaxpr, donated: Sequence[int] = ()) -> str:
     with compiling():
-        return ProgramWriter(make_schedule(program, processor().target, donated), processor().target).text()
+        return ProgramWriter(
+            make_schedule(program, CpuLowering(processor().target), donated), processor().target
+        ).text()
 
 
 class CpuExecutable(Executable):
@@ -54,7 +57,7 @@ class CpuExecutable(Executable):
     ) -> None:
         dump = dumper(name)
         with compiling():
-            schedule = make_schedule(program, processor().target, donated, dump)
+            schedule = make_schedule(program, CpuLowering(processor().target), donated, dump)
             writer = write(schedule, processor().target)
             text = writer.text()
             dump("llvm.ll", lambda: text)

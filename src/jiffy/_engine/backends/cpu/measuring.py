@@ -5,18 +5,20 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jiffy._engine.backends.cpu.codegen.program_writer import ProgramWriter
 from jiffy._engine.backends.cpu.executable import CpuExecutable
+from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.backends.cpu.native.threads import num_threads
 from jiffy._engine.base.source import file_and_line
-from jiffy._engine.compiler.loops.schedule import Call, Copy, Kernel, Nest, Schedule, Target, nests_in, reads_and_writes
+from jiffy._engine.compiler.loops.schedule import Call, Copy, Kernel, Nest, Schedule, Step, nests_in, reads_and_writes
 from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.kernel.expr import RoutineCall
 
-_FLOPS = {"add": 1, "sub": 1, "mul": 1, "div": 1, "sqrt": 1, "fma": 2}
+_FLOPS = {"add": 1, "sub": 1, "mul": 1, "div": 1, "sqrt": 1, "fma": 2, "muladd": 2}
 _MEASURED_SECONDS, _MOST_RUNS = 0.1, 20
 
 
@@ -36,24 +38,24 @@ class StepReport(NamedTuple):
     seconds: float = 0.0
 
 
-def step_places(step: Any) -> tuple[tuple[str, int], ...]:
+def step_places(step: Step) -> tuple[tuple[str, int], ...]:
     """The user's files and lines that a step came from."""
     sources = [step.source] if type(step) is Call and step.source else getattr(step, "sources", [])
     return tuple(sorted(set(map(file_and_line, sources))))
 
 
 def _flops(nest: Nest) -> int:
-    lengths = nest.loops + (nest.folds[0].detail[2] if nest.folds else ())
+    lengths = nest.lengths
     total = sum(len(fold.args) for fold in nest.folds if fold.dtype.kind == "f") * math.prod(lengths)
     for expr in nest.exprs:
         if expr.dtype.kind == "f":
-            each = expr.detail.cost if expr.op == "call" else _FLOPS.get(expr.op, 0)
+            each = expr.routine.cost if type(expr) is RoutineCall else _FLOPS.get(expr.op, 0)
             total += each * math.prod(lengths[: expr.loops.bit_length()])
     return total
 
 
 class _TimedWriter(ProgramWriter):
-    def __init__(self, schedule: Schedule, target: Target) -> None:
+    def __init__(self, schedule: Schedule, target: CpuTarget) -> None:
         self.reports: list[StepReport] = []
         self.clocks: list[np.ndarray] = []  # Per step: ticks, and runs.
         super().__init__(schedule, target)
@@ -74,7 +76,7 @@ class _TimedWriter(ProgramWriter):
         self.reports.append(self._describe(step))
         return work
 
-    def _describe(self, step: Any) -> StepReport:
+    def _describe(self, step: Kernel | Copy | Call) -> StepReport:
         reads, writes = reads_and_writes(step)
         types = (tuple(b.aval.str_short(True) if b.aval else "packed" for b in buffers) for buffers in (reads, writes))
         moved = 0 if type(step) is Copy and step.swap else sum(buffer.nbytes for buffer in (*reads, *writes))
@@ -100,7 +102,7 @@ def measure(program: ClosedJaxpr, name: str, values: Sequence[np.ndarray], repea
     """Compile and run. With `repeat`, the fastest of several calls counts."""
     writers: list[_TimedWriter] = []
 
-    def write(schedule: Schedule, target: Target) -> _TimedWriter:
+    def write(schedule: Schedule, target: CpuTarget) -> _TimedWriter:
         writers.append(_TimedWriter(schedule, target))
         return writers[0]
 

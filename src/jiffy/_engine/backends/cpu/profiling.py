@@ -19,10 +19,11 @@ from jiffy._engine.backends.cpu.codegen.program_writer import ProgramWriter
 from jiffy._engine.backends.cpu.executable import CpuExecutable
 from jiffy._engine.backends.cpu.measuring import step_places
 from jiffy._engine.backends.cpu.native import linking, support
+from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.base import timeline
 from jiffy._engine.base.c_api import address_of, immortal
 from jiffy._engine.base.source import warn
-from jiffy._engine.compiler.loops.schedule import Buffer, Call, Copy, Kernel, Schedule, Target, reads_and_writes
+from jiffy._engine.compiler.loops.schedule import Buffer, Call, Copy, Kernel, Schedule, reads_and_writes
 from jiffy._engine.core.jaxpr import ClosedJaxpr
 
 MOST_RECORDS = 250_000
@@ -123,7 +124,7 @@ def _log() -> _Log:
 
 
 class _LoggingWriter(ProgramWriter):
-    def __init__(self, schedule: Schedule, target: Target, name: str, labels: list[_Label]) -> None:
+    def __init__(self, schedule: Schedule, target: CpuTarget, name: str, labels: list[_Label]) -> None:
         self.program_name, self.labels = name, labels
         super().__init__(schedule, target)
 

@@ -1,3 +1,1 @@
 """The CUDA back end: the compiler's schedules as PTX kernels, launched through CuPy."""
-
-OLDEST_ARCHITECTURE = 80

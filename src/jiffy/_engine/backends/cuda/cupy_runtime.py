@@ -16,7 +16,8 @@ import cupyx
 import numpy as np
 from cupy.cuda import runtime
 
-from jiffy._engine.backends.cuda import OLDEST_ARCHITECTURE, pool_settings
+from jiffy._engine.backends.cuda import pool_settings
+from jiffy._engine.backends.cuda.gpu_target import GPU
 
 BLAS_WORKSPACE_BYTES = 32 << 20
 _DATA_TYPES, _COMPUTE_TYPES, _COMPUTE_TF32, _DEFAULT_ALGORITHM = {4: 0, 8: 1}, {4: 68, 8: 70}, 77, -1
@@ -26,8 +27,8 @@ class CupyRuntime:
     def __init__(self) -> None:
         card = runtime.getDeviceProperties(0)
         self.name, total = card["name"].decode(), card["totalGlobalMem"]
-        if 10 * card["major"] + card["minor"] < OLDEST_ARCHITECTURE:
-            raise RuntimeError(f"{self.name} is older than sm_{OLDEST_ARCHITECTURE}")
+        if 10 * card["major"] + card["minor"] < GPU.oldest_architecture:
+            raise RuntimeError(f"{self.name} is older than sm_{GPU.oldest_architecture}")
         self.lock, self._stream = threading.RLock(), cupy.cuda.Stream(non_blocking=True)
         self._pool, self._peak_bytes = cupy.cuda.MemoryPool(), 0
         self._pool.set_limit(pool_settings.pool_limit(total))

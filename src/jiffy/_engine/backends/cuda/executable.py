@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jiffy._engine.backends.cuda.codegen.gpu_program import TARGET, Program
+from jiffy._engine.backends.cuda.codegen.gpu_program import Program
 from jiffy._engine.backends.cuda.codegen.launches import Launch
 from jiffy._engine.backends.cuda.codegen.resident import ARENA
+from jiffy._engine.backends.cuda.gpu_target import GPU
 from jiffy._engine.backends.cuda.libraries import routines
+from jiffy._engine.backends.cuda.lowering.expansions import GpuLowering
 from jiffy._engine.backends.cuda.lowering.products import gemm_p
 from jiffy._engine.backends.interface import Executable, Memory
 from jiffy._engine.base.caches import BoundedCache
@@ -69,7 +71,7 @@ class _Replayed:
 def program_and_schedule(program: ClosedJaxpr, name: str) -> tuple[Program, Any]:
     dump = dumper(name)
     with compiling():
-        schedule = make_schedule(program, TARGET, (), dump)
+        schedule = make_schedule(program, GpuLowering(GPU), (), dump)
         built = Program(schedule)
         dump("llvm.ll", built.text)
         return built, schedule

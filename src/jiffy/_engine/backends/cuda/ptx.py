@@ -8,7 +8,7 @@ from typing import Any
 
 from llvmlite import binding as llvm
 
-from jiffy._engine.backends.cuda import OLDEST_ARCHITECTURE
+from jiffy._engine.backends.cuda.gpu_target import GPU
 from jiffy._engine.base import timeline
 from jiffy._engine.llvm import disk_cache
 
@@ -18,11 +18,11 @@ def _machine() -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple("nvptx64-nvidia-cuda")
-    return target.create_target_machine(cpu=f"sm_{OLDEST_ARCHITECTURE}", opt=2)
+    return target.create_target_machine(cpu=f"sm_{GPU.oldest_architecture}", opt=2)
 
 
 def to_ptx(text: str) -> bytes:
-    key = hashlib.sha256(f"{llvm.llvm_version_info} ptx {OLDEST_ARCHITECTURE}\n{text}".encode()).hexdigest()
+    key = hashlib.sha256(f"{llvm.llvm_version_info} ptx {GPU.oldest_architecture}\n{text}".encode()).hexdigest()
     if (code := disk_cache.load(key)) is None:
         machine = _machine()
         with timeline.span("generate code", "compile"), llvm.create_context() as context:

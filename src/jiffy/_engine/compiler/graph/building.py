@@ -5,21 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from jiffy._engine.base.source import here
 from jiffy._engine.compiler.graph.nodes import (
-    CARRY,
-    CONSTANT,
     COPY,
-    EXIT,
-    FENCE,
-    INPUT,
-    RESULT,
     UNKNOWN_TRIPS,
+    ArrayNode,
+    BranchNode,
+    Constant,
+    Exit,
+    Fence,
+    HostCall,
+    Input,
+    LoopNode,
     Node,
+    Operation,
     Region,
+    Result,
 )
 from jiffy._engine.compiler.graph.rewrites import NodeTracer, rewrite
 from jiffy._engine.compiler.graph.sparse_sums import SparseSums
+from jiffy._engine.compiler.target import Target
 from jiffy._engine.core.array import Array
+from jiffy._engine.core.avals import ShapedArray, shaped
 from jiffy._engine.core.concrete import ConcreteArray, as_array
 from jiffy._engine.core.jaxpr import ClosedJaxpr, call
 from jiffy._engine.core.tracing import (
@@ -27,9 +34,7 @@ from jiffy._engine.core.tracing import (
     Primitive,
     Trace,
     evaluate_on_host,
-    has_side_effects,
     leaked,
-    state,
     use_trace,
 )
 from jiffy._engine.kernel.expr import is_opaque
@@ -43,31 +48,36 @@ from jiffy._engine.primitives.calls.control import check_operands, optimization_
 _SAME_BYTES = View(lambda index, x: x[index])
 
 
+def _bare(aval: ShapedArray) -> ShapedArray:
+    """Code depends on nothing but the shape and the dtype."""
+    return shaped(aval.shape, aval.dtype) if aval.weak_type or aval.cut or aval.vma else aval
+
+
 class GraphBuilder(Trace):
     __slots__ = ("top", "region", "known", "held", "sparse_sums", "expand")
 
-    def __init__(self, expand: Callable[..., Any] | None) -> None:
+    def __init__(self, target: Target, expand: Callable[..., Any] | None) -> None:
         self.expand = expand
-        self.top = self.region = Region()
+        self.top = self.region = Region(target)
         self.known: dict[Any, Any] = {}
         self.held: list[Any] = []  # Keeps alive the constants that are known by their id.
         self.sparse_sums = SparseSums(self)
 
-    def node(self, value: Any) -> Node:
+    def node(self, value: Any) -> ArrayNode:
         if type(value) is NodeTracer:
             return value.node
         value = as_array(value)
         if not isinstance(value, ConcreteArray):
             raise leaked(value)
-        aval = value.aval.strip_weak_type()
+        aval = _bare(value.aval)
         key = (aval, value._value.tobytes()) if aval.size <= 16 else id(value)
         found = self.known.get(key)
         if found is None:
             self.held.append(value)
-            found = self.known[key] = Node(CONSTANT, (), {"value": value._value}, aval, self.top)
+            found = self.known[key] = Constant(self.top, aval, value._value)
         return found
 
-    def wrap(self, node: Node) -> Array:
+    def wrap(self, node: ArrayNode) -> Array:
         return NodeTracer(self, node)
 
     def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
@@ -83,8 +93,11 @@ class GraphBuilder(Trace):
                 return expanded
         nodes = tuple(map(self.node, args))
         if primitive is optimization_barrier_p:
-            Node(FENCE, (), {}, None, self.region)
-            return [self.wrap(self._add(primitive, (x,), {}, x.aval, self.region, _SAME_BYTES)) for x in nodes]
+            Fence(self.region)
+            fenced = [Operation(self.region, x.aval, primitive, (x,), {}) for x in nodes]
+            for node in fenced:
+                node.form = _SAME_BYTES
+            return list(map(self.wrap, fenced))
         aval = primitive.type_rule(*[node.aval for node in nodes], **params)
         form = primitive.form
         if getattr(form, "computes", False):
@@ -93,33 +106,29 @@ class GraphBuilder(Trace):
         if form is None:
             return self._host_call(primitive, nodes, params, aval)
         if primitive.multiple_results:
-            return [self._pure(primitive, nodes, params, one.strip_weak_type(), pick) for pick, one in enumerate(aval)]
-        aval = aval.strip_weak_type()
+            return [self._pure(primitive, nodes, params, _bare(one), pick) for pick, one in enumerate(aval)]
+        aval = _bare(aval)
         if not aval.size or primitive is uninitialised_p:
-            return self.wrap(self._add(uninitialised_p, (), {"aval": aval}, aval, self.region, uninitialised_p.form))
-        if aval.size == 1 and all([node.primitive is CONSTANT for node in nodes]):
-            return evaluate_on_host(primitive, [ConcreteArray(n.aval, n.params["value"]) for n in nodes], params)
+            return self.wrap(Operation(self.region, aval, uninitialised_p, (), {"aval": aval}))
+        constants = [node for node in nodes if type(node) is Constant] if aval.size == 1 else None
+        if constants is not None and len(constants) == len(nodes):
+            return evaluate_on_host(primitive, [ConcreteArray(node.aval, node.value) for node in constants], params)
         simpler = rewrite(self, primitive, nodes, params, aval)
         if simpler is None and primitive is add_any:
             simpler = self.sparse_sums.add(*nodes)
         return self._pure(primitive, nodes, params, aval) if simpler is None else simpler
 
-    def _add(
-        self, primitive: Primitive, args: Any, params: Params, aval: Any, region: Region, form: Any = None
-    ) -> Node:
-        node = Node(primitive, args, params, aval, region, state.source)
-        node.form = form
-        return node
-
-    def _pure(self, primitive: Primitive, args: tuple[Node, ...], params: Params, aval: Any, pick: Any = None) -> Array:
+    def _pure(
+        self, primitive: Primitive, args: tuple[ArrayNode, ...], params: Params, aval: Any, pick: Any = None
+    ) -> Array:
         key = (primitive, args, tuple(params.items()), pick)
         node = self.known.get(key)
         if node is None or not node.region.is_open:
-            node = self.known[key] = self._add(primitive, args, params, aval, self._outermost(args), primitive.form)
+            node = self.known[key] = Operation(self._outermost(args), aval, primitive, args, params)
             node.pick = pick
         return self.wrap(node)
 
-    def _outermost(self, args: Sequence[Node]) -> Region:
+    def _outermost(self, args: Sequence[ArrayNode]) -> Region:
         """Where an operation on these runs least often."""
         region = self.region.floor
         for arg in args:
@@ -127,31 +136,30 @@ class GraphBuilder(Trace):
                 region = arg.region
         return region
 
-    def in_memory(self, value: Any) -> Node:
+    def in_memory(self, value: Any) -> ArrayNode:
         """A node whose bytes will exist. A view is written out where it is needed, so that it can be overwritten."""
         node = self.node(value)
         base = node.base
-        if type(base.form) is View or (base.primitive is CONSTANT and base.aval.size == 1):
-            return self._add(COPY, (node,), {}, node.aval, self.region, COPY.form)
+        if type(base.form) is View or (type(base) is Constant and base.aval.size == 1):
+            return Operation(self.region, node.aval, COPY, (node,), {})
         return node
 
-    def _results(self, node: Node, avals: Sequence[Any]) -> list[Array]:
-        return [
-            self.wrap(self._add(RESULT, (node,), {"position": n}, aval.strip_weak_type(), self.region))
-            for n, aval in enumerate(avals)
-        ]
+    def _results(self, owner: Node, avals: Sequence[ShapedArray]) -> list[Array]:
+        results = [Result(self.region, _bare(aval), n) for n, aval in enumerate(avals)]
+        for result in results:
+            result.owner = owner
+        return list(map(self.wrap, results))
 
-    def _host_call(self, primitive: Primitive, args: tuple[Node, ...], params: Params, aval: Any) -> Any:
+    def _host_call(self, primitive: Primitive, args: tuple[ArrayNode, ...], params: Params, aval: Any) -> Any:
         if primitive.evaluate is None:
             raise NotImplementedError(f"The primitive {primitive.name!r} cannot be compiled: it has no lowering rule.")
         avals = list(aval) if primitive.multiple_results else [aval]
-        has_effects = has_side_effects(primitive.effects_on(args, params))
         inside = self.region
         # A user's function stays in its loop, which may be all that guards it.
         if primitive.effects is None and primitive is not pure_callback_p:
             self.region = self._outermost(args)
         operands = tuple([self.in_memory(self.wrap(arg)) for arg in args])
-        node = self._add(primitive, operands, {"params": params, "has_effects": has_effects}, avals, self.region)
+        node = HostCall(self.region, primitive, operands, params, avals)
         results, self.region = self._results(node, avals), inside
         return results if primitive.multiple_results else results[0]
 
@@ -165,40 +173,39 @@ class GraphBuilder(Trace):
         self, init: Sequence[Array], step: Callable[..., Any], trips: int | None, running: int | None = None
     ) -> list[Array]:
         starts = tuple(map(self.in_memory, init))
-        region = Region(self.region, UNKNOWN_TRIPS if trips is None else trips)
-        carries = [self._add(CARRY, (), {"position": n}, start.aval, region) for n, start in enumerate(starts)]
+        region = Region(self.top.target, self.region, UNKNOWN_TRIPS if trips is None else trips)
+        carries = [Result(region, start.aval, n) for n, start in enumerate(starts)]
 
         def build() -> Sequence[Any]:
             keep_going, advance = step(*map(self.wrap, carries))
-            self._add(EXIT, (self.in_memory(keep_going),), {}, None, region)
+            Exit(region, (self.in_memory(keep_going),))
             return advance()
 
-        params: Params = {"regions": [self._inside(region, build)], "carries": carries, "trips": trips}
+        self._inside(region, build)
         check_operands("a loop's next step", [x.aval for x in region.results], [carry.aval for carry in carries])
-        params["running"] = None if running is None else carries[running]
-        loop = self._add(loop_p, starts, params, None, self.region)
+        loop = LoopNode(self.region, starts, [region])
+        loop.carries, loop.trips, loop.running = carries, trips, None if running is None else carries[running]
         for carry in carries:
-            carry.params["loop"] = loop
+            carry.owner = loop
         results = self._results(loop, [carry.aval for carry in carries])
         return [x if after is carry else y for x, y, carry, after in zip(init, results, carries, region.results)]
 
     def _branch(self, index: Array, branches: Sequence[Callable[[], Any]], avals: Sequence[Any]) -> list[Array]:
         chooser = self.node(index)
-        if chooser.primitive is CONSTANT:
-            return branches[int(chooser.params["value"])]()
+        if type(chooser) is Constant:
+            return branches[int(chooser.value)]()
         chooser = self.in_memory(index)
-        regions = [self._inside(Region(self.region), branch) for branch in branches]
+        regions = [self._inside(Region(self.top.target, self.region), branch) for branch in branches]
         for region in regions:
             check_operands("the end of a branch", [x.aval for x in region.results], avals)
-        return self._results(self._add(branch_p, (chooser,), {"regions": regions}, avals, self.region), avals)
+        return self._results(BranchNode(self.region, (chooser,), regions), avals)
 
 
-def build_graph(program: ClosedJaxpr, expand: Callable[..., Any] | None) -> Region:
-    builder = GraphBuilder(expand)
-    inputs = [
-        builder.wrap(Node(INPUT, (), {"position": n}, aval.strip_weak_type(), builder.top))
-        for n, aval in enumerate(program.in_avals)
-    ]
+def build_graph(program: ClosedJaxpr, target: Target, expand: Callable[..., Any] | None) -> Region:
+    builder = GraphBuilder(target, expand)
+    if not all(type(aval) is ShapedArray for aval in program.in_avals):
+        raise NotImplementedError(f"{here()}: only programs on arrays can be compiled, but got {program.in_avals}.")
+    inputs = [builder.wrap(Input(builder.top, _bare(aval), n)) for n, aval in enumerate(program.in_avals)]
     with use_trace(builder):
         builder.top.results = list(map(builder.in_memory, call(program, *inputs)))
     # Results get their memory by the program's types, which may be wrong if it was put together by hand.

@@ -6,57 +6,57 @@ A node is stored when inlining it would repeat work that costs more than a trip 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.compiler.graph.nodes import Node, Region
+from jiffy._engine.compiler.graph.nodes import ArrayNode, Node, Operation, Region
 from jiffy._engine.kernel.expr import UNROLLED_FOLD
 from jiffy._engine.kernel.forms import Contraction, Pointwise, Reduction, View, Writer
 from jiffy._engine.primitives.basic.views import transpose_p
 
-# Arrays this small are written out element by element and live in registers. Outside loops that only adds code.
-REGISTER_ELEMENTS_IN_LOOPS, REGISTER_ELEMENTS = 16, 4
-REGISTER_TERMS = 128  # The same limit on all the terms of a reduction together.
 CHEAP_OPERATIONS, CHEAP_READS = 4, 2  # Recomputing this much beats storing and loading it.
 MOST_PLACES = 4  # Each place is another copy of the code.
 DEEPEST_EXPRESSION = 64  # Also cuts a long unrolled loop into pieces that are alike, and so are compiled once.
-LARGE = 1 << 16  # Elements. Storing this many leaves the fastest caches.
+PRODUCT_READS = 1 << 16  # A product counts as reading its operands so often that any which computes is stored.
 SHORT_AXIS = 4  # Such a last axis is unrolled, so a value broadcast along it is still computed once.
 
 Places = dict[Any, int]  # Evaluations per call, for each way in which a stored node reaches this one.
 
 
 def register_limit(region: Region) -> int:
-    return REGISTER_ELEMENTS_IN_LOOPS if region.runs > 1 else REGISTER_ELEMENTS
+    return region.target.register_elements_in_loops if region.runs > 1 else region.target.register_elements
 
 
-def terms(node: Node) -> int:
+def terms(node: ArrayNode) -> int:
     return node.form.terms(*[arg.aval for arg in node.args], **node.params) if type(node.form) is Reduction else 1
 
 
-def fits_registers(node: Node) -> bool:
+def fits_registers(node: ArrayNode) -> bool:
     size = node.aval.size
-    return size <= register_limit(node.region) and (size == 1 or size * terms(node) <= REGISTER_TERMS)
+    return size <= register_limit(node.region) and (
+        size == 1 or size * terms(node) <= node.region.target.register_terms
+    )
 
 
-def has_elements(node: Node) -> bool:
+def has_elements(node: ArrayNode) -> bool:
     """Whether the node is computed one element at a time, rather than region by region."""
     kind = type(node.form)
     return kind is not Contraction and (kind is not Writer or (node.form.element is not None and fits_registers(node)))
 
 
-def _can_inline(node: Node) -> bool:
+def _can_inline(node: ArrayNode) -> bool:
     return node.form is not None and has_elements(node) and terms(node) <= UNROLLED_FOLD
 
 
-def _cheap_nodes(nodes: list[Node]) -> dict[Node, tuple[int, frozenset[Node]]]:
+def _cheap_nodes(nodes: Sequence[ArrayNode]) -> dict[ArrayNode, tuple[int, frozenset[ArrayNode]]]:
     """The nodes that are cheap to recompute, with the operations and the full-size reads that it takes."""
-    cheap: dict[Node, tuple[int, frozenset[Node]]] = {}
+    cheap: dict[ArrayNode, tuple[int, frozenset[ArrayNode]]] = {}
     for node in nodes:
         form = node.form
         if type(form) is not Pointwise and (type(form) is not View or form.irregular):
             continue
         operations, size = form.cost if type(form) is Pointwise else 0, node.aval.size
-        reads: set[Node] = set()
+        reads: set[ArrayNode] = set()
         for arg in node.args:
             if arg.aval.size < size:
                 continue
@@ -74,18 +74,18 @@ def _cheap_nodes(nodes: list[Node]) -> dict[Node, tuple[int, frozenset[Node]]]:
 
 def choose_stored(top: Region) -> None:
     nodes = list(top.walk())
-    cheap = _cheap_nodes(nodes)
-    places: dict[Node, Places] = {}
-    depths: dict[Node, int] = {}
-    deepest_user: dict[Node, int] = {}
+    cheap = _cheap_nodes([node for node in nodes if type(node) is Operation])
+    places: dict[ArrayNode, Places] = {}
+    depths: dict[ArrayNode, int] = {}
+    deepest_user: dict[ArrayNode, int] = {}
     for result in top.results:
         result.base.stored = True
     for node in reversed(nodes):
-        form = node.form
-        if form is None:
-            for needed in (*node.args, *(x for region in node.params.get("regions", ()) for x in region.results)):
+        if type(node) is not Operation:
+            for needed in (*node.args, *(x for region in node.regions for x in region.results)):
                 needed.base.stored = True
             continue
+        form = node.form
         own, depth = node.aval.size * node.region.runs, depths.pop(node, 0)
         reached, level = places.pop(node, {}), deepest_user.pop(node, node.region.depth)
         if not node.stored and node.base is node:
@@ -97,7 +97,7 @@ def choose_stored(top: Region) -> None:
             reached = {place: min(count, own) for place, count in reached.items()}
         if not reached:
             continue
-        repeats = LARGE if type(form) is Contraction else terms(node)
+        repeats = PRODUCT_READS if type(form) is Contraction else terms(node)
         if getattr(form, "updates", False) and not has_elements(node) and type(node.args[0].base.form) is not View:
             node.args[0].base.stored = True
         for position, arg in enumerate(node.args):
@@ -114,7 +114,7 @@ def choose_stored(top: Region) -> None:
             deepest_user[arg] = max(deepest_user.get(arg, 0), level)
 
 
-def _worth_storing(node: Node, reached: Places, own: int, is_cheap: bool, read_in_inner_region: bool) -> bool:
+def _worth_storing(node: ArrayNode, reached: Places, own: int, is_cheap: bool, read_in_inner_region: bool) -> bool:
     if not _can_inline(node):
         return True
     evaluations, form = sum(reached.values()), node.form
@@ -128,8 +128,10 @@ def _worth_storing(node: Node, reached: Places, own: int, is_cheap: bool, read_i
         return False
     if is_cheap and not fits_registers(node):
         return evaluations > MOST_PLACES * own
-    return not (len(reached) == 1 and node.aval.size >= LARGE and evaluations <= SHORT_AXIS * own)
+    return not (
+        len(reached) == 1 and node.aval.size >= node.region.target.large_elements and evaluations <= SHORT_AXIS * own
+    )
 
 
 def _unrolled(node: Node) -> bool:
-    return type(node.form) is Pointwise and fits_registers(node)
+    return type(node) is Operation and type(node.form) is Pointwise and fits_registers(node)

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from jiffy._engine.base.source import Source
+import numpy as np
+
+from jiffy._engine.compiler.target import Target
 from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.tracing import Params, Primitive
+from jiffy._engine.core.tracing import Params, Primitive, has_side_effects, state
 from jiffy._engine.kernel.forms import Pointwise
 from jiffy._engine.primitives.basic.views import reshape_p
 from jiffy._engine.primitives.calls.control import optimization_barrier_p
 
-# Nodes that no user's primitive makes. Loops and branches are `loop_p` and `branch_p`, with regions as parameters.
-INPUT = Primitive("input")  # params: position
-CONSTANT = Primitive("constant")  # params: value, a NumPy array
-CARRY = Primitive("carry")  # params: position, loop
-RESULT = Primitive("result")  # params: position. The operand is a node with several results.
-EXIT = Primitive("exit")  # Leaves the loop unless its operand is true.
-FENCE = Primitive("fence")  # No work moves from after it to before it.
 COPY = Primitive("copy")  # Gives a view memory of its own.
 COPY.form = Pointwise(lambda x: x, cost=0, computes=False)
 
@@ -26,31 +21,31 @@ UNKNOWN_TRIPS = 64  # What a `while` is assumed to cost, in runs of its body.
 
 
 class Node:
-    """One operation. `form` is how a kernel computes it, and None if it is not computed in a kernel."""
+    """One step of a region. `regions` are those inside it."""
 
-    __slots__ = ("primitive", "args", "params", "aval", "region", "source", "form", "pick", "users", "stored", "cut")
+    regions: Sequence[Region] = ()
 
-    def __init__(
-        self,
-        primitive: Primitive,
-        args: tuple[Node, ...],
-        params: Params,
-        aval: Any,
-        region: Region,
-        source: Any = None,
-    ) -> None:
-        self.primitive, self.args, self.params, self.region = primitive, args, params, region
-        self.aval: ShapedArray = aval
-        self.source: Source | None = source
-        self.form: Any = None
-        self.pick: int | None = None  # Which result of a pointwise primitive with several.
-        self.users: list[Node] = []
-        self.stored = False  # Whether it is written to memory, rather than computed where it is read.
-        self.cut = False  # Whether it is stored only because the expression above it grew too deep.
+    def __init__(self, region: Region, args: tuple[ArrayNode, ...] = ()) -> None:
+        self.region, self.args, self.source = region, args, state.source
         region.nodes.append(self)
 
+
+class ArrayNode(Node):
+    """A node that is an array. Only an `Operation` has a `primitive`, and the `form` by which a kernel computes it."""
+
+    primitive: Primitive | None = None
+    params: Params
+    form: Any = None
+    stored = False  # Whether it is written to memory, rather than computed where it is read.
+    cut = False  # Whether it is stored only because the expression above it grew too deep.
+
+    def __init__(self, region: Region, aval: ShapedArray, args: tuple[ArrayNode, ...] = ()) -> None:
+        super().__init__(region, args)
+        self.aval = aval
+        self.users: list[Node] = []
+
     @property
-    def base(self) -> Node:
+    def base(self) -> ArrayNode:
         """The node that this one is the same bytes as."""
         node = self
         while node.primitive is reshape_p or node.primitive is optimization_barrier_p:
@@ -58,13 +53,89 @@ class Node:
         return node
 
 
+class Operation(ArrayNode):
+    pick: int | None = None  # Which result of a pointwise primitive with several.
+
+    def __init__(
+        self, region: Region, aval: ShapedArray, primitive: Primitive, args: tuple[ArrayNode, ...], params: Params
+    ) -> None:
+        super().__init__(region, aval, args)
+        self.primitive, self.params, self.form = primitive, params, primitive.form
+
+
+class Input(ArrayNode):
+    def __init__(self, region: Region, aval: ShapedArray, position: int) -> None:
+        super().__init__(region, aval)
+        self.position = position
+
+
+class Constant(ArrayNode):
+    def __init__(self, region: Region, aval: ShapedArray, value: np.ndarray) -> None:
+        super().__init__(region, aval)
+        self.value = value
+
+
+class Result(ArrayNode):
+    """One of the arrays that a call, a loop or a branch gives. Inside a loop, it is that carry at the current step."""
+
+    owner: Node
+
+    def __init__(self, region: Region, aval: ShapedArray, position: int) -> None:
+        super().__init__(region, aval)
+        self.position = position
+
+
+class HostCall(Node):
+    """An operation that no kernel computes."""
+
+    def __init__(
+        self,
+        region: Region,
+        primitive: Primitive,
+        args: tuple[ArrayNode, ...],
+        params: Params,
+        avals: list[ShapedArray],
+    ) -> None:
+        super().__init__(region, args)
+        self.primitive, self.params, self.avals = primitive, params, avals
+        self.has_effects = has_side_effects(primitive.effects_on(args, params))
+
+
+class Control(Node):
+    """A loop or a branch. `kept` are the positions of the results that its regions still give."""
+
+    def __init__(self, region: Region, args: tuple[ArrayNode, ...], regions: Sequence[Region]) -> None:
+        super().__init__(region, args)
+        self.regions, self.kept = regions, list(range(len(regions[0].results)))
+
+
+class BranchNode(Control):
+    """Its operand says which region runs."""
+
+
+class LoopNode(Control):
+    """Its operands are the first values of the `carries`, and its one region gives the next."""
+
+    carries: list[Result]
+    trips: int | None
+    running: Result | None  # The flags of a batched loop.
+
+
+class Exit(Node):
+    """Leaves the loop unless its operand is true."""
+
+
+class Fence(Node):
+    """No work moves from after it to before it."""
+
+
 class Region:
     """A straight run of nodes. A node may read nodes of the regions around its own."""
 
-    def __init__(self, parent: Region | None = None, trips: int | None = None) -> None:
+    def __init__(self, target: Target, parent: Region | None = None, trips: int | None = None) -> None:
         self.nodes: list[Node] = []
-        self.results: list[Node] = []
-        self.is_open = True
+        self.results: list[ArrayNode] = []
+        self.target, self.is_open = target, True
         self.depth: int = parent.depth + 1 if parent else 0
         self.runs: int = parent.runs * max(trips or 1, 1) if parent else 1  # Estimated, per call.
         # Work moves out of loops, but not out of the branch that guards it.
@@ -73,7 +144,7 @@ class Region:
     def walk(self) -> Iterator[Node]:
         """Every node, inner regions included, operands first."""
         for node in self.nodes:
-            for region in node.params.get("regions", ()):
+            for region in node.regions:
                 yield from region.walk()
             yield node
 
@@ -86,8 +157,9 @@ def graph_text(region: Region, names: dict[Node, str] | None = None, indent: str
 
     lines = []
     for node in region.nodes:
-        typed = f": {node.aval.str_short(True)}" if isinstance(node.aval, ShapedArray) else ""
-        operands = ", ".join(map(name, node.args))
-        lines.append(f"{indent}{name(node)}{typed} = {node.primitive.name}({operands}){'  stored' * node.stored}")
-        lines += [graph_text(inner, names, indent + "    ") for inner in node.params.get("regions", ())]
+        typed = f": {node.aval.str_short(True)}" if isinstance(node, ArrayNode) else ""
+        operands = ", ".join(map(name, [node.owner] if type(node) is Result else node.args))
+        kind = getattr(node, "primitive", None) or type(node).__name__
+        lines.append(f"{indent}{name(node)}{typed} = {kind}({operands}){'  stored' * getattr(node, 'stored', 0)}")
+        lines += [graph_text(inner, names, indent + "    ") for inner in node.regions]
     return "\n".join([*lines, f"{indent}yield {', '.join(map(name, region.results))}"])

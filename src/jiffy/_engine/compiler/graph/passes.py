@@ -3,27 +3,38 @@
 from __future__ import annotations
 
 from jiffy._engine.base import dtypes
-from jiffy._engine.compiler.graph.nodes import CARRY, EXIT, FENCE, RESULT, Node, Region
+from jiffy._engine.compiler.graph.nodes import (
+    ArrayNode,
+    BranchNode,
+    Control,
+    Exit,
+    Fence,
+    HostCall,
+    LoopNode,
+    Node,
+    Operation,
+    Region,
+    Result,
+)
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel.forms import Pointwise, View
 from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic.regions import branch_p, loop_p
 from jiffy._engine.primitives.calls.control import optimization_barrier_p
 
 _LONGEST_PULLED_CHAIN = 32
 
 
 def drop_dead_nodes(top: Region) -> None:
-    """Keep what feeds a result or has an effect, down to single carries and branch results, and fill in `users`."""
+    """Keep what feeds a result or has an effect, down to single carries and branch results."""
     live: set[Node] = set()
     live_results: set[tuple[Node, int]] = set()
-    pending = list(top.results)
+    pending: list[Node] = list(top.results)
 
     def find_effects(region: Region) -> bool:
         found = [
             node
             for node in region.nodes
-            if any([find_effects(inner) for inner in node.params.get("regions", ())]) or node.params.get("has_effects")
+            if any([find_effects(inner) for inner in node.regions]) or (type(node) is HostCall and node.has_effects)
         ]
         pending.extend(found)
         return bool(found)
@@ -34,33 +45,37 @@ def drop_dead_nodes(top: Region) -> None:
         if node in live:
             continue
         live.add(node)
-        if node.primitive is loop_p:
-            pending += [inner for inner in node.params["regions"][0].nodes if inner.primitive is EXIT]
-            continue
-        pending += node.args
-        if node.primitive is CARRY or node.primitive is RESULT:
-            owner, n = node.params.get("loop") or node.args[0], node.params["position"]
+        pending += [x for x in node.regions[0].nodes if type(x) is Exit] if type(node) is LoopNode else node.args
+        if type(node) is Result:
+            owner, n = node.owner, node.position
             live_results.add((owner, n))
-            pending += [owner, *(region.results[n] for region in owner.params.get("regions", ()))]
-            pending += [owner.args[n], owner.params["carries"][n]] if owner.primitive is loop_p else []
+            pending += [owner, *(region.results[n] for region in owner.regions)]
+            pending += [owner.args[n], owner.carries[n]] if type(owner) is LoopNode else []
 
     def sweep(region: Region) -> None:
-        region.nodes = [node for node in region.nodes if node in live or node.primitive is FENCE]
+        region.nodes = [node for node in region.nodes if node in live or type(node) is Fence]
         for node in region.nodes:
-            if node.primitive is loop_p or node.primitive is branch_p:
-                kept = [n for n in range(len(node.params["regions"][0].results)) if (node, n) in live_results]
-                node.params["kept"] = kept
-                if node.primitive is loop_p:
-                    node.args = tuple([node.args[n] for n in kept])
-                for inner in node.params["regions"]:
-                    inner.results = [inner.results[n] for n in kept]
+            if isinstance(node, Control):
+                node.kept = [n for n in node.kept if (node, n) in live_results]
+                if type(node) is LoopNode:
+                    node.args = tuple([node.args[n] for n in node.kept])
+                for inner in node.regions:
+                    inner.results = [inner.results[n] for n in node.kept]
                     sweep(inner)
-                    for result in inner.results:
-                        result.users.append(node)
-            for arg in node.args:
-                arg.users.append(node)
 
     sweep(top)
+
+
+def note_users(top: Region) -> None:
+    """Fill in `users`. This follows each pass that changes what nodes read."""
+    for node in top.walk():
+        if isinstance(node, ArrayNode):
+            node.users = []
+        for region in node.regions:
+            for result in region.results:
+                result.users.append(node)
+        for arg in node.args:
+            arg.users.append(node)
 
 
 _FUSED = {
@@ -77,15 +92,9 @@ def fuse_multiply_adds(top: Region) -> None:
     """
     results, absorbed = set(top.results), set()
     for node in top.walk():
-        if (
-            node.form is None
-            or node.primitive not in (el.add, el.add_any, el.sub)
-            or node.aval.dtype
-            not in (
-                dtypes.float32,
-                dtypes.float64,
-            )
-        ):
+        if type(node) is not Operation or node.primitive not in (el.add, el.add_any, el.sub):
+            continue
+        if node.aval.dtype not in (dtypes.float32, dtypes.float64):
             continue
         is_product = [arg.primitive is el.mul for arg in node.args]
         if all(is_product) and node.primitive is el.sub:
@@ -95,28 +104,26 @@ def fuse_multiply_adds(top: Region) -> None:
             if is_product[side] and alone and product.aval is node.aval:
                 node.form = _FUSED[("product minus", "minus product")[side] if node.primitive is el.sub else "add"]
                 node.primitive, node.args = el.fma, (*product.args, other)
-                for factor in product.args:
-                    factor.users[factor.users.index(product)] = node
                 absorbed.add(product)
                 break
     for region in {product.region for product in absorbed}:
         region.nodes = [node for node in region.nodes if node not in absorbed]
 
 
-def overwritten_by(node: Node) -> list[Node]:
+def overwritten_by(node: Node) -> list[ArrayNode]:
     """The nodes whose memory this one would like to take over."""
-    if node.primitive is loop_p:
+    if type(node) is LoopNode:
         return [arg.base for arg in node.args]
-    if node.primitive is branch_p:
-        inner = (each for region in node.params["regions"] for each in region.nodes)
+    if type(node) is BranchNode:
+        inner = (each for region in node.regions for each in region.nodes)
         return [base for each in inner for base in overwritten_by(each) if base.region.depth <= node.region.depth]
-    return [node.args[0].base] if getattr(node.form, "updates", False) else []
+    return [node.args[0].base] if type(node) is Operation and getattr(node.form, "updates", False) else []
 
 
-def partial_readers(base: Node) -> list[Node]:
+def partial_readers(base: ArrayNode) -> list[ArrayNode]:
     """The views that read at most half of a node."""
     found = []
-    for user in base.users:
+    for user in [user for user in base.users if type(user) is Operation]:
         if user.base is base.base:
             found += partial_readers(user)
         elif type(user.form) is View and user.args[0] is base and 2 * user.aval.size <= base.aval.size:
@@ -131,7 +138,7 @@ def read_before_overwriting(region: Region) -> None:
     """
     placed: dict[Node, None] = {}
 
-    def missing(node: Node, found: dict[Node, None], update: Node) -> bool:
+    def missing(node: ArrayNode, found: dict[Node, None], update: Node) -> bool:
         """Collect the unplaced nodes that `node` needs, unless one of them cannot move."""
         if node in placed or node in found or node.region.depth < region.depth:
             return True
@@ -143,7 +150,7 @@ def read_before_overwriting(region: Region) -> None:
         return True
 
     for node in region.nodes:
-        for inner in node.params.get("regions", ()):
+        for inner in node.regions:
             read_before_overwriting(inner)
         for base in overwritten_by(node):
             for reader in partial_readers(base):

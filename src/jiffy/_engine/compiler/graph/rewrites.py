@@ -8,7 +8,7 @@ from typing import Any
 
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.sizes import Shape
-from jiffy._engine.compiler.graph.nodes import CONSTANT, Node
+from jiffy._engine.compiler.graph.nodes import ArrayNode, Constant
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.tracing import Params, Primitive, Tracer
@@ -18,7 +18,7 @@ from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.basic.families import stretch
 from jiffy._engine.primitives.indices.dynamic_slices import dynamic_slice_p
 
-Wrap = Callable[[Node], Array]
+Wrap = Callable[[ArrayNode], Array]
 
 
 class NodeTracer(Tracer):
@@ -26,13 +26,13 @@ class NodeTracer(Tracer):
 
     __slots__ = ("node",)
 
-    def __init__(self, trace: Any, node: Node) -> None:
+    def __init__(self, trace: Any, node: ArrayNode) -> None:
         self._trace = trace
         self.aval = node.aval
         self.node = node
 
 
-def rewrite(builder: Any, primitive: Primitive, args: tuple[Node, ...], params: Params, aval: ShapedArray) -> Any:
+def rewrite(builder: Any, primitive: Primitive, args: tuple[ArrayNode, ...], params: Params, aval: ShapedArray) -> Any:
     """A simpler array with the same value, or None."""
     if type(primitive.form) is Pointwise:
         for arg in args:
@@ -44,7 +44,7 @@ def rewrite(builder: Any, primitive: Primitive, args: tuple[Node, ...], params: 
     return None if simpler is None else stretch(simpler, aval.shape)
 
 
-def _unstretched(wrap: Wrap, node: Node) -> Array:
+def _unstretched(wrap: Wrap, node: ArrayNode) -> Array:
     if node.primitive is not views.broadcast_in_dim_p:
         return wrap(node)
     source = node.args[0].aval
@@ -53,35 +53,35 @@ def _unstretched(wrap: Wrap, node: Node) -> Array:
     return views.reshape(wrap(node.args[0]), shape)
 
 
-def _number(node: Node) -> Any:
-    return node.params["value"].item() if node.primitive is CONSTANT and node.aval.size == 1 else None
+def _number(node: ArrayNode) -> Any:
+    return node.value.item() if type(node) is Constant and node.aval.size == 1 else None
 
 
-def _is_real(node: Node) -> bool:
+def _is_real(node: ArrayNode) -> bool:
     return dtypes.kind(node.aval.dtype) != "c"
 
 
-def _multiply(wrap: Wrap, x: Node, y: Node) -> Any:
+def _multiply(wrap: Wrap, x: ArrayNode, y: ArrayNode) -> Any:
     return None if not _is_real(x) else wrap(y) if _number(x) == 1 else wrap(x) if _number(y) == 1 else None
 
 
-def _divide(wrap: Wrap, x: Node, y: Node) -> Any:
+def _divide(wrap: Wrap, x: ArrayNode, y: ArrayNode) -> Any:
     divisor = _number(y)
     exact = type(divisor) is float and abs(math.frexp(divisor)[0]) == 0.5 and 2**-14 <= abs(divisor) <= 2**14
     return el.mul(wrap(x), 1 / divisor) if exact else None
 
 
-def _accumulate(wrap: Wrap, x: Node, y: Node) -> Any:
+def _accumulate(wrap: Wrap, x: ArrayNode, y: ArrayNode) -> Any:
     return wrap(y) if _number(x) == 0 else wrap(x) if _number(y) == 0 else None
 
 
-def _select(wrap: Wrap, which: Node, *cases: Node) -> Any:
+def _select(wrap: Wrap, which: ArrayNode, *cases: ArrayNode) -> Any:
     if _number(which) is not None:
         return wrap(cases[min(max(int(_number(which)), 0), len(cases) - 1)])
     return wrap(cases[0]) if len(set(cases)) == 1 else None
 
 
-def _convert(wrap: Wrap, x: Node, new_dtype: Any, weak_type: bool) -> Any:
+def _convert(wrap: Wrap, x: ArrayNode, new_dtype: Any, weak_type: bool) -> Any:
     return wrap(x) if x.aval.dtype == new_dtype else None
 
 
@@ -93,7 +93,7 @@ def _only_unit_axes_differ(a: Shape, b: Shape) -> bool:
     return [size for size in a if size != 1] == [size for size in b if size != 1]
 
 
-def _reshape(wrap: Wrap, x: Node, new_sizes: Shape) -> Any:
+def _reshape(wrap: Wrap, x: ArrayNode, new_sizes: Shape) -> Any:
     if x.aval.shape == new_sizes:
         return wrap(x)
     if x.primitive is views.broadcast_in_dim_p and x.args[0].aval.size == 1:
@@ -101,7 +101,7 @@ def _reshape(wrap: Wrap, x: Node, new_sizes: Shape) -> Any:
     return views.reshape(wrap(x.args[0]), new_sizes) if x.primitive is views.reshape_p else None
 
 
-def _broadcast(wrap: Wrap, x: Node, shape: Shape, broadcast_dimensions: Shape) -> Any:
+def _broadcast(wrap: Wrap, x: ArrayNode, shape: Shape, broadcast_dimensions: Shape) -> Any:
     if x.aval.size == math.prod(shape):
         return views.reshape(wrap(x), shape)
     if x.primitive is not views.broadcast_in_dim_p:
@@ -110,7 +110,7 @@ def _broadcast(wrap: Wrap, x: Node, shape: Shape, broadcast_dimensions: Shape) -
     return views.broadcast_in_dim(wrap(x.args[0]), shape, dims)
 
 
-def _transpose(wrap: Wrap, x: Node, permutation: Shape) -> Any:
+def _transpose(wrap: Wrap, x: ArrayNode, permutation: Shape) -> Any:
     if [axis for axis in permutation if x.aval.shape[axis] != 1] == _long_axes(x.aval.shape):
         return views.reshape(wrap(x), [x.aval.shape[axis] for axis in permutation])
     if x.primitive is views.transpose_p:
@@ -118,7 +118,7 @@ def _transpose(wrap: Wrap, x: Node, permutation: Shape) -> Any:
     return None
 
 
-def _slice(wrap: Wrap, x: Node, start_indices: Shape, limit_indices: Shape, strides: Shape | None) -> Any:
+def _slice(wrap: Wrap, x: ArrayNode, start_indices: Shape, limit_indices: Shape, strides: Shape | None) -> Any:
     """Taking back a part of what was just joined costs nothing, even through a transpose or a change of unit axes."""
     joined = x
     while joined.primitive in (views.reshape_p, views.transpose_p):
@@ -146,7 +146,7 @@ def _slice(wrap: Wrap, x: Node, start_indices: Shape, limit_indices: Shape, stri
     return None
 
 
-def _dynamic_slice(wrap: Wrap, x: Node, *starts: Node, slice_sizes: Shape) -> Any:
+def _dynamic_slice(wrap: Wrap, x: ArrayNode, *starts: ArrayNode, slice_sizes: Shape) -> Any:
     room = [whole - size for whole, size in zip(x.aval.shape, slice_sizes)]
     known = [_number(start) if spare else 0 for start, spare in zip(starts, room)]
     if None in known:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from jiffy._engine.compiler.graph.nodes import CONSTANT, Node
+from jiffy._engine.compiler.graph.nodes import ArrayNode, Constant
 from jiffy._engine.core.array import Array
 from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.basic.elementwise import add
@@ -23,10 +23,10 @@ SPARSENESS = 8  # How many times smaller than the total a box must be.
 Piece = Callable[[Array], Array]  # Adds itself to a total.
 
 
-def _is_zero(node: Node) -> bool:
+def _is_zero(node: ArrayNode) -> bool:
     while node.primitive is views.broadcast_in_dim_p:
         node = node.args[0]
-    return node.primitive is CONSTANT and node.aval.size == 1 and node.params["value"].item() == 0
+    return type(node) is Constant and node.aval.size == 1 and node.value.item() == 0
 
 
 def _box(values: Array, starts: list[Any]) -> Piece:
@@ -36,10 +36,10 @@ def _box(values: Array, starts: list[Any]) -> Piece:
 class SparseSums:
     def __init__(self, builder: Any) -> None:
         self.builder = builder
-        self.known: dict[Node, tuple[Piece, ...]] = {}  # For the sums made here whose terms were all sparse.
+        self.known: dict[ArrayNode, tuple[Piece, ...]] = {}  # For the sums made here whose terms were all sparse.
         self.additions = 0
 
-    def add(self, x: Node, y: Node) -> Array | None:
+    def add(self, x: ArrayNode, y: ArrayNode) -> Array | None:
         """`x + y`, or None if neither is sparse."""
         if x.aval.size < SMALLEST_TOTAL or x.aval.shape != y.aval.shape:
             return None
@@ -55,7 +55,7 @@ class SparseSums:
             self.known[self.builder.node(total)] = of_x + of_y
         return total
 
-    def _pieces(self, node: Node) -> tuple[Piece, ...]:
+    def _pieces(self, node: ArrayNode) -> tuple[Piece, ...]:
         if node in self.known:
             return self.known[node]
         primitive, args = node.primitive, list(map(self.builder.wrap, node.args))

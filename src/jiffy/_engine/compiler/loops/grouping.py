@@ -8,9 +8,11 @@ softmax do, the outer loops are shared and the row stays in cache. Nests only ev
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from jiffy._engine.base.sizes import round_up
+from jiffy._engine.compiler.graph.nodes import Region
 from jiffy._engine.compiler.loops.nests import coefficient
 from jiffy._engine.compiler.loops.schedule import (
     Buffer,
@@ -18,37 +20,38 @@ from jiffy._engine.compiler.loops.schedule import (
     For,
     Kernel,
     Nest,
-    Target,
+    Step,
     all_steps,
     nests_in,
     operation_cost,
     reads_and_writes,
 )
+from jiffy._engine.compiler.target import Target
 from jiffy._engine.kernel import index as ix
+from jiffy._engine.kernel.expr import Expr
+from jiffy._engine.kernel.index import IndexLike
 
 LARGEST_KERNEL = 600  # Expressions. LLVM's time grows faster than the size of a block.
-MOST_STREAMS = 24  # Arrays that one loop walks at once.
 NEIGHBOURS = 6  # How many earlier kernels are considered for a nest that only shares an operand with them.
 FEWEST_ROWS, LONG_ROW = 8, 1 << 14  # Sharing so few, so long steps gains no locality and starves the threads.
 MANY_ROWS, COSTLY_PER_ROW = 64, 24
-ROW_SCRATCH_BYTES = 64 << 10
 
 
-class _Group:
+class Group:
     """A kernel that is still growing."""
 
     def __init__(self, body: list[For | Nest], runs: int, is_open: bool) -> None:
         self.kernel = Kernel(body, runs)
         self.is_open = is_open
         self.copies: list[Copy] = []  # They run just before the kernel.
-        self.exprs: set[Any] = set()
+        self.exprs: set[Expr] = set()
         self.buffers: set[Buffer] = set()
         # For a buffer that one nest fills in order: that nest, and the loops around it.
         self.filled: dict[Buffer, tuple[Nest, list[For]]] = {}
         self.shared_depth: dict[Buffer, int] = {}  # The fewest loops that it shares with a reader that needs memory.
 
 
-def _aligned_depth(nest: Nest, buffer: Buffer, at: Any) -> int:
+def _aligned_depth(nest: Nest, buffer: Buffer, at: IndexLike) -> int:
     """How many of a filling nest's loops a read at this index can share: it must stay within one step of them."""
     block = buffer.count
     for depth, length in enumerate(nest.loops):
@@ -66,9 +69,9 @@ def _competes_for_vectors(nests: Sequence[Nest], depth: int) -> bool:
     if per_row < COSTLY_PER_ROW:
         return False
     for nest in nests:
-        lengths = nest.loops + (nest.folds[0].detail[2] if nest.folds else ())
+        lengths = nest.lengths
         in_order = (
-            load.loops >> (depth - 1) & 1 and coefficient(load.detail[1], len(lengths) - 1) == 1 for load in nest.loads
+            load.loops >> (depth - 1) & 1 and coefficient(load.at, len(lengths) - 1) == 1 for load in nest.loads
         )
         if len(lengths) > depth and math.prod(lengths[depth:]) * len(nest.exprs) < 16 * per_row and any(in_order):
             return True
@@ -78,15 +81,15 @@ def _competes_for_vectors(nests: Sequence[Nest], depth: int) -> bool:
 class Grouper:
     """Collects the steps of one straight run of a program."""
 
-    def __init__(self, runs: int, groups: list[_Group]) -> None:
-        self.runs, self.all_groups = runs, groups
+    def __init__(self, region: Region, groups: list[Group]) -> None:
+        self.runs, self.target, self.all_groups = region.runs, region.target, groups
         self.items: list[Any] = []
         self.first_open = 0
         self.written_at: dict[Buffer, int] = {}
         self.touched_at: dict[Buffer, int] = {}
         self.last_scalar = -1
 
-    def add_step(self, step: Any, fence: bool = False) -> None:
+    def add_step(self, step: Step | None, fence: bool = False) -> None:
         """Append a step that is not a kernel. No later nest moves above a fence."""
         if step is not None:
             self._note(len(self.items), *reads_and_writes(step))
@@ -104,7 +107,7 @@ class Grouper:
     def add_nest(self, nest: Nest, fills: bool, alone: bool = False, start: Buffer | None = None) -> None:
         """`fills` says that it writes a whole buffer in order. `start` is first copied to the buffer that it writes."""
         target = nest.stores[0].buffer
-        needs = {load.detail[0] for load in nest.loads} | {target}
+        needs = {load.buffer for load in nest.loads} | {target}
         earliest = max([self.first_open, *(self.written_at.get(buffer, 0) for buffer in needs)])
         if start is not None:
             earliest = max(earliest, self.touched_at.get(start, -1) + 1)
@@ -120,7 +123,7 @@ class Grouper:
             body = path[-1].body
         body.append(nest)
         for load in nest.loads:
-            buffer = load.detail[0]
+            buffer = load.buffer
             if buffer in group.filled:
                 filler, around = group.filled[buffer]
                 shared = sum(a is b for a, b in zip(around, path))
@@ -141,7 +144,7 @@ class Grouper:
         reasons = []
         for position in (earliest, *recent) if earliest < len(self.items) else ():
             group = self.items[position]
-            if type(group) is not _Group or not group.is_open:
+            if type(group) is not Group or not group.is_open:
                 reasons.append("it follows a product, a call, an update or a full reduction")
             elif isinstance(shared := self._shared_loops(group, nest, needs, position), str):
                 reasons.append(shared)
@@ -149,18 +152,18 @@ class Grouper:
                 return position, shared
         return self._new_group([], bool(nest.loops), (*reasons, "it is the first of its block")[0]), []
 
-    def _shared_loops(self, group: _Group, nest: Nest, needs: set[Buffer], position: int) -> list[For] | str:
+    def _shared_loops(self, group: Group, nest: Nest, needs: set[Buffer], position: int) -> list[For] | str:
         """The group's loops that the nest can share, or why it cannot join."""
         steps = math.prod(nest.loops)
         if not any(buffer.count * 4 >= steps for buffer in needs & group.buffers):
             return "it shares no large array with the kernels before it"
         if len(group.exprs) + sum(expr not in group.exprs for expr in nest.exprs) > LARGEST_KERNEL:
             return "together they would be slow to compile"
-        if len((needs | group.buffers) - group.filled.keys()) > MOST_STREAMS:
+        if len((needs | group.buffers) - group.filled.keys()) > self.target.most_streams:
             return "together they would read too many arrays at once"
         limits: dict[For, int] = {}
         for load in nest.loads:
-            buffer, at = load.detail
+            buffer, at = load.access
             if self.written_at.get(buffer) == position:
                 if buffer not in group.filled:
                     return "it reads an array that is written in pieces"
@@ -184,7 +187,7 @@ class Grouper:
         return "they share too few rows" if rows < FEWEST_ROWS and longest > rows * LONG_ROW else path
 
     def _new_group(self, body: list[For | Nest], is_open: bool, why: str) -> int:
-        self.items.append(_Group(body, self.runs, is_open))
+        self.items.append(Group(body, self.runs, is_open))
         self.items[-1].kernel.why_apart = why
         self.all_groups.append(self.items[-1])
         return len(self.items) - 1
@@ -192,7 +195,7 @@ class Grouper:
     def _record(self, position: int, nest: Nest) -> None:
         group = self.items[position]
         kernel, writes = group.kernel, [store.buffer for store in nest.stores]
-        reads = [load.detail[0] for load in nest.loads if load.detail[0] not in kernel.writes]
+        reads = [load.buffer for load in nest.loads if load.buffer not in kernel.writes]
         # Continuing what an earlier step wrote keeps that alive, just as reading it would.
         reads += [buffer for buffer in writes if self.written_at.get(buffer, position) < position]
         reads += [copy.target for copy in group.copies[-1:]]
@@ -202,19 +205,19 @@ class Grouper:
         group.buffers.update(reads, writes)
         self._note(position, reads, writes)
 
-    def _note(self, position: int, reads: Any, writes: Any) -> None:
+    def _note(self, position: int, reads: Iterable[Buffer], writes: Iterable[Buffer]) -> None:
         for buffer in (*reads, *writes):
             self.touched_at[buffer] = max(position, self.touched_at.get(buffer, position))
         self.written_at.update(dict.fromkeys(writes, position))
 
-    def finish(self) -> list[Any]:
-        steps = []
+    def finish(self) -> list[Step]:
+        steps: list[Step] = []
         for item in self.items:
-            steps += [*item.copies, item.kernel] if type(item) is _Group else [item]
+            steps += [*item.copies, item.kernel] if type(item) is Group else [item]
         return steps
 
 
-def keep_values_local(steps: Sequence[Any], groups: Sequence[_Group], target: Target) -> None:
+def keep_values_local(steps: Sequence[Step], groups: Sequence[Group], target: Target) -> None:
     """Take out of main memory each buffer that no other step reads."""
     read_elsewhere = {buffer for step in all_steps(steps) for buffer in reads_and_writes(step)[0]}
     for group in groups:
@@ -226,12 +229,10 @@ def keep_values_local(steps: Sequence[Any], groups: Sequence[_Group], target: Ta
                     buffer.kind = "registers"
                 elif depth:
                     row = buffer.count // math.prod(group.filled[buffer][0].loops[:depth])
-                    if kernel.scratch_bytes + row * buffer.dtype.itemsize <= min(
-                        ROW_SCRATCH_BYTES, target.scratch_bytes
-                    ):
+                    if kernel.scratch_bytes + row * buffer.dtype.itemsize <= target.row_bytes:
                         buffer.kind, buffer.count, buffer.private_depth = "scratch", row, depth
             if buffer.kind == "scratch":
                 buffer.offset = kernel.scratch_bytes
-                kernel.scratch_bytes += -(-buffer.nbytes // 64) * 64
+                kernel.scratch_bytes += round_up(buffer.nbytes, target.line_bytes)
             if buffer.kind != "temporary":
                 del kernel.writes[buffer]

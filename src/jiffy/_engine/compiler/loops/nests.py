@@ -7,33 +7,36 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from jiffy._engine.base import dtypes
+from jiffy._engine.base.dtypes import DType
+from jiffy._engine.base.source import Source
 from jiffy._engine.base.subnormals import flushed
 from jiffy._engine.compiler.graph.fusion import SHORT_AXIS, fits_registers, register_limit
-from jiffy._engine.compiler.graph.nodes import CONSTANT, Node
-from jiffy._engine.compiler.loops.schedule import Buffer, Nest, Store
+from jiffy._engine.compiler.graph.nodes import ArrayNode, Constant, Operation
+from jiffy._engine.compiler.loops.schedule import Buffer, BufferKind, Load, Nest, Store
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel import index as ix
 from jiffy._engine.kernel.expr import Expr, Pair
-from jiffy._engine.kernel.forms import Pointwise, Position, Put, View
-from jiffy._engine.kernel.index import Index
+from jiffy._engine.kernel.forms import Pointwise, Put, View
+from jiffy._engine.kernel.index import Derived, Index, IndexLike, LoopCounter, Position
 
 _INLINE_CONSTANT_ELEMENTS = 64
-RUN_BYTES = 16
 
 
-def word(buffer: Buffer, at: Any) -> Expr:
-    return ex.node("load", (), buffer.dtype, (buffer, at), at.loops if type(at) is Index else 0)
+def word(buffer: Buffer, at: IndexLike) -> Load:
+    return ex.unique(Load, buffer, at)
 
 
-def read(buffer: Buffer, dtype: Any, at: Any, load: Callable[[Buffer, Any], Expr] = word) -> Any:
+def read(buffer: Buffer, dtype: DType, at: IndexLike, load: Callable[[Buffer, Any], Expr] = word) -> Any:
     if dtypes.kind(dtype) == "c":
         return Pair(load(buffer, at * 2), load(buffer, at * 2 + 1))
     return ex.from_memory(load(buffer, at), dtype)
 
 
-def write(buffer: Buffer, dtype: Any, at: Any, value: Any, readable: bool = False) -> list[Store]:
+def write(buffer: Buffer, dtype: DType, at: IndexLike, value: Any, readable: bool = False) -> list[Store]:
     words = [(at * 2, value.re), (at * 2 + 1, value.im)] if type(value) is Pair else [(at, ex.to_memory(value, dtype))]
     return [Store(buffer, place, stored, word(buffer, place) if readable else None) for place, stored in words]
 
@@ -42,46 +45,48 @@ class Elements:
     """Gives the expression for any element of any node."""
 
     def __init__(self) -> None:
-        self.buffers: dict[Node, Buffer] = {}
-        self.constants: list[Any] = []
+        self.buffers: dict[ArrayNode, Buffer] = {}
+        self.constants: list[np.ndarray] = []
         self.numbers = itertools.count()
-        self.memo: dict[tuple[Node, Position], Any] = {}
-        self.sources: set[Any] = set()
+        self.memo: dict[tuple[ArrayNode, Position], Any] = {}
+        self.sources: set[Source | None] = set()
 
-    def new_buffer(self, aval: ShapedArray, kind: str = "temporary", position: int = 0) -> Buffer:
+    def new_buffer(self, aval: ShapedArray, kind: BufferKind = "temporary", position: int = 0) -> Buffer:
         words = {"c": 2, "0": 0}.get(dtypes.kind(aval.dtype), 1)
         buffer = Buffer(ex.memory_dtype(aval.dtype), aval.size * words, next(self.numbers), kind, position)
         buffer.aval = aval
         return buffer
 
-    def buffer(self, node: Node) -> Buffer:
+    def buffer(self, node: ArrayNode) -> Buffer:
         node = node.base
-        if node.primitive is CONSTANT and node not in self.buffers:
+        if type(node) is Constant and node not in self.buffers:
             self.buffers[node] = self.new_buffer(node.aval, "constant", len(self.constants))
-            self.constants.append(node.params["value"])
+            self.constants.append(node.value)
         return self.buffers[node]
 
     def begin(self) -> None:
         """Start on another stored node."""
         self.memo, self.sources = {}, set()
 
-    def at(self, node: Node, index: Position) -> Any:
+    def at(self, node: ArrayNode, index: Position) -> Any:
         found = self.memo.get((node, index))
         if found is None:
-            inlined = node.form is not None and not node.stored
-            found = self.memo[node, index] = self.computed(node, index) if inlined else self._loaded(node, index)
+            found = (
+                self.computed(node, index) if type(node) is Operation and not node.stored else self._loaded(node, index)
+            )
+            self.memo[node, index] = found
         return found
 
-    def _loaded(self, node: Node, index: Position) -> Any:
+    def _loaded(self, node: ArrayNode, index: Position) -> Any:
         aval = node.aval
         at = ix.ravel(index, aval.shape)
-        if node.primitive is CONSTANT and type(at) is int and aval.size <= _INLINE_CONSTANT_ELEMENTS:
+        if type(node) is Constant and type(at) is int and aval.size <= _INLINE_CONSTANT_ELEMENTS:
             # Python and LLVM fold constants without flushing, so subnormals are left for the processor to load.
-            if flushed(value := node.params["value"]) is value:
+            if flushed(value := node.value) is value:
                 return ex.scalar(value.flat[at], aval.dtype)
         return ex.scalar(0, aval.dtype) if aval.dtype == dtypes.float0 else read(self.buffer(node), aval.dtype, at)
 
-    def computed(self, node: Node, index: Position) -> Any:
+    def computed(self, node: Operation, index: Position) -> Any:
         self.sources.add(node.source)
         form = node.form
         if type(form) is not Pointwise:
@@ -96,22 +101,22 @@ class Elements:
         value = value if node.pick is None else value[node.pick]
         return ex.rounded(value, node.aval.dtype) if form.computes else value
 
-    def operands(self, node: Node) -> list[NodeOperand]:
+    def operands(self, node: ArrayNode) -> list[NodeOperand]:
         return [NodeOperand(self, arg) for arg in node.args]
 
-    def signature(self, root: Node) -> tuple[Hashable, list[Buffer]]:
+    def signature(self, root: ArrayNode) -> tuple[Hashable, list[Buffer]]:
         """A key that is equal for nodes that do the same work, and the buffers that this one does it on."""
-        numbers: dict[Node, int] = {}
+        numbers: dict[ArrayNode, int] = {}
         buffers: dict[Buffer, int] = {}
         parts: list[Hashable] = [root.region.runs]
 
-        def visit(node: Node) -> int:
+        def visit(node: ArrayNode) -> int:
             if node not in numbers:
                 part: Hashable = node  # A small constant may become part of the code.
-                if node is root or (node.form is not None and not node.stored):
+                if type(node) is Operation and (node is root or not node.stored):
                     self.sources.add(node.source)
                     part = node.primitive, tuple(node.params.items()), node.pick, tuple(map(visit, node.args))
-                elif node.primitive is not CONSTANT or node.aval.size > _INLINE_CONSTANT_ELEMENTS:
+                elif type(node) is not Constant or node.aval.size > _INLINE_CONSTANT_ELEMENTS:
                     part = buffers.setdefault(self.buffer(node), len(buffers))
                 numbers[node] = len(parts)
                 parts.append((part, node.aval))
@@ -124,26 +129,26 @@ class Elements:
 class NodeOperand:
     __slots__ = ("elements", "node", "shape", "dtype")
 
-    def __init__(self, elements: Elements, node: Node) -> None:
+    def __init__(self, elements: Elements, node: ArrayNode) -> None:
         self.elements, self.node, self.shape, self.dtype = elements, node, node.aval.shape, node.aval.dtype
 
     def __getitem__(self, index: Position) -> Any:
         return self.elements.at(self.node, tuple(index))
 
 
-def coefficient(index: Any, depth: int) -> int | None:
+def coefficient(index: IndexLike, depth: int) -> int | None:
     """How far an index moves with each step of the loop at `depth`, or None if that is irregular."""
     step = 0
     if type(index) is Index and index.loops >> depth & 1:
         for term, k in index.terms:
             if term.loops >> depth & 1:
-                if term.kind != "loop":
+                if type(term) is not LoopCounter:
                     return None
                 step = k
     return step
 
 
-def can_collapse(indices: Iterable[Any], depth: int, inner_length: int) -> bool:
+def can_collapse(indices: Iterable[IndexLike], depth: int, inner_length: int) -> bool:
     """Whether the loops at `depth` and `depth + 1` only ever act together, as one longer loop."""
     for index in indices:
         outer, inner = coefficient(index, depth), coefficient(index, depth + 1)
@@ -152,44 +157,26 @@ def can_collapse(indices: Iterable[Any], depth: int, inner_length: int) -> bool:
     return True
 
 
-def neighbours(accesses: Iterable[tuple[Buffer, Any]], depth: int) -> list[list[tuple[Buffer, Any]]]:
-    """Runs of accesses to adjacent words, 16 bytes each, that all jump with the loop at `depth`.
-
-    Vectorised along that loop, a run is a few short contiguous moves and a transpose in registers.
-    """
-    by_start: dict[Any, dict[int, Any]] = {}
-    for buffer, at in accesses:
-        size = RUN_BYTES // buffer.dtype.itemsize
-        if size <= 4 and abs(coefficient(at, depth) or 0) >= size:
-            by_start.setdefault((buffer, at.terms), {})[at.offset] = at
-    runs = []
-    for (buffer, _), found in by_start.items():
-        size, covered = RUN_BYTES // buffer.dtype.itemsize, -math.inf
-        for offset in sorted(found):
-            # A last run may overlap the one before it.
-            starts = [s for s in range(offset, offset - size, -1) if all(s + n in found for n in range(size))]
-            if offset >= covered and starts:
-                runs.append([(buffer, found[starts[0] + n]) for n in range(size)])
-                covered = starts[0] + size
-    return runs
-
-
 def _wanted_split(nest: Nest) -> tuple[int, int] | None:
     """A loop whose counter is divided by a factor of its length, and that factor. As two loops it needs no division."""
     for index in nest.indices():
         for term, _ in index.terms if type(index) is Index else ():
-            while term.kind in ("div", "mod"):
+            while type(term) is Derived and term.op != "min":
                 inner, k = term.operand.terms[-1]
                 factor = term.number // k if k > 0 and term.number % k == 0 else 0
-                if inner.kind == "loop" and inner.operand < len(nest.loops) and 1 < factor < inner.number:
-                    if inner.number % factor == 0:
-                        return inner.operand, factor
+                if type(inner) is LoopCounter and inner.depth < len(nest.loops) and 1 < factor <= inner.high:
+                    if (inner.high + 1) % factor == 0:
+                        return inner.depth, factor
                 term = inner
     return None
 
 
 def region_nest(
-    shape: Sequence[int], body: Callable[[Position], list[Store]], sources: set[Any], unroll: bool, ordered: Any = ()
+    shape: Sequence[int],
+    body: Callable[[Position], list[Store]],
+    sources: set[Source | None],
+    unroll: bool,
+    ordered: Any = (),
 ) -> Nest:
     """Run `body` over a non-empty shape, with loops chosen so that the indices in it stay simple."""
     if unroll:
@@ -200,7 +187,7 @@ def region_nest(
         looped = loops[:-1] if unrolled_last else loops
         stores = []
         for last in range(loops[-1][1]) if unrolled_last else (0,):
-            index = [0] * len(shape)
+            index: list[IndexLike] = [0] * len(shape)
             for depth, (axis, length) in enumerate(loops):
                 index[axis] = index[axis] * length + (ix.loop(depth, length) if depth < len(looped) else last)
             stores += body(tuple(index))
@@ -221,7 +208,7 @@ def region_nest(
     return build(True) if last <= SHORT_AXIS or is_ragged else nest
 
 
-def whole_nest(elements: Elements, node: Node, buffer: Buffer, element: Callable[[Position], Any]) -> Nest:
+def whole_nest(elements: Elements, node: ArrayNode, buffer: Buffer, element: Callable[[Position], Any]) -> Nest:
     """Fill a buffer of the node's shape in order."""
     shape, dtype = node.aval.shape, node.aval.dtype
 
@@ -234,10 +221,10 @@ def whole_nest(elements: Elements, node: Node, buffer: Buffer, element: Callable
 class WriterOutput:
     """Collects what a `Writer` does: the node that it starts from, if any, and its nests."""
 
-    def __init__(self, elements: Elements, node: Node, buffer: Buffer) -> None:
+    def __init__(self, elements: Elements, node: ArrayNode, buffer: Buffer) -> None:
         self.elements, self.node, self.buffer = elements, node, buffer
         self.shape, self.dtype = node.aval.shape, node.aval.dtype
-        self.start: Node | None = None
+        self.start: ArrayNode | None = None
         self.nests: list[Nest] = []
         self.elements_written = 0
 
@@ -261,14 +248,16 @@ class WriterOutput:
             at, value = ix.ravel(put.at, self.shape), put.value
             if put.combine is not None:
                 # Not shared and not hoisted, because the word changes from one step to the next.
-                def current(buffer: Buffer, place: Any) -> Expr:
-                    return Expr("load", (), buffer.dtype, (buffer, place), ix.loops_of((*index, place)))
+                def current(buffer: Buffer, place: IndexLike) -> Expr:
+                    load = Load(buffer, place)
+                    load.loops |= ix.loops_of(index)
+                    return load
 
                 value = ex.rounded(put.combine(read(self.buffer, self.dtype, at, current), value), self.dtype)
             return write(self.buffer, self.dtype, at, value)
 
         nest = region_nest(shape, stores, self.elements.sources, size <= register_limit(self.node.region), ordered)
-        nest.repeatable = not any(load.detail[0] is self.buffer for load in nest.loads)
+        nest.repeatable = not any(load.buffer is self.buffer for load in nest.loads)
         self.nests.append(nest)
         self.elements_written += size
 

@@ -2,35 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from typing import Literal, NamedTuple, final
+
+import numpy as np
 
 from jiffy._engine.base.dtypes import DType
+from jiffy._engine.base.sizes import Shape
 from jiffy._engine.base.source import Source, describe
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.tracing import Params, Primitive
-from jiffy._engine.kernel.expr import Expr, walk
+from jiffy._engine.kernel.expr import Expr, Fold, Indexed, RoutineCall, walk
+from jiffy._engine.kernel.index import IndexLike
 
 _OPERATION_COSTS = {"div": 4, "rem": 8, "sqrt": 5, "const": 0, "result": 0, "bitcast": 0}
 
 
 def operation_cost(expr: Expr) -> int:
     """In instructions, roughly."""
-    return expr.detail.cost if expr.op == "call" else _OPERATION_COSTS.get(expr.op, 1)
+    return expr.routine.cost if type(expr) is RoutineCall else _OPERATION_COSTS.get(expr.op, 1)
 
 
-class Target(NamedTuple):
-    """What the compiler needs to know of a device, to tile matrix products and to size a kernel's own storage.
-
-    `expand(primitive, operands, params)` and `lower_product(elements, node, buffer, steps)` are for a device that has
-    its own way. The first is asked before a primitive's own `expand`, and may return NotImplemented.
-    """
-
-    vector_bytes: int
-    vector_registers: int
-    scratch_bytes: int
-    expand: Callable[..., Any] | None = None
-    lower_product: Callable[..., None] | None = None
+BufferKind = Literal["input", "constant", "output", "temporary", "scratch", "registers"]
 
 
 class Buffer:
@@ -43,7 +36,9 @@ class Buffer:
 
     __slots__ = ("dtype", "count", "kind", "position", "offset", "home", "number", "private_depth", "swaps", "aval")
 
-    def __init__(self, dtype: DType, count: int, number: int, kind: str = "temporary", position: int = 0) -> None:
+    def __init__(
+        self, dtype: DType, count: int, number: int, kind: BufferKind = "temporary", position: int = 0
+    ) -> None:
         self.dtype, self.count, self.number, self.kind, self.position = dtype, count, number, kind, position
         self.offset: int | None = None
         self.home = self
@@ -60,28 +55,58 @@ class Buffer:
         return f"{home.kind}{home.position if home.kind in ('input', 'constant', 'output') else home.number}"
 
 
+Access = tuple[Buffer, IndexLike]
+
+
+class Load(Indexed):
+    __slots__ = ("buffer",)
+
+    def __init__(self, buffer: Buffer, at: IndexLike) -> None:
+        super().__init__(at, buffer.dtype)
+        self.op, self.buffer = "load", buffer
+
+    @property
+    def access(self) -> Access:
+        return self.buffer, self.at
+
+
+def loads_in(exprs: Sequence[Expr]) -> list[Load]:
+    return [expr for expr in walk(exprs) if type(expr) is Load]
+
+
 class Store(NamedTuple):
     buffer: Buffer
-    at: Any
+    at: IndexLike
     value: Expr
-    load: Expr | None = None  # The expression that reads this word back, if it may be given the value directly.
+    load: Load | None = None  # The expression that reads this word back, if it may be given the value directly.
 
 
 class Nest:
     """Stores under a stack of loops, whose lengths by depth are `loops`. A fold's loops come after those."""
 
-    def __init__(self, loops: Sequence[int], stores: list[Store], sources: set[Any], ordered: int = 0) -> None:
+    def __init__(
+        self, loops: Sequence[int], stores: list[Store], sources: set[Source | None], ordered: int = 0
+    ) -> None:
         self.loops, self.stores, self.sources = tuple(loops), stores, sources
         self.ordered = ordered  # Bit d is set if the loop at depth d must run in order.
         self.exprs = walk([part for store in stores for part in (store.value, store.at)])
-        self.loads = [expr for expr in self.exprs if expr.op == "load"]
-        self.folds = [expr for expr in self.exprs if expr.op == "fold"]
+        self.loads = [expr for expr in self.exprs if type(expr) is Load]
+        self.folds = [expr for expr in self.exprs if type(expr) is Fold]
         self.repeatable = True  # Whether running a step twice is harmless.
 
-    def indices(self) -> Iterator[Any]:
+    @property
+    def lengths(self) -> Shape:
+        """Of its own loops and then its folds'."""
+        return self.loops + (self.folds[0].lengths if self.folds else ())
+
+    @property
+    def accesses(self) -> list[Access]:
+        return [load.access for load in self.loads] + [(store.buffer, store.at) for store in self.stores]
+
+    def indices(self) -> Iterator[IndexLike]:
         yield from (store.at for store in self.stores)
-        yield from (load.detail[1] for load in self.loads)
-        yield from (expr.detail for expr in self.exprs if expr.op == "index")
+        yield from (load.at for load in self.loads)
+        yield from (expr.at for expr in self.exprs if type(expr) is Indexed)
 
 
 class For:
@@ -121,18 +146,19 @@ class Kernel:
 class Twin(Kernel):
     """An earlier kernel, run on other buffers. The body is the original's, and names the original's buffers."""
 
-    def __init__(self, original: Kernel, renamed: dict[Buffer, Buffer], sources: set[Any]) -> None:
+    def __init__(self, original: Kernel, renamed: dict[Buffer, Buffer], sources: set[Source | None]) -> None:
         super().__init__(original.body, original.runs)
         self.original, self.renamed, self.why_apart = original, renamed, original.why_apart
         self.reads = dict.fromkeys(renamed.get(buffer, buffer) for buffer in original.reads)
         self.writes = dict.fromkeys(renamed[buffer] for buffer in original.writes if buffer.kind != "scratch")
-        self._sources = sources - {None}
+        self._sources = set(filter(None, sources))
 
     @property
     def sources(self) -> set[Source]:
         return self._sources
 
 
+@final
 class Copy:
     """With `swap`, the two buffers trade memory instead."""
 
@@ -140,12 +166,14 @@ class Copy:
         self.target, self.source, self.runs, self.swap = target, source, runs, False
 
 
+@final
 class Declare(NamedTuple):
     """The buffer's life starts here, with no contents."""
 
     buffer: Buffer
 
 
+@final
 class Call(NamedTuple):
     """An operation that is not a kernel: a library routine, or the primitive's `evaluate` on the host."""
 
@@ -156,32 +184,39 @@ class Call(NamedTuple):
     source: Source | None
 
 
+@final
 class Loop(NamedTuple):
     """Repeat: run `test`; stop if `predicate` is zero; run `body`. `trips` is how often, if that is known.
 
     With `running`, the test is whether any of its flags is set, and the body leaves alone each lane whose flag is not.
     """
 
-    test: list[Any]
+    test: list[Step]
     predicate: Buffer
-    body: list[Any]
+    body: list[Step]
     trips: int | None
     running: Buffer | None
 
 
+@final
 class Branch(NamedTuple):
     chooser: Buffer
-    branches: list[list[Any]]
+    branches: list[list[Step]]
+
+
+Step = Kernel | Copy | Declare | Call | Loop | Branch
 
 
 class Schedule:
-    def __init__(self, steps: list[Any], inputs: list[Buffer], constants: list[Any], outputs: list[Buffer]) -> None:
+    def __init__(
+        self, steps: list[Step], inputs: list[Buffer], constants: list[np.ndarray], outputs: list[Buffer]
+    ) -> None:
         self.steps, self.inputs, self.constants, self.outputs = steps, inputs, constants, outputs
         self.arena_bytes = 0
         self.overwritten: list[int] = []  # The positions of the donated inputs that are written to.
 
 
-def all_steps(steps: Sequence[Any]) -> Iterator[Any]:
+def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
     for step in steps:
         yield step
         if type(step) is Loop:
@@ -190,16 +225,17 @@ def all_steps(steps: Sequence[Any]) -> Iterator[Any]:
             yield from all_steps(sum(step.branches, []))
 
 
-def reads_and_writes(step: Any) -> tuple[Any, Any]:
+def reads_and_writes(step: Step) -> tuple[Collection[Buffer], Collection[Buffer]]:
     """Of the step itself, not of the steps inside it. A buffer that is only partly written is also read."""
-    kind = type(step)
-    if kind is Kernel or kind is Twin:
+    if isinstance(step, Kernel):
         return step.reads, step.writes
-    if kind is Copy:
+    if type(step) is Copy:
         return (step.source,), (step.target,)
-    if kind is Call:
+    if type(step) is Call:
         return [buffer for buffer, _ in step.operands], [buffer for buffer, _ in step.results]
-    return ((), (step.buffer,)) if kind is Declare else ((step.predicate if kind is Loop else step.chooser,), ())
+    if type(step) is Declare:
+        return (), (step.buffer,)
+    return (step.predicate if type(step) is Loop else step.chooser,), ()
 
 
 def _body_lines(body: Sequence[For | Nest]) -> Iterator[str]:
@@ -208,12 +244,12 @@ def _body_lines(body: Sequence[For | Nest]) -> Iterator[str]:
             yield f"for i{item.depth} in range({item.length}):"
             yield from ("    " + line for line in _body_lines(item.body))
         else:
-            folds = "".join(f", {fold.detail[0]} over {fold.detail[2]}" for fold in item.folds[:1])
+            folds = "".join(f", {fold.combiner} over {fold.lengths}" for fold in item.folds[:1])
             targets = ", ".join(f"{store.buffer}[{store.at}]" for store in item.stores[:4])
             yield f"{targets}{', ...' * (len(item.stores) > 4)} = {len(item.exprs)} expressions{folds}"
 
 
-def step_lines(steps: Sequence[Any]) -> Iterator[str]:
+def step_lines(steps: Sequence[Step]) -> Iterator[str]:
     def indented(lines: Iterator[str]) -> Iterator[str]:
         return ("    " + line for line in lines)
 

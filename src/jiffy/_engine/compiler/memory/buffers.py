@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
+from jiffy._engine.base.sizes import round_up
 from jiffy._engine.compiler.loops.schedule import (
     Branch,
     Buffer,
@@ -19,13 +19,12 @@ from jiffy._engine.compiler.loops.schedule import (
     Declare,
     Loop,
     Schedule,
+    Step,
     all_steps,
     reads_and_writes,
 )
+from jiffy._engine.compiler.target import Target
 
-ALIGNMENT = 64
-SWAP_BYTES = 1024  # A copy this large, in a loop, becomes a swap of pointers if it can.
-SMALL_BYTES, MOST_SMALL_BYTES = 128, 64 << 10  # Small temporaries get no offset: back ends keep them in registers.
 _KINDS = ("constant", "input", "output", "temporary")  # Of two buffers that share memory, the earlier kind is the home.
 
 
@@ -64,12 +63,12 @@ class _Conflicts:
         self._add(live, schedule.outputs)
         self._scan(schedule.steps, live)
 
-    def _add(self, live: dict[Buffer, set[Buffer]], buffers: Any) -> None:
+    def _add(self, live: dict[Buffer, set[Buffer]], buffers: Iterable[Buffer]) -> None:
         for buffer in buffers:
             if buffer in self.family:
                 live.setdefault(self.family[buffer], set()).add(buffer)
 
-    def _needed_first(self, steps: Sequence[Any], needed: set[Buffer]) -> set[Buffer]:
+    def _needed_first(self, steps: Sequence[Step], needed: set[Buffer]) -> set[Buffer]:
         """What is live before these steps, if `needed` is live after them."""
         for step in reversed(steps):
             reads, writes = reads_and_writes(step)
@@ -89,7 +88,7 @@ class _Conflicts:
             )
         return self.loop_reads[id(loop)]
 
-    def _scan(self, steps: Sequence[Any], live: dict[Buffer, set[Buffer]]) -> None:
+    def _scan(self, steps: Sequence[Step], live: dict[Buffer, set[Buffer]]) -> None:
         """Walk backwards, turning `live` from what is needed after the steps to what is needed before."""
 
         def duplicate() -> dict[Buffer, set[Buffer]]:
@@ -113,7 +112,9 @@ class _Conflicts:
                 self._write(step, reads, writes, live)
             self._add(live, reads)
 
-    def _write(self, step: Any, reads: Any, writes: Any, live: dict[Buffer, set[Buffer]]) -> None:
+    def _write(
+        self, step: Step, reads: Iterable[Buffer], writes: Iterable[Buffer], live: dict[Buffer, set[Buffer]]
+    ) -> None:
         written = [buffer for buffer in writes if buffer in self.family]
         if type(step) is not Copy and written:
             self._add(live, (*reads, *written))
@@ -129,7 +130,7 @@ class _Conflicts:
             live.get(self.family[buffer], set()).discard(buffer)
 
 
-def _share_memory(schedule: Schedule, donated: Sequence[int]) -> _Sets:
+def _share_memory(schedule: Schedule, donated: Sequence[int], target: Target) -> _Sets:
     """Give buffers their homes, and return the sets of homes that swap."""
     copies = [step for step in all_steps(schedule.steps) if type(step) is Copy]
     conflicts, homes, swapping = _Conflicts(schedule, copies), _Sets(), _Sets()
@@ -144,7 +145,7 @@ def _share_memory(schedule: Schedule, donated: Sequence[int]) -> _Sets:
         if a.kind == "constant" or (a.kind == "input" and (a.position not in donated or a in passed_on)):
             return False
         # Memory that belongs to the caller can be neither swapped nor kept in registers through a loop.
-        if a.kind != "temporary" and (b.swaps or (a.nbytes <= SMALL_BYTES and b in looping)):
+        if a.kind != "temporary" and (b.swaps or (a.nbytes <= target.register_bytes and b in looping)):
             return False
         few, many = sorted((a, b), key=lambda buffer: len(conflicts.of[buffer]))
         return not any(homes.find(other) is many for other in conflicts.of[few])
@@ -158,7 +159,7 @@ def _share_memory(schedule: Schedule, donated: Sequence[int]) -> _Sets:
             a.swaps |= b.swaps
             for marked in (holds_output, looping):
                 marked.update([a] * (b in marked))
-        elif a is not b and a.kind == "temporary" and copy.runs > 1 and a.nbytes >= SWAP_BYTES:
+        elif a is not b and a.kind == "temporary" and copy.runs > 1 and a.nbytes >= target.swap_bytes:
             copy.swap = a.swaps = b.swaps = True
     for buffer in conflicts.family:
         buffer.home = homes.find(buffer)
@@ -170,7 +171,7 @@ def _share_memory(schedule: Schedule, donated: Sequence[int]) -> _Sets:
     return swapping
 
 
-def _drop_idle_steps(steps: list[Any]) -> None:
+def _drop_idle_steps(steps: list[Step]) -> None:
     for step in steps:
         for inner in (step.test, step.body) if type(step) is Loop else step.branches if type(step) is Branch else ():
             _drop_idle_steps(inner)
@@ -181,14 +182,14 @@ def _drop_idle_steps(steps: list[Any]) -> None:
     ]
 
 
-def _lifetimes(steps: Sequence[Any], swapping: _Sets) -> dict[Buffer, list[int]]:
+def _lifetimes(steps: Sequence[Step], swapping: _Sets) -> dict[Buffer, list[int]]:
     """The first and last step at which each temporary home holds anything."""
     spans: dict[Buffer, list[int]] = {}
     loops: list[list[int]] = []  # The spans of the loops around the current step, outermost first.
     outliving: list[tuple[list[int], list[int]]] = []
     clock = 0
 
-    def touch(buffers: Any) -> None:
+    def touch(buffers: Iterable[Buffer]) -> None:
         for buffer in buffers:
             if buffer.home.kind == "temporary":
                 span = spans[buffer.home] = spans.setdefault(swapping.find(buffer.home), [clock, clock])
@@ -196,7 +197,7 @@ def _lifetimes(steps: Sequence[Any], swapping: _Sets) -> dict[Buffer, list[int]]
                 # What came from outside a loop is needed again on its next step.
                 outliving.extend([(span, loop) for loop in loops if span[0] < loop[0]][:1])
 
-    def visit(steps: Sequence[Any]) -> None:
+    def visit(steps: Sequence[Step]) -> None:
         nonlocal clock
         for step in steps:
             clock += 1
@@ -218,14 +219,14 @@ def _lifetimes(steps: Sequence[Any], swapping: _Sets) -> dict[Buffer, list[int]]
     return spans
 
 
-def _pack(spans: dict[Buffer, list[int]]) -> int:
+def _pack(spans: dict[Buffer, list[int]], target: Target) -> int:
     """Give each buffer the tightest gap that is free during its life. Returns the arena's size."""
     gaps: dict[int, int] = {}  # Start to end, and in `gap_ends` the other way round.
     gap_ends: dict[int, int] = {}
     ending: list[tuple[int, int, int]] = []
     top = small_bytes = 0
     for buffer, (first, last) in sorted(spans.items(), key=lambda item: item[1][0]):
-        if buffer.nbytes <= SMALL_BYTES and small_bytes < MOST_SMALL_BYTES:
+        if buffer.nbytes <= target.register_bytes and small_bytes < target.most_register_bytes:
             small_bytes += max(buffer.nbytes, 16)
             continue
         while ending and ending[0][0] < first:
@@ -234,7 +235,7 @@ def _pack(spans: dict[Buffer, list[int]]) -> int:
                 end = gaps.pop(end)
             start = gap_ends.pop(start, start)
             gaps[start], gap_ends[end] = end, start
-        size = -(-max(buffer.nbytes, 1) // ALIGNMENT) * ALIGNMENT
+        size = round_up(max(buffer.nbytes, 1), target.line_bytes)
         fitting = [(end - start, start) for start, end in gaps.items() if end - start >= size]
         start = min(fitting)[1] if fitting else gap_ends.get(top, top)
         end = gaps.pop(start, start)
@@ -247,9 +248,9 @@ def _pack(spans: dict[Buffer, list[int]]) -> int:
     return top
 
 
-def plan_buffers(schedule: Schedule, donated: Sequence[int]) -> None:
-    swapping = _share_memory(schedule, donated)
-    schedule.arena_bytes = _pack(_lifetimes(schedule.steps, swapping))
+def plan_buffers(schedule: Schedule, donated: Sequence[int], target: Target) -> None:
+    swapping = _share_memory(schedule, donated, target)
+    schedule.arena_bytes = _pack(_lifetimes(schedule.steps, swapping), target)
     _drop_idle_steps(schedule.steps)
     written = {b.home for step in all_steps(schedule.steps if donated else []) for b in reads_and_writes(step)[1]}
     schedule.overwritten = [n for n in donated if schedule.inputs[n] in written]

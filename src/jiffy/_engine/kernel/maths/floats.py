@@ -11,7 +11,7 @@ import numpy as np
 
 from jiffy._engine.base.dtypes import float32, float64
 from jiffy._engine.kernel import expr as ex
-from jiffy._engine.kernel.expr import Expr, fma, muladd, select
+from jiffy._engine.kernel.expr import Expr, Parameter, fma, muladd, select
 
 # A polynomial this long is run as two chains, in the even and the odd powers, which halves its latency.
 TWO_CHAINS_FROM = 9
@@ -23,7 +23,7 @@ def of(table: Mapping[int, Any], x: Expr) -> Any:
 
 
 def _horner(x: Expr, coefficients: tuple[float, ...]) -> Expr:
-    total = ex.const(coefficients[-1], x.dtype)
+    total: Expr = ex.const(coefficients[-1], x.dtype)
     for coefficient in coefficients[-2::-1]:
         total = muladd(total, x, coefficient)
     return total
@@ -108,12 +108,12 @@ def _halves(x: Expr) -> tuple[Expr, Expr]:
 
 
 def without_fma(fused: Expr) -> Expr:
-    """What stands in for an `fma` node, as an expression of three parameters.
+    """What stands in for an `fma` or a `muladd`, as an expression of three parameters.
 
     Where one rounding was asked for, a result that is a float comes out exactly, and any other all but.
     """
-    a, b, c = (ex.node("parameter", (), fused.dtype, n) for n in range(3))
-    if fused.detail == ex.MAY_ROUND_TWICE:
+    a, b, c = (ex.unique(Parameter, n, fused.dtype) for n in range(3))
+    if fused.op == "muladd":
         return a * b + c
     if fused.dtype == float32:
         return ex.cast(ex.cast(a, float64) * ex.cast(b, float64) + ex.cast(c, float64), float32)

@@ -6,7 +6,7 @@ import math
 
 from jiffy._engine.base.dtypes import float32, float64
 from jiffy._engine.kernel import expr as ex
-from jiffy._engine.kernel.expr import Expr, fma, muladd, routine, select
+from jiffy._engine.kernel.expr import Const, Expr, fma, muladd, routine, select
 from jiffy._engine.kernel.maths import coefficients as table
 from jiffy._engine.kernel.maths.exponentials import LN2, within_range
 from jiffy._engine.kernel.maths.floats import (
@@ -103,11 +103,11 @@ def _half_integer_power(x: Expr, *, exponent: float) -> Expr:
 
 
 def pow_(x: Expr, y: Expr) -> Expr:
-    if y.op == "const":
-        if y.detail in (0.5, 1.5, -0.5, -1.5):
-            return _half_integer_power(x, exponent=y.detail)
-        if y.detail in (-1, 0, 1, 2, 3):
-            return {-1: 1.0 / x, 0: ex.const(1, x.dtype), 1: x, 2: x * x, 3: x * x * x}[y.detail]
+    if type(y) is Const:
+        if y.value in (0.5, 1.5, -0.5, -1.5):
+            return _half_integer_power(x, exponent=y.value)
+        if y.value in (-1, 0, 1, 2, 3):
+            return {-1: 1.0 / x, 0: ex.const(1, x.dtype), 1: x, 2: x * x, 3: x * x * x}[y.value]
     return _real_power(x, y) if y.dtype.kind == "f" else _whole_power(x, y)
 
 

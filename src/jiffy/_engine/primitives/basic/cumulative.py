@@ -14,7 +14,8 @@ from jiffy._engine.core.avals import ShapedArray, as_axis
 from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.tracing import Primitive
 from jiffy._engine.kernel import expr as ex
-from jiffy._engine.kernel.forms import Operand, Output, Position, Put, Writer
+from jiffy._engine.kernel.forms import Operand, Output, Put, Writer
+from jiffy._engine.kernel.index import Position
 from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.basic.families import check_kind, linear_jvp

@@ -19,7 +19,8 @@ from jiffy._engine.core.avals import ShapedArray, shaped
 from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.tracing import Primitive, UndefinedPrimal
 from jiffy._engine.kernel import expr as ex
-from jiffy._engine.kernel.forms import Operand, Position, Reduction
+from jiffy._engine.kernel.forms import Operand, Reduction
+from jiffy._engine.kernel.index import Position
 from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.basic.families import check_kind, constant_jvp, full, linear_jvp, scalar_like

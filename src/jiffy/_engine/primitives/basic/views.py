@@ -19,7 +19,9 @@ from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.tracing import Primitive, UndefinedPrimal
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel import index as ix
-from jiffy._engine.kernel.forms import Operand, Output, Position, Put, View, Writer
+from jiffy._engine.kernel.expr import Const
+from jiffy._engine.kernel.forms import Operand, Output, Put, View, Writer
+from jiffy._engine.kernel.index import Position
 from jiffy._engine.primitives.basic import elementwise
 from jiffy._engine.primitives.basic.families import (
     alike,
@@ -386,7 +388,7 @@ def _pad_element(index: Position, x: Operand, value: Operand, padding_config: Pa
         quotient, remainder = divmod(i - start, step)
         inside = inside & ex.index_between(quotient, 0, count - 1) & ex.index_between(remainder, 0, 0)
         source.append(ix.clamped(quotient, 0, count - 1) + first)
-    return value[()] if inside.detail is False else ex.select(inside, x[tuple(source)], value[()])
+    return value[()] if type(inside) is Const and not inside.value else ex.select(inside, x[tuple(source)], value[()])
 
 
 def write_around(out: Output, starts: Sequence[int], sizes: Sequence[int], value_at: Any) -> None:

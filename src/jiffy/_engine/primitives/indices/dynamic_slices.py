@@ -16,7 +16,9 @@ from jiffy._engine.core.avals import ShapedArray, shaped
 from jiffy._engine.core.tracing import Primitive
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel import index as ix
-from jiffy._engine.kernel.forms import Operand, Output, Position, Put, View, Writer
+from jiffy._engine.kernel.expr import Const
+from jiffy._engine.kernel.forms import Operand, Output, Put, View, Writer
+from jiffy._engine.kernel.index import Position
 from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.basic.families import (
     batch_at,
@@ -118,8 +120,8 @@ def _update_element(index: Position, x: Operand, update: Operand, *starts: Opera
     for i, start, size in zip(index, _corner(x.shape, starts, update.shape), update.shape):
         inside = inside & ex.index_between(i - start, 0, size - 1)
         source.append(ix.clamped(i - start, 0, size - 1))
-    if inside.op == "const":
-        return update[tuple(source)] if inside.detail else x[index]
+    if type(inside) is Const:
+        return update[tuple(source)] if inside.value else x[index]
     return ex.select(inside, update[tuple(source)], x[index])
 
 

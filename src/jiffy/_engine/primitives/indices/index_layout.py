@@ -16,7 +16,8 @@ from jiffy._engine.base.sizes import Shape
 from jiffy._engine.base.source import here
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel import index as ix
-from jiffy._engine.kernel.forms import Operand, Position
+from jiffy._engine.kernel.forms import Operand
+from jiffy._engine.kernel.index import Position
 from jiffy._engine.primitives.basic.families import type_error
 
 

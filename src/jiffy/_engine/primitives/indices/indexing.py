@@ -20,7 +20,9 @@ from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import ShapedArray, shaped
 from jiffy._engine.core.tracing import Primitive, UndefinedPrimal, Zero
 from jiffy._engine.kernel import expr as ex
-from jiffy._engine.kernel.forms import Operand, Output, Position, Put, View, Writer
+from jiffy._engine.kernel.expr import Const
+from jiffy._engine.kernel.forms import Operand, Output, Put, View, Writer
+from jiffy._engine.kernel.index import Position
 from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.basic.cumulative import LONGEST_PLAIN_SUM
@@ -269,7 +271,7 @@ class Scatter(Primitive):
         def put(step: Position) -> Put:
             index = tuple([step[axis] for axis in back])
             at, inside = layout.locate(index, indices)
-            if mode is CLIP or inside.detail is True:
+            if mode is CLIP or (type(inside) is Const and inside.value):
                 return Put(at, updates[index], merge)
             return Put(at, updates[index], lambda old, new: ex.select(inside, merge(old, new) if merge else new, old))
 

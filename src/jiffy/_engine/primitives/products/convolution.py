@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jiffy._engine.base import dtypes
+from jiffy._engine.base.dtypes import DType
 from jiffy._engine.base.sizes import Shape
 from jiffy._engine.base.source import here
 from jiffy._engine.base.subnormals import Flush
@@ -20,7 +21,8 @@ from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import ShapedArray, shaped
 from jiffy._engine.core.concrete import ConcreteArray
 from jiffy._engine.core.tracing import Primitive, eval_trace, use_trace
-from jiffy._engine.kernel.forms import Contraction, Operand, Position, Product
+from jiffy._engine.kernel.forms import Contraction, Operand, Product
+from jiffy._engine.kernel.index import Position
 from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.basic.families import (
@@ -66,6 +68,7 @@ class Convolution(NamedTuple):
     batch_group_count: int = 1
     preferred_element_type: Any = None
     tf32: bool = False  # Whether a GPU may round float32 operands to TF32.
+    widened_from: tuple[DType, ...] | None = None  # The operands' dtypes, if expansion has changed them.
 
     def __call__(self, x: Any, kernel: Any, **changes: Any) -> Array:
         return conv_general_dilated_p.bind(x, kernel, **self._asdict() | changes)
@@ -316,9 +319,8 @@ def _expand_conv(x: Array, kernel: Array, **params: Any) -> Any:
         return zeros(result)
     working = _working_dtype(x.dtype, result.dtype)
     if {x.dtype, result.dtype} != {working}:
-        return el.convert(
-            conv(el.convert(x, working), el.convert(kernel, working), preferred_element_type=None), result.dtype
-        )
+        wide = conv._replace(preferred_element_type=None, widened_from=(x.dtype, kernel.dtype))
+        return el.convert(wide(el.convert(x, working), el.convert(kernel, working)), result.dtype)
     numbers, features_last = conv.dimension_numbers, (0, rank + 1, *range(1, rank + 1))
     if any(map(any, _explicit_padding(conv))):
         sums = _with_zeros(x, kernel, conv)

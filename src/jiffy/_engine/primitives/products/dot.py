@@ -20,7 +20,8 @@ from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import ShapedArray, shaped
 from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.tracing import Primitive
-from jiffy._engine.kernel.forms import Contraction, Operand, Position, Product
+from jiffy._engine.kernel.forms import Contraction, Operand, Product
+from jiffy._engine.kernel.index import Position
 from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.basic.families import bilinear_jvp, check_kind, is_linear, type_error, zeros
@@ -56,7 +57,7 @@ def _capacity(dtype: DType) -> tuple[int, float]:
 
 @lru_cache(maxsize=4096)
 def _dot_type(
-    x: ShapedArray, y: ShapedArray, dimension_numbers: Numbers, preferred_element_type: DType | None, **_: bool
+    x: ShapedArray, y: ShapedArray, dimension_numbers: Numbers, preferred_element_type: DType | None, **_: Any
 ) -> ShapedArray:
     (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
     for aval, axes in ((x, x_summed + x_batch), (y, y_summed + y_batch)):
@@ -80,7 +81,7 @@ def _working_dtype(x: DType, y: DType, result: DType | None) -> DType:
 
 
 def _numpy_dot(
-    x: np.ndarray, y: np.ndarray, dimension_numbers: Numbers, preferred_element_type: DType | None, **_: bool
+    x: np.ndarray, y: np.ndarray, dimension_numbers: Numbers, preferred_element_type: DType | None, **_: Any
 ) -> Any:
     (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
     if x.dtype != y.dtype or x.itemsize < 4 or (preferred_element_type or x.dtype) != x.dtype:
@@ -134,13 +135,17 @@ def _dot_batch(operands: Sequence[Array], dims: Sequence[Any], dimension_numbers
     return dot_general_p.bind(x, y, dimension_numbers=((x_summed, y_summed), (x_batch, y_batch)), **params), dim
 
 
-def _expand_dot(x: Array, y: Array, dimension_numbers: Numbers, preferred_element_type: DType | None, **_: bool) -> Any:
+def _expand_dot(x: Array, y: Array, dimension_numbers: Numbers, preferred_element_type: DType | None, **_: Any) -> Any:
     result = _dot_type(x.aval, y.aval, dimension_numbers, preferred_element_type)
     if not x.size or not y.size:
         return zeros(result)
     working = _working_dtype(x.dtype, y.dtype, result.dtype)
     if {x.dtype, y.dtype, result.dtype} != {working}:
-        return el.convert(dot_general(el.convert(x, working), el.convert(y, working), dimension_numbers), result.dtype)
+        params = {"dimension_numbers": dimension_numbers, "preferred_element_type": None}
+        wide = dot_general_p.bind(
+            el.convert(x, working), el.convert(y, working), **params, widened_from=(x.dtype, y.dtype)
+        )
+        return el.convert(wide, result.dtype)
     (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
     x_free, y_free = _free(x.ndim, x_summed, x_batch), _free(y.ndim, y_summed, y_batch)
     summed = _sizes(x.shape, x_summed)
@@ -175,7 +180,7 @@ def _expand_dot(x: Array, y: Array, dimension_numbers: Numbers, preferred_elemen
     return views.transpose(sums, [kept.index(name) for name in wanted])
 
 
-def _describe(x: Operand, y: Operand, dimension_numbers: Numbers, preferred_element_type: Any, **_: bool) -> Product:
+def _describe(x: Operand, y: Operand, dimension_numbers: Numbers, preferred_element_type: Any, **_: Any) -> Product:
     (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
     x_free, y_free = _free(len(x.shape), x_summed, x_batch), _free(len(y.shape), y_summed, y_batch)
 

@@ -18,7 +18,8 @@ from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.tracing import Primitive, Tracer, UndefinedPrimal
 from jiffy._engine.kernel import expr as ex
-from jiffy._engine.kernel.forms import Operand, Position, View
+from jiffy._engine.kernel.forms import Operand, View
+from jiffy._engine.kernel.index import Position
 from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.basic.families import (

@@ -9,16 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jiffy._engine.backends.cpu.codegen.transposing import load_run, store_run
+from jiffy._engine.backends.cpu.codegen.transposing import load_run, neighbours, store_run
 from jiffy._engine.backends.cpu.codegen.vectorising import WORTH_UNROLLING, VectorPlan
-from jiffy._engine.compiler.loops.nests import neighbours
 from jiffy._engine.compiler.loops.schedule import Buffer, For, Nest, Store, nests_in
 from jiffy._engine.kernel import expr as ex
-from jiffy._engine.kernel.expr import Expr
+from jiffy._engine.kernel.expr import Fold, Parameter
 from jiffy._engine.llvm.expressions import Module, Scope, lane_list, literal, type_of
 from jiffy._engine.llvm.stores import NestWriter
-
-STREAMED_BYTES = 32 << 20  # A result this large will not be in cache for its reader, so it is written past the cache.
 
 
 class KernelWriter(NestWriter):
@@ -91,7 +88,7 @@ class KernelWriter(NestWriter):
             self.stores(nest.stores)
             return
         ready = [load for load in nest.loads if nest.repeatable and load.loops >> len(nest.loops) == 0]
-        loads = {load.detail: load for load in ready if load not in self.scopes[load.loops.bit_length()].values}
+        loads = {load.access: load for load in ready if load not in self.scopes[load.loops.bit_length()].values}
         for run in neighbours(loads, depth):
             scope = self.scopes[run[0][1].loops.bit_length()]
             scope.values.update(zip(map(loads.__getitem__, run), load_run(self, *run[0], scope)))
@@ -117,7 +114,12 @@ class KernelWriter(NestWriter):
 
     def is_streamed(self, store: Store) -> bool:
         buffer, plan = store.buffer, self.plan
-        if buffer.nbytes < STREAMED_BYTES or store.load is None or len(plan.nests) > 1 or buffer.home.kind == "input":
+        if (
+            buffer.nbytes < plan.target.streamed_bytes
+            or store.load is None
+            or len(plan.nests) > 1
+            or buffer.home.kind == "input"
+        ):
             return False
         # The vectors must be aligned: the innermost loop is the vector one, and divides evenly.
         depth = len(plan.nests[0].loops) - 1
@@ -130,23 +132,23 @@ class KernelWriter(NestWriter):
 
     def _folds(self, nest: Nest) -> None:
         """Run the nest's folds, together where they can share a loop."""
-        groups: dict[Any, list[Expr]] = {}
+        groups: dict[Any, list[Fold]] = {}
         for fold in nest.folds:
             if fold not in self.scopes[fold.loops.bit_length()].values:
-                groups.setdefault(
-                    (fold.loops.bit_length(), bool(fold.loops & self.vector_mask), fold.detail), []
-                ).append(fold)
-        for (level, is_vector, (op, depth, lengths)), folds in groups.items():
+                place = fold.loops.bit_length(), bool(fold.loops & self.vector_mask)
+                groups.setdefault((*place, fold.combiner, fold.depth, fold.lengths), []).append(fold)
+        for (level, is_vector, op, depth, lengths), folds in groups.items():
             outer = self.scopes, self.vector_mask, self.width
             self.scopes = self.scopes[: level + 1]
             if not is_vector:
                 self.vector_mask, self.width = 0, 1
-            lengths = self.plan.fold_lengths[nest] if nest.folds[0].detail[1:] == (depth, lengths) else lengths
+            if (nest.folds[0].depth, nest.folds[0].lengths) == (depth, lengths):
+                lengths = self.plan.fold_lengths[nest]
             totals = self._fold(folds, op, depth, lengths, 1 if is_vector else self.plan.widths.get(nest, 1))
             self.scopes[-1].values.update(zip(folds, totals))
             self.scopes, self.vector_mask, self.width = outer
 
-    def _fold(self, folds: list[Expr], op: str, first: int, lengths: Sequence[int], own_width: int) -> Sequence[str]:
+    def _fold(self, folds: list[Fold], op: str, first: int, lengths: Sequence[int], own_width: int) -> Sequence[str]:
         width, last = max(own_width, self.width), first + len(lengths) - 1
         types = [type_of(fold.dtype, width) for fold in folds]
         if own_width > 1:
@@ -182,18 +184,18 @@ class KernelWriter(NestWriter):
             )
 
         totals = from_depth(
-            first, [literal(ex.const(ex.identity(op, f.dtype), f.dtype).detail, f.dtype, width) for f in folds]
+            first, [literal(ex.const(ex.identity(op, f.dtype), f.dtype).value, f.dtype, width) for f in folds]
         )
         return (
             totals if own_width == 1 else [self._across_lanes(f, op, total, width) for f, total in zip(folds, totals)]
         )
 
-    def _combine(self, fold: Expr, op: str, values: Sequence[str], width: int) -> str:
-        total, *term = (ex.node("parameter", (), fold.dtype, n) for n in range(len(values)))
+    def _combine(self, fold: Fold, op: str, values: Sequence[str], width: int) -> str:
+        total, *term = (ex.unique(Parameter, n, fold.dtype) for n in range(len(values)))
         combined = ex.muladd(term[0], term[1], total) if len(term) == 2 else ex.COMBINERS[op](term[0], total)
         return self.apply([combined], values, width, self.scopes[-1])[0]
 
-    def _across_lanes(self, fold: Expr, op: str, total: str, width: int) -> str:
+    def _across_lanes(self, fold: Fold, op: str, total: str, width: int) -> str:
         scope = self.scopes[-1]
         while width > 1:
             vector = type_of(fold.dtype, width)

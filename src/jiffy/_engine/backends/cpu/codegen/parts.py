@@ -11,6 +11,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from jiffy._engine.base.sizes import round_up
+
 LONGEST_UNCUT = 2000  # In lines. A loop with a shorter body keeps its values in registers.
 PART_LINES = 400  # LLVM's schedulers take time in the square of a block's loads and stores.
 # The generic model has no second scheduler after register allocation, which would take most of a part's time.
@@ -47,7 +49,7 @@ class Parts:
         users, offsets, size = Counter(name for names in (own, *used) for name in names), {}, 0
         for name, (_, nbytes, _) in self.slots.items():
             if users[name] > 1:
-                offsets[name], size = size, size + -(-nbytes // 16) * 16
+                offsets[name], size = size, size + round_up(nbytes, 16)
 
         def declared(names: dict[str, None]) -> list[str]:
             return [

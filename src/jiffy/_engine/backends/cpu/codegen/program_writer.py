@@ -14,40 +14,36 @@ from jiffy._engine.backends.cpu.codegen.kernel_writer import KernelWriter
 from jiffy._engine.backends.cpu.codegen.library_calls import native_calls
 from jiffy._engine.backends.cpu.codegen.parts import LONGEST_UNCUT, PART_LINES, Parts
 from jiffy._engine.backends.cpu.codegen.vectorising import VectorPlan
+from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.backends.cpu.native.support import DATA_OFFSET
 from jiffy._engine.backends.host_calls import host_function
+from jiffy._engine.base.sizes import round_up
 from jiffy._engine.base.system_threads import stop_if_interrupted
 from jiffy._engine.compiler.loops.schedule import (
     Branch,
     Buffer,
     Call,
     Copy,
+    Declare,
     Kernel,
     Loop,
     Schedule,
-    Target,
+    Step,
     Twin,
     nests_in,
     operation_cost,
 )
-from jiffy._engine.compiler.memory.buffers import ALIGNMENT
 from jiffy._engine.llvm.expressions import Module, type_of
 from jiffy._engine.llvm.stores import NestWriter
 
-STACK_ARENA_BYTES = 32 << 10
-SHARED_COPY_BYTES = 256 << 10
 WORK_BETWEEN_POLLS = 50_000_000  # Instructions, roughly, between looks at Ctrl-C.
 LOOP_STEP_WORK, CALL_WORK = 20, 100_000
 FIRST_TABLE_ENTRY = 2  # The runtime has the first two.
 
 
-def _aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
-
-
 class ProgramWriter(NestWriter):
-    def __init__(self, schedule: Schedule, target: Target) -> None:
-        super().__init__(Module(), self._start_of)
+    def __init__(self, schedule: Schedule, target: CpuTarget) -> None:
+        super().__init__(Module(target), self._start_of)
         self.schedule, self.target = schedule, target
         self.scope = self.scopes[0]
         self.parts = Parts()
@@ -59,12 +55,13 @@ class ProgramWriter(NestWriter):
         self.has_loops = self.has_unbounded_loops = self.uses_threads = False
         self.scratch_bytes = self.most_operands = 0
         self._steps(schedule.steps, 1)
-        self.arena_bytes = _aligned(schedule.arena_bytes) + self.scratch_bytes
-        self.arena_on_stack = self.arena_bytes <= STACK_ARENA_BYTES
+        self.scratch_start = round_up(schedule.arena_bytes, target.line_bytes)
+        self.arena_bytes = self.scratch_start + self.scratch_bytes
+        self.arena_on_stack = self.arena_bytes <= target.stack_arena_bytes
 
     def text(self) -> str:
         if self.arena_on_stack:
-            arena = [f"%arena = alloca [{self.arena_bytes} x i8], align {ALIGNMENT}"]
+            arena = [f"%arena = alloca [{self.arena_bytes} x i8], align {self.target.line_bytes}"]
         else:
             position = len(self.schedule.inputs) + sum(buffer.kind == "output" for buffer in self.schedule.outputs)
             arena = self._array_lines("%arena", position)
@@ -73,7 +70,7 @@ class ProgramWriter(NestWriter):
             "%budget = alloca i64",
             f"store i64 {WORK_BETWEEN_POLLS}, ptr %budget",
             *arena,
-            f"%scratch = getelementptr i8, ptr %arena, i64 {_aligned(self.schedule.arena_bytes)}",
+            f"%scratch = getelementptr i8, ptr %arena, i64 {self.scratch_start}",
         ]
         return self.module.text() + self.parts.text(head, self.scope.lines)
 
@@ -128,7 +125,7 @@ class ProgramWriter(NestWriter):
 
         return self._remembered(0, home, make)
 
-    def _steps(self, steps: Sequence[Any], runs: int) -> float:
+    def _steps(self, steps: Sequence[Step], runs: int) -> float:
         """Emit the steps, and return the work of running them once, inner loops aside."""
         total, start, longest = 0.0, self._here(), LONGEST_UNCUT
         for step in steps:
@@ -137,7 +134,7 @@ class ProgramWriter(NestWriter):
                 self._loop(step)
             elif type(step) is Branch:
                 total += self._branch(step, runs)
-            else:
+            elif type(step) is not Declare:
                 work = self._leaf_step(step)
                 self.work += work * getattr(step, "runs", runs)
                 total += work
@@ -211,9 +208,9 @@ class ProgramWriter(NestWriter):
             scope.lines.append(f"store ptr {source}, ptr {self._slot(copy.target.home)}")
             scope.lines.append(f"store ptr {target}, ptr {self._slot(copy.source.home)}")
             return 2
-        if size >= SHARED_COPY_BYTES:
+        if size >= self.target.shared_copy_bytes:
             self.module.declarations["declare void @jiffy_copy(ptr, i64, i64, ptr)"] = None
-            self._launch("@jiffy_copy", (copy.target, copy.source), size, 2 * size // SHARED_COPY_BYTES)
+            self._launch("@jiffy_copy", (copy.target, copy.source), size, 2 * size // self.target.shared_copy_bytes)
         elif size:
             args = [("ptr", target), ("ptr", source), ("i64", size), ("i1", "false")]
             self.intrinsic(scope, "memcpy.p0.p0.i64", "void", args)

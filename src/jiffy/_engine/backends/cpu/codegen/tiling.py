@@ -15,19 +15,17 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.base.sizes import Shape
-from jiffy._engine.compiler.graph.nodes import Node
-from jiffy._engine.compiler.loops.nests import RUN_BYTES, Elements, coefficient, region_nest, word, write
-from jiffy._engine.compiler.loops.schedule import Buffer, For, Nest, Store, Target
+from jiffy._engine.compiler.graph.nodes import ArrayNode
+from jiffy._engine.compiler.loops.nests import Elements, coefficient, region_nest, word, write
+from jiffy._engine.compiler.loops.schedule import Buffer, For, Nest, Store, loads_in
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel import index as ix
-from jiffy._engine.kernel.forms import Position, Product
+from jiffy._engine.kernel.forms import Product
+from jiffy._engine.kernel.index import IndexLike, Position
 
-LONGEST_SUM = 2048  # Keeps a panel in the second-level cache, and bounds the rounding error. Longer sums are split.
-ROW_BLOCK_BYTES = 4 << 20  # Rows of the left operand that stay in the last-level cache while the panels pass.
-UNPACKED_BYTES = 32 << 10  # An operand this small is in the first-level cache however it is laid out.
-FEW_ROWS, LONG_ROW_BYTES, UNCACHED_BYTES = 64, 2048, 2 << 20  # When the right operand counts as streamed from memory.
-STREAMED_SUM, STREAMED_RUN_BYTES = 256, 1024  # The rows, and the bytes of each, that are then packed at once.
+FEW_ROWS, STREAMED_SUM = 64, 256  # With so few rows the right operand is streamed, and packed so many rows at a time.
 FEWEST_SHARES = 8  # Pieces of work that a large product is cut into, at least.
 
 Body = list[For | Nest]
@@ -59,7 +57,7 @@ def _is_contiguous(shape: Shape, element: Callable[[Position], Any]) -> bool:
         return True
     index = tuple(ix.loop(0, length) if axis == long_axes[-1] else 0 for axis, length in enumerate(shape))
     value = element(index)
-    indices = [e.detail[1] for e in ex.walk([value]) if e.op == "load"] if type(value) is ex.Expr else [value]
+    indices = [load.at for load in loads_in([value])] if isinstance(value, ex.Expr) else [value]
     return all(coefficient(at, 0) in (0, 1) for at in indices)
 
 
@@ -87,10 +85,10 @@ def _left_is_contiguous(p: Product) -> bool:
     return _is_contiguous(p.summed, lambda term: p.left(_origin(p.batch), _origin(p.rows), term))
 
 
-def _streams_right(p: Product, size: int) -> bool:
+def _streams_right(p: Product, size: int, target: CpuTarget) -> bool:
     """Whether so few rows meet so large a right operand that fetching it takes as long as the arithmetic."""
     m, n, k = map(math.prod, (p.rows, p.columns, p.summed))
-    is_large = math.prod(p.batch) * k * n * size >= UNCACHED_BYTES and n * size >= LONG_ROW_BYTES
+    is_large = math.prod(p.batch) * k * n * size >= target.uncached_bytes and n * size >= target.long_row_bytes
     return m <= FEW_ROWS and is_large and _right_is_contiguous(p)
 
 
@@ -105,7 +103,7 @@ def _cycles(p: Product, shape: Shape, lanes: int) -> float:
 def _columns_merge(p: Product, shape: Shape) -> bool:
     """Whether the axes of the columns act as one, in the operand and in the result."""
     column, b = ix.unravel(ix.loop(0, math.prod(p.columns)), p.columns), _origin(p.batch)
-    loads = [e.detail[1] for e in ex.walk([p.right(b, _origin(p.summed), column)]) if e.op == "load"]
+    loads = [load.at for load in loads_in([p.right(b, _origin(p.summed), column)])]
     return all(coefficient(at, 0) is not None for at in (*loads, ix.ravel(p.place(b, _origin(p.rows), column), shape)))
 
 
@@ -141,7 +139,7 @@ def _part_of_sum(p: Product, axis: int, start: int, parts: int, length: int, fir
     )
 
 
-def product_kernels(elements: Elements, node: Node, buffer: Buffer, target: Target) -> list[Body]:
+def product_kernels(elements: Elements, node: ArrayNode, buffer: Buffer, target: CpuTarget) -> list[Body]:
     """The bodies of the kernels, in order, that fill `buffer`."""
     p: Product = node.form.describe(*elements.operands(node), **node.params)
     elements.sources.add(node.source)
@@ -149,7 +147,7 @@ def product_kernels(elements: Elements, node: Node, buffer: Buffer, target: Targ
     p = min((p, _exchanged(p)), key=lambda choice: _cycles(choice, shape, lanes))
     if len(p.columns) > 1 and p.columns[-1] >= lanes and not _columns_merge(p, shape):
         p = _with_columns_as_batch(p)
-    longest = STREAMED_SUM if _streams_right(p, buffer.dtype.itemsize) else LONGEST_SUM
+    longest = STREAMED_SUM if _streams_right(p, buffer.dtype.itemsize, target) else target.longest_sum
     if math.prod(p.summed) <= longest:
         return _tiled(elements, p, buffer, shape, target)
 
@@ -171,7 +169,7 @@ def product_kernels(elements: Elements, node: Node, buffer: Buffer, target: Targ
     return [*kernels, _Loops(nest.loops).around([nest])]
 
 
-def _tiled(elements: Elements, p: Product, out: Buffer, shape: Shape, target: Target) -> list[Body]:
+def _tiled(elements: Elements, p: Product, out: Buffer, shape: Shape, target: CpuTarget) -> list[Body]:
     m, n, k = map(math.prod, (p.rows, p.columns, p.summed))
     size = out.dtype.itemsize
     lanes = target.vector_bytes // size
@@ -180,19 +178,20 @@ def _tiled(elements: Elements, p: Product, out: Buffer, shape: Shape, target: Ta
     tiles = math.ceil(m / most_rows)
     height, panels = math.ceil(m / tiles), math.ceil(n / width)
     blocks = max(
-        math.ceil(m * k * size / ROW_BLOCK_BYTES), min(FEWEST_SHARES // (panels * math.prod(p.batch)), tiles // 16)
+        math.ceil(m * k * size / target.row_block_bytes),
+        min(FEWEST_SHARES // (panels * math.prod(p.batch)), tiles // 16),
     )
     per_block = math.ceil(tiles / blocks)
     blocks = math.ceil(tiles / per_block)
     kernels: list[Body] = []
 
-    def row(tile: Any, within: Any) -> Position:
+    def row(tile: IndexLike, within: IndexLike) -> Position:
         return ix.unravel(ix.at_most(tile * height, m - height) + within, p.rows)
 
-    def left(b: Position, tile: Any, within: Any, term: Position) -> Any:
+    def left(b: Position, tile: IndexLike, within: IndexLike, term: Position) -> Any:
         return p.left(b, row(tile, within), term)
 
-    if not _left_is_contiguous(p) and panels > 2 and m * k * size > UNPACKED_BYTES:
+    if not _left_is_contiguous(p) and panels > 2 and m * k * size > target.first_cache_bytes:
         layout = (*p.batch, tiles, *p.summed, height)
         packed_left = Buffer(out.dtype, math.prod(layout), next(elements.numbers))
         loops = _Loops()
@@ -200,25 +199,25 @@ def _tiled(elements: Elements, p: Product, out: Buffer, shape: Shape, target: Ta
         store = Store(packed_left, ix.ravel((*b, tile, *term, within), layout), left(b, tile, within, term))
         kernels.append(loops.around([Nest(loops.lengths, [store], elements.sources)], vector=height))
 
-        def left(b: Position, tile: Any, within: Any, term: Position) -> Any:
+        def left(b: Position, tile: IndexLike, within: IndexLike, term: Position) -> Any:
             return word(packed_left, ix.ravel((*b, tile, *term, within), layout))
 
     shared = _Loops()
     # Hardware prefetchers follow only long runs, so a streamed operand is packed several panels at a time.
-    groups = math.ceil(panels * width * size / STREAMED_RUN_BYTES) if _streams_right(p, size) else panels
+    groups = math.ceil(panels * width * size / target.streamed_run_bytes) if _streams_right(p, size, target) else panels
     per_group = math.ceil(panels / groups)
     b, (block, group) = shared.add(p.batch), shared.add((blocks, math.ceil(panels / per_group)))
     depth, body = len(shared.lengths), []
 
-    def column(panel: Any, lane: Any) -> Position:
+    def column(panel: IndexLike, lane: IndexLike) -> Position:
         return ix.unravel(ix.at_most((group * per_group + panel) * width, n - width) + lane, p.columns)
 
-    def right(term: Position, panel: Any, lane: Any) -> Any:
+    def right(term: Position, panel: IndexLike, lane: IndexLike) -> Any:
         return p.right(b, term, column(panel, lane))
 
     if (
         per_block > 1
-        and not (k * n * size <= UNPACKED_BYTES and _right_is_contiguous(p))
+        and not (k * n * size <= target.first_cache_bytes and _right_is_contiguous(p))
         or not _right_is_contiguous(p)
     ):
         packed = Buffer(out.dtype, per_group * k * width, next(elements.numbers), "scratch")
@@ -228,17 +227,17 @@ def _tiled(elements: Elements, p: Product, out: Buffer, shape: Shape, target: Ta
         loops = _Loops(shared.lengths)
         # Where the operand runs along the sum, a few steps are packed at once, which is a transpose in registers.
         *outer, last = p.summed
-        run = 1 if _right_is_contiguous(p) else min(last, RUN_BYTES // size)
+        run = 1 if _right_is_contiguous(p) else min(last, target.run_bytes // size)
         (*leading, step), (panel, lane) = loops.add((*outer, math.ceil(last / run))), loops.add((per_group, width))
 
-        def place(term: Position, panel: Any, lane: Any) -> Any:
+        def place(term: Position, panel: IndexLike, lane: IndexLike) -> Any:
             return anchor + (panel * k + ix.ravel(term, p.summed)) * width + lane
 
         terms = [(*leading, ix.at_most(step * run, last - run) + within) for within in range(run)]
         stores = [Store(packed, place(t, panel, lane), right(t, panel, lane)) for t in terms]
         body += loops.around([Nest(loops.lengths, stores, elements.sources)], depth, width)
 
-        def right(term: Position, panel: Any, lane: Any) -> Any:
+        def right(term: Position, panel: IndexLike, lane: IndexLike) -> Any:
             return word(packed, place(term, panel, lane))
 
     loops = _Loops(shared.lengths)

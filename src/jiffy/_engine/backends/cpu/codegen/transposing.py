@@ -6,11 +6,13 @@ n x n transpose within each 16 bytes, which is what vector hardware shuffles fas
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Hashable, Iterable, Sequence
 
+from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.base.dtypes import DType
-from jiffy._engine.compiler.loops.nests import RUN_BYTES
-from jiffy._engine.compiler.loops.schedule import Buffer
+from jiffy._engine.compiler.loops.nests import coefficient
+from jiffy._engine.compiler.loops.schedule import Access, Buffer
 from jiffy._engine.kernel.index import Index
 from jiffy._engine.llvm.addressing import MemoryWriter
 from jiffy._engine.llvm.expressions import Scope, type_of
@@ -36,7 +38,7 @@ def _places(writer: MemoryWriter, buffer: Buffer, at: Index, scope: Scope) -> li
 
 def load_run(writer: MemoryWriter, buffer: Buffer, at: Index, scope: Scope) -> list[str]:
     """The vectors for `at`, `at + 1` and so on."""
-    dtype, size = buffer.dtype, RUN_BYTES // buffer.dtype.itemsize
+    dtype, size = buffer.dtype, CpuTarget.run_bytes // buffer.dtype.itemsize
     places, vectors = _places(writer, buffer, at, scope), []
     for first in range(size):
         load = f"load {type_of(dtype, size)}, ptr {{}}, align {dtype.itemsize}"
@@ -57,3 +59,25 @@ def store_run(writer: MemoryWriter, buffer: Buffer, at: Index, values: Sequence[
         start = lane - lane % size
         run = writer.shuffle(vectors[lane % size], "poison", dtype, writer.width, range(start, start + size), scope)
         scope.lines.append(f"store {type_of(dtype, size)} {run}, ptr {place}, align {dtype.itemsize}")
+
+
+def neighbours(accesses: Iterable[Access], depth: int) -> list[list[tuple[Buffer, Index]]]:
+    """Runs of accesses to adjacent words, 16 bytes each, that all jump with the loop at `depth`.
+
+    Vectorised along that loop, a run is a few short contiguous moves and a transpose in registers.
+    """
+    by_start: dict[tuple[Buffer, Hashable], dict[int, Index]] = {}
+    for buffer, at in accesses:
+        size = CpuTarget.run_bytes // buffer.dtype.itemsize
+        if type(at) is Index and size <= 4 and abs(coefficient(at, depth) or 0) >= size:
+            by_start.setdefault((buffer, at.terms), {})[at.offset] = at
+    runs = []
+    for (buffer, _), found in by_start.items():
+        size, covered = CpuTarget.run_bytes // buffer.dtype.itemsize, -math.inf
+        for offset in sorted(found):
+            # A last run may overlap the one before it.
+            starts = [s for s in range(offset, offset - size, -1) if all(s + n in found for n in range(size))]
+            if offset >= covered and starts:
+                runs.append([(buffer, found[starts[0] + n]) for n in range(size)])
+                covered = starts[0] + size
+    return runs

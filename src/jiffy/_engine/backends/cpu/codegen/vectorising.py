@@ -7,29 +7,27 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.compiler.loops.nests import can_collapse, coefficient, neighbours
-from jiffy._engine.compiler.loops.schedule import For, Kernel, Nest, Target, nests_in, operation_cost
+from jiffy._engine.backends.cpu.codegen.transposing import neighbours
+from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
+from jiffy._engine.compiler.loops.nests import can_collapse, coefficient
+from jiffy._engine.compiler.loops.schedule import For, Kernel, Nest, nests_in, operation_cost
+from jiffy._engine.kernel import index as ix
 from jiffy._engine.kernel.expr import Expr
 
-# Costs are in instructions.
-LANE_BY_LANE_COST, HORIZONTAL_COST = 2, 8  # Per lane of a scattered access; to combine the lanes of one vector.
-TRANSPOSED_COST = 4  # Per vector that is one of a run of neighbours.
-SHUFFLED_STRIDE = 4  # Up to this stride, a scattered load is a wide load and a shuffle.
 WORTH_UNROLLING = 20_000  # Work, per call of the program, from which several vectors in flight repay their code.
-WORTH_SHARING, SMALLEST_SHARE = 40_000, 10_000
 ENOUGH_STEPS = 32  # Outer loops are flattened until threads have this many steps to share.
 
 
 class _Costs:
     """What one nest costs with each of its loops as the vector axis."""
 
-    def __init__(self, nest: Nest, lengths: Sequence[int], lanes: int) -> None:
-        self.lengths, self.lanes, self.folds = lengths, lanes, len(nest.folds)
+    def __init__(self, nest: Nest, lengths: Sequence[int], lanes: int, target: CpuTarget) -> None:
+        self.lengths, self.lanes, self.folds, self.target = lengths, lanes, len(nest.folds), target
         self.operations: Counter[int] = Counter()  # By the loops that they change with.
         for expr in nest.exprs:
             self.operations[expr.loops] += operation_cost(expr)
         self.operations[(1 << len(nest.loops)) - 1] += len(nest.stores)
-        self.loads = [load.detail for load in nest.loads if load.detail[0].kind != "registers"]
+        self.loads = [load.access for load in nest.loads if load.buffer.kind != "registers"]
         self.stores = [(store.buffer, store.at) for store in nest.stores if store.buffer.kind != "registers"]
         self.depth = len(nest.loops)
         self.outer = math.prod(lengths[: len(nest.loops)])
@@ -50,20 +48,22 @@ class _Costs:
         )
         if length < self.lanes and length.bit_count() > 1:  # Such a vector is loaded and stored in pieces.
             total += sum(
-                3 * share * self._runs(at.loops) for _, at in self.loads + self.stores if coefficient(at, depth)
+                3 * share * self._runs(ix.loops_of([at]))
+                for _, at in self.loads + self.stores
+                if coefficient(at, depth)
             )
         for accesses, shuffles in ((self.loads, True), (self.stores, False)):
             scattered = [access for access in accesses if coefficient(access[1], depth) not in (0, 1)]
             in_runs = {access for run in neighbours(scattered, depth) for access in run} if length >= 4 else ()
             for access in scattered:
-                stride = coefficient(access[1], depth)
-                if access in in_runs and not access[1].loops >> self.depth:
-                    each = TRANSPOSED_COST * share
-                elif shuffles and stride is not None and -1 <= stride <= SHUFFLED_STRIDE:
-                    each = min(LANE_BY_LANE_COST, 3 * abs(stride) * share)
+                stride, loops = coefficient(access[1], depth), ix.loops_of(access[1:])
+                if access in in_runs and not loops >> self.depth:
+                    each = self.target.transposed_cost * share
+                elif shuffles and stride is not None and -1 <= stride <= self.target.shuffled_stride:
+                    each = min(self.target.lane_by_lane_cost, 3 * abs(stride) * share)
                 else:
-                    each = LANE_BY_LANE_COST
-                total += self._runs(access[1].loops) * each
+                    each = self.target.lane_by_lane_cost
+                total += self._runs(loops) * each
         return total + math.prod(self.lengths) * share
 
 
@@ -73,7 +73,7 @@ class VectorPlan:
     A loop that has been merged into the next one has length 1. `shared` are the outer loops that threads divide.
     """
 
-    def __init__(self, kernel: Kernel, target: Target) -> None:
+    def __init__(self, kernel: Kernel, target: CpuTarget) -> None:
         self.kernel, self.target = kernel, target
         self.nests = list(nests_in(kernel.body))
         self.lengths: dict[For, int] = {}
@@ -88,9 +88,9 @@ class VectorPlan:
         self.work, chosen = self._best(kernel.body)
         for item in chosen:
             self.widths[item] = self._width(item)
-        self.shared = self._shared_loops() if self.work >= WORTH_SHARING else []
+        self.shared = self._shared_loops() if self.work >= self.target.worth_sharing else []
         self.steps = math.prod(map(self.steps_of, self.shared))
-        self.shares = min(self.steps, int(self.work // SMALLEST_SHARE))
+        self.shares = min(self.steps, int(self.work // self.target.smallest_share))
 
     def _stores_wide(self, sizes: Counter[int]) -> bool:
         return not sizes and self.nests[0].stores[0].buffer.dtype.itemsize == 8
@@ -98,15 +98,15 @@ class VectorPlan:
     def _collapse(self, body: Sequence[For | Nest], lengths: list[int]) -> None:
         for item in body:
             if isinstance(item, Nest):
-                folded = list(item.folds[0].detail[2]) if item.folds else []
+                folded = list(item.folds[0].lengths) if item.folds else []
                 depth = len(lengths)
                 for n in range(len(folded) - 1):
-                    if item.folds[0].detail[1] == depth and can_collapse(
-                        item.indices(), depth + n, item.folds[0].detail[2][n + 1]
+                    if item.folds[0].depth == depth and can_collapse(
+                        item.indices(), depth + n, item.folds[0].lengths[n + 1]
                     ):
                         folded[n : n + 2] = 1, folded[n] * folded[n + 1]
                 self.fold_lengths[item] = folded
-                self.costs[item] = _Costs(item, lengths + folded, self.lanes)
+                self.costs[item] = _Costs(item, lengths + folded, self.lanes, self.target)
                 continue
             length, inner = self.lengths.setdefault(item, item.length), item.body[0]
             if (
@@ -132,7 +132,10 @@ class VectorPlan:
                 options: list[tuple[float, list[Any]]] = [(costs.at(None), [])]
                 if item.folds and self.fold_lengths[item][-1] >= 4:
                     options.append(
-                        (costs.at(len(costs.lengths) - 1) + costs.outer * costs.folds * HORIZONTAL_COST, [item])
+                        (
+                            costs.at(len(costs.lengths) - 1) + costs.outer * costs.folds * self.target.horizontal_cost,
+                            [item],
+                        )
                     )
             else:
                 nests, options = list(nests_in(item.body)), [] if item.width else [self._best(item.body)]
@@ -191,5 +194,5 @@ class VectorPlan:
 
 def _is_one_long_chain(exprs: set[Expr]) -> bool:
     """Whether the work is many plain operations on few values, which leaves registers for more vectors."""
-    plain = sum(expr.op in ("add", "sub", "mul", "fma") for expr in exprs)
+    plain = sum(expr.op in ("add", "sub", "mul", "fma", "muladd") for expr in exprs)
     return plain >= 24 and len(exprs) - plain <= 4

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.dtypes import DType
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.compiler.memory.buffers import ALIGNMENT
+from jiffy._engine.base.sizes import Shape, round_up
 from jiffy._engine.core.avals import ShapedArray
 
 SIGNATURE = "internal void {}(ptr %pointers, i64 %start, i64 %stop, ptr %scratch) nounwind"
@@ -106,22 +106,22 @@ class MatrixLoop:
         yield
         self._lines += [f"br label %{label}.end", f"{label}.end:"]
 
-    def at(self, block: Block, *index: Any) -> str:
+    def at(self, block: Block, *index: int | str) -> str:
         """The address of an element, or of a row."""
         kind = f"[{block.dtype.itemsize} x i8]"
         kind = f"[{block.shape[1]} x {kind}]" if len(block.shape) == 2 else kind
         return self.emit(f"getelementptr {kind}, ptr {block.pointer}, {', '.join(f'i64 {i}' for i in index)}")
 
-    def load(self, block: Block, *index: Any) -> str:
+    def load(self, block: Block, *index: int | str) -> str:
         """An element's bits, as an integer."""
         return self.emit(f"load i{8 * block.dtype.itemsize}, ptr {self.at(block, *index)}, align 4")
 
-    def store(self, bits: Any, block: Block, *index: Any) -> None:
+    def store(self, bits: Any, block: Block, *index: int | str) -> None:
         self._lines.append(f"store i{8 * block.dtype.itemsize} {bits}, ptr {self.at(block, *index)}, align 4")
 
     def scratch(self, dtype: DType, *shape: int) -> Block:
         block = Block(self.emit(f"getelementptr i8, ptr %scratch, i64 {self.scratch_bytes}"), shape, dtype)
-        self.scratch_bytes += -(-block.size * dtype.itemsize // ALIGNMENT) * ALIGNMENT
+        self.scratch_bytes += round_up(block.size * dtype.itemsize, CpuTarget.line_bytes)
         return block
 
     def copy(self, source: Block, target: Block | None = None) -> Block:
@@ -170,7 +170,7 @@ class MatrixLoop:
             with self.when(self.emit(f"icmp eq {kind} {masked}, {exponent}")):
                 self._lines.append(f"store i32 1, ptr {self.info}")
 
-    def fail_if_nan(self, block: Block, *index: Any) -> None:
+    def fail_if_nan(self, block: Block, *index: int | str) -> None:
         """Set `info` if the real part of this element is NaN."""
         kind = "float" if block.words.dtype == dtypes.float32 else "double"
         value = self.emit(f"load {kind}, ptr {self.at(block, *index)}")

@@ -16,7 +16,7 @@ from jiffy._engine.backends.cpu.codegen.library_calls import native_calls
 from jiffy._engine.backends.cpu.lapack import blas_library
 from jiffy._engine.backends.cpu.lapack.matrix_loops import SIGNATURE, Block, MatrixLoop
 from jiffy._engine.backends.cpu.native import support
-from jiffy._engine.backends.cpu.native.host import SCRATCH_BYTES
+from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.base import dtypes
 from jiffy._engine.compiler.loops.schedule import Call
 from jiffy._engine.primitives.linalg import lu, qr, spectral, triangular
@@ -79,7 +79,11 @@ def _prepare(recipe: Recipe, writer: Any, call: Call, pointers: list[str]) -> bo
     if not all(shared):
         return False
     count, work = math.prod(batch), _work(items, call)
-    shares = min(count, count * (work + WORK_PER_CALL) // WORK_PER_SHARE) if loop.scratch_bytes <= SCRATCH_BYTES else 1
+    shares = (
+        min(count, count * (work + WORK_PER_CALL) // WORK_PER_SHARE)
+        if loop.scratch_bytes <= CpuTarget.scratch_bytes
+        else 1
+    )
     wants_threads = bool(names) and work >= WORTH_OPENBLAS_THREADS and shares < 2
     serial = [None] if wants_threads else list(map(blas_library.serial_routine, names))
     may_start_threads = not all(serial) and work >= SELDOM_THREADED

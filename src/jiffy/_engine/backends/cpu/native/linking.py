@@ -81,7 +81,7 @@ def generate_code(text: str, effort: int) -> bytes:
 
 def load(text: str, effort: int, exports: Sequence[str], imports: Mapping[str, int]) -> Library:
     """Compile and link."""
-    key = hashlib.sha256(f"{llvm.llvm_version_info} {processor()} {effort}\n{text}".encode()).hexdigest()
+    key = hashlib.sha256(f"{llvm.llvm_version_info} {processor()[:3]} {effort}\n{text}".encode()).hexdigest()
     code = disk_cache.load(key)
     _require_headroom(_FIXED_HEADROOM + (_HEADROOM_PER_CHARACTER * len(text) if code is None else 2 * len(code)))
     if code is None:

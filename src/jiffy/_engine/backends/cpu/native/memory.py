@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.base import forks
+from jiffy._engine.compiler.target import Target
 
 POOLED_BYTES = 64 << 10  # Below this, malloc already reuses memory.
 MOST_TRACKED_BYTES = 2 << 30  # What the pool can keep alive after its users have dropped it.
 MOST_IDLE_BYTES = 64 << 20  # What it keeps unused once it has had to allocate.
 STALE_SECONDS = 2.0  # A size that is asked for less often than this gains too little from the pool to keep it.
 _BLOCKS_TRIED = 16
-_ALIGNMENT = 64
 
 _lock = forks.guarded_lock()
 # By size, least recently handed out first. An entry is a block and the offset at which it is aligned.
@@ -85,8 +85,8 @@ def allocate(shape: tuple[int, ...], dtype: Any, nbytes: int) -> np.ndarray:
         _bytes_since_sweep += nbytes
         if _bytes_since_sweep > MOST_IDLE_BYTES or _tracked_bytes + nbytes > MOST_TRACKED_BYTES:
             _sweep(MOST_IDLE_BYTES, MOST_TRACKED_BYTES - nbytes)
-        block = untouched_block(nbytes + _ALIGNMENT)
-        entry = block, -block.ctypes.data % _ALIGNMENT
+        block = untouched_block(nbytes + Target.line_bytes)
+        entry = block, -block.ctypes.data % Target.line_bytes
         if nbytes <= MOST_TRACKED_BYTES:
             _blocks.setdefault(nbytes, deque()).append(entry)
             _tracked_bytes += nbytes
@@ -103,5 +103,7 @@ def is_sole_owner(array: Any) -> bool:
     if type(array._value.base) is not np.ndarray or not array._value.base.flags.owndata:
         return False
     with _lock:
-        pooled = any(entry[0] is array._value.base for entry in _blocks.get(array._value.base.nbytes - _ALIGNMENT, ()))
+        pooled = any(
+            entry[0] is array._value.base for entry in _blocks.get(array._value.base.nbytes - Target.line_bytes, ())
+        )
     return sys.getrefcount(array._value.base) == 2 + pooled

@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.backends.cpu.native import linking
-from jiffy._engine.backends.cpu.native.host import SCRATCH_BYTES, processor
+from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
+from jiffy._engine.backends.cpu.native.host import processor
 from jiffy._engine.backends.cpu.native.threads import MOST_THREADS, num_threads
 from jiffy._engine.base import forks, system_threads
 from jiffy._engine.base.c_api import address_of, immortal, python_api
+from jiffy._engine.base.sizes import round_up
 from jiffy._engine.llvm import rare_maths
 
 DATA_OFFSET = object.__basicsize__  # Where a NumPy array object keeps the address of its elements.
@@ -138,9 +140,13 @@ worker_names: dict[int, str] = {}  # By thread identifier.
 
 
 def _start_worker(number: int) -> None:
-    lock, scratch = python_api("PyThread_allocate_lock", ctypes.c_void_p)(), np.empty(SCRATCH_BYTES + 64, np.uint8)
+    line = CpuTarget.line_bytes
+    lock, scratch = (
+        python_api("PyThread_allocate_lock", ctypes.c_void_p)(),
+        np.empty(CpuTarget.scratch_bytes + line, np.uint8),
+    )
     python_api("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 1)
-    words = np.array([number, lock, -(-immortal(scratch).ctypes.data // 64) * 64], np.uint64)
+    words = np.array([number, lock, round_up(immortal(scratch).ctypes.data, line)], np.uint64)
     thread = system_threads.start(_library()["work_forever"], immortal(words).ctypes.data)
     worker_names[thread] = f"jiffy worker {number + 1}"
 
@@ -179,7 +185,7 @@ forks.in_child(_forget_pool)
 def rare_symbols() -> dict[str, int]:
     """The circular functions for the CPU, which are compiled once for the programs that need them."""
     text = "\n".join(rare_maths.definitions("tan")).replace("internal double @rare_", "double @rare_")
-    text = text if processor().has_fma else text.replace("@llvm.fma.", "@llvm.fmuladd.")
+    text = text if processor().target.has_fma else text.replace("@llvm.fma.", "@llvm.fmuladd.")
     names = [f"rare_{name}" for name in rare_maths.CIRCULAR]
     library = immortal(linking.load(re.sub(r" #0| addrspace\(1\)", "", text), 0, names, {}))
     return {name: library[name] for name in names}

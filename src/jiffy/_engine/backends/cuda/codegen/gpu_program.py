@@ -8,25 +8,12 @@ from typing import Any
 
 from jiffy._engine.backends.cuda.codegen.lanes import Lanes, LaneWriter, as_lanes
 from jiffy._engine.backends.cuda.codegen.launches import launches
-from jiffy._engine.backends.cuda.codegen.resident import MOST_BUFFERS, ResidentWriter, can_reside, homes_of
-from jiffy._engine.backends.cuda.codegen.teams import BLOCK_SCRATCH_BYTES
-from jiffy._engine.backends.cuda.lowering.expansions import expand
-from jiffy._engine.backends.cuda.lowering.products import lower_product
-from jiffy._engine.compiler.loops.schedule import (
-    Branch,
-    Buffer,
-    Copy,
-    Kernel,
-    Loop,
-    Schedule,
-    Target,
-    all_steps,
-    nests_in,
-)
-from jiffy._engine.compiler.memory.buffers import ALIGNMENT
+from jiffy._engine.backends.cuda.codegen.resident import ResidentWriter, can_reside, homes_of
+from jiffy._engine.backends.cuda.gpu_target import GPU
+from jiffy._engine.base.sizes import round_up
+from jiffy._engine.compiler.loops.schedule import Branch, Buffer, Copy, Kernel, Loop, Schedule, all_steps, nests_in
 from jiffy._engine.llvm.expressions import Module
 
-TARGET = Target(16, 0, BLOCK_SCRATCH_BYTES, expand, lower_product)
 LONGEST_RUN = 2000  # Expressions in one resident kernel, loops aside. The assembler's time grows faster than that.
 
 
@@ -44,7 +31,11 @@ def _grouped(steps: Sequence[Any]) -> list[Any]:
         elif can_reside(step, in_loop=False):
             size = sum(len(nest.exprs) for nest in nests_in(step.body)) if isinstance(step, Kernel) else 1
             buffers, last = len(homes_of([step])), grouped[-1] if grouped else None
-            if type(last) is not _Run or last.expressions + size > LONGEST_RUN or last.buffers + buffers > MOST_BUFFERS:
+            if (
+                type(last) is not _Run
+                or last.expressions + size > LONGEST_RUN
+                or last.buffers + buffers > GPU.most_buffers
+            ):
                 grouped.append(last := _Run())
             last.append(step)
             last.expressions, last.buffers = last.expressions + size, last.buffers + buffers
@@ -73,7 +64,7 @@ class Program:
     """`actions` are `Launch`es, and the schedule's copies, calls, loops and branches that are left to the host."""
 
     def __init__(self, schedule: Schedule) -> None:
-        self.module, self.arena_bytes = Module(), schedule.arena_bytes
+        self.module, self.arena_bytes = Module(GPU), schedule.arena_bytes
         steps = _grouped(schedule.steps)
         leaves = list(_leaves(steps))
         swaps = [step for step, _ in leaves if type(step) is Copy and step.swap]
@@ -98,7 +89,7 @@ class Program:
 
     def _place(self, buffer: Buffer) -> Buffer:
         buffer.offset = self.arena_bytes
-        self.arena_bytes += -(-buffer.nbytes // ALIGNMENT) * ALIGNMENT
+        self.arena_bytes += round_up(buffer.nbytes, GPU.line_bytes)
         return buffer
 
     def _workspace(self, dtype: Any, count: int) -> Buffer:

@@ -6,8 +6,9 @@ from collections.abc import Container
 from typing import Any, NamedTuple
 
 from jiffy._engine.backends.cuda.codegen.launches import Launch
-from jiffy._engine.backends.cuda.codegen.resident import MOST_BUFFERS, REGISTER_BYTES, ResidentWriter, homes_of
-from jiffy._engine.backends.cuda.codegen.teams import THREAD_SCRATCH_BYTES, steps_of
+from jiffy._engine.backends.cuda.codegen.resident import ResidentWriter, homes_of
+from jiffy._engine.backends.cuda.codegen.teams import steps_of
+from jiffy._engine.backends.cuda.gpu_target import GPU
 from jiffy._engine.compiler.loops.nests import coefficient
 from jiffy._engine.compiler.loops.schedule import (
     Branch,
@@ -22,11 +23,11 @@ from jiffy._engine.compiler.loops.schedule import (
     reads_and_writes,
 )
 from jiffy._engine.kernel import index as ix
+from jiffy._engine.kernel.index import Index, IndexAtom, IndexLike, LoopCounter
 from jiffy._engine.llvm.expressions import Module, Scope, type_of
 
 FEWEST_LANES, LANES_PER_BLOCK = 129, 64  # With so many lanes, every array of them is too large to be a uniform one.
 MOST_UNIFORM_STEPS, MOST_STEPS_PER_LANE, LANES_PER_STEP = 64, 256, 8
-LANE_REGISTER_BYTES = 256
 
 
 class Lanes(NamedTuple):
@@ -52,16 +53,18 @@ def _without_tests_across_lanes(steps: list[Any]) -> list[Any]:
     return list(map(changed, steps))
 
 
-def _own_stride(at: Any, lanes: int) -> int | None:
+def _is_lane(atom: IndexAtom) -> bool:
+    return type(atom) is LoopCounter and atom.depth == 0
+
+
+def _own_stride(at: IndexLike, lanes: int) -> int | None:
     """The stride, if the index stays within its own lane's words of an array shaped (any, lanes, stride)."""
     stride = coefficient(at, 0)
-    if not stride or stride < 0:
+    if type(at) is not Index or not stride or stride < 0:
         return None
     whole = stride * lanes
     low, high = ix.bounds(
-        ix.from_terms(
-            {a: k for a, k in at.terms if k % whole and (a.kind, a.operand) != ("loop", 0)}, at.offset % whole
-        )
+        ix.from_terms({a: k for a, k in at.terms if k % whole and not _is_lane(a)}, at.offset % whole)
     )
     return stride if 0 <= low and high < stride else None
 
@@ -72,10 +75,10 @@ def as_lanes(loop: Loop) -> Lanes | None:
     steps = list(all_steps([loop]))
     kernels = [step for step in steps if isinstance(step, Kernel)]
     size = max((top.length for kernel in kernels if isinstance(top := kernel.body[0], For)), default=0)
-    if size < FEWEST_LANES or Call in map(type, steps) or len(homes_of([loop])) > MOST_BUFFERS:
+    if size < FEWEST_LANES or Call in map(type, steps) or len(homes_of([loop])) > GPU.most_buffers:
         return None
     written = {buffer.home for step in steps for buffer in reads_and_writes(step)[1]}
-    uniform = {home for home in written if home.nbytes <= REGISTER_BYTES and home.kind == "temporary"}
+    uniform = {home for home in written if home.nbytes <= GPU.register_bytes and home.kind == "temporary"}
     found: list[tuple[Buffer, int | None]] = []
     for step in steps:
         reads, writes = ({buffer.home for buffer in side} for side in reads_and_writes(step))
@@ -87,18 +90,18 @@ def as_lanes(loop: Loop) -> Lanes | None:
         elif type(step) is Copy:
             found += [(home, None if home.count % size else home.count // size) for home in (reads | writes) & written]
         else:
+            assert isinstance(step, Kernel)
             top, nests = step.body[0], list(nests_in(step.body))
             if not isinstance(top, For) or top.length != size or writes & uniform or nests[0].ordered & 1:
                 return None
             if steps_of(step) > size * max(MOST_STEPS_PER_LANE, size // LANES_PER_STEP):
                 return None
             for nest in nests:
-                accesses = [load.detail for load in nest.loads] + [(store.buffer, store.at) for store in nest.stores]
-                found += [(b.home, _own_stride(at, size)) for b, at in accesses if b.home in written - uniform]
+                found += [(b.home, _own_stride(at, size)) for b, at in nest.accesses if b.home in written - uniform]
     strides = {home: stride for home, stride in found if stride}
     if any(strides.get(home) != stride or not stride for home, stride in found):
         return None
-    return None if any(k.scratch_bytes > THREAD_SCRATCH_BYTES for k in kernels) else Lanes(loop, size, strides)
+    return None if any(k.scratch_bytes > GPU.thread_scratch_bytes for k in kernels) else Lanes(loop, size, strides)
 
 
 class LaneWriter(ResidentWriter):
@@ -118,7 +121,7 @@ class LaneWriter(ResidentWriter):
             stride = self.lanes.strides.get(home)
             if stride is None:
                 self.kept[home] = self.local(home.nbytes)
-            elif stride * self.lanes.size == home.count and stride * home.dtype.itemsize <= LANE_REGISTER_BYTES:
+            elif stride * self.lanes.size == home.count and stride * home.dtype.itemsize <= GPU.lane_register_bytes:
                 if home.kind == "temporary" and home not in self.movable:
                     self.kept[home] = self.local(stride * home.dtype.itemsize)
 
@@ -151,7 +154,7 @@ class LaneWriter(ResidentWriter):
 
     def _pointer(self, buffer: Buffer, terms: Any, offset: int, scope: Scope) -> str:
         if buffer.home in self.kept and buffer.home in self.lanes.strides:
-            terms = tuple([term for term in terms if (term[0].kind, term[0].operand) != ("loop", 0)])
+            terms = tuple([term for term in terms if not _is_lane(term[0])])
         return super()._pointer(buffer, terms, offset, scope)
 
     def _kernel(self, kernel: Kernel) -> None:

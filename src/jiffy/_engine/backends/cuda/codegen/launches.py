@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from jiffy._engine.backends.cuda.codegen.team_writer import TeamWriter
-from jiffy._engine.backends.cuda.codegen.teams import BLOCK, TeamPlan
+from jiffy._engine.backends.cuda.codegen.teams import TeamPlan
+from jiffy._engine.backends.cuda.gpu_target import GPU
 from jiffy._engine.base.dtypes import uint32
 from jiffy._engine.compiler.loops.schedule import Buffer, Kernel
 from jiffy._engine.llvm.expressions import Module
@@ -32,16 +33,16 @@ def _launch(
             writer.scratch = writer.local(nbytes)
         else:
             start, team = (
-                writer.shared(nbytes * BLOCK // plan.team),
+                writer.shared(nbytes * GPU.block // plan.team),
                 writer.here(f"udiv i32 {writer.thread}, {plan.team}"),
             )
             writer.scratch = writer.here(f"getelementptr [{nbytes} x i8], ptr {start}, i32 {team}")
     block = writer.intrinsic(writer.scopes[0], "nvvm.read.ptx.sreg.ctaid.x", "i32", [])
-    thread = writer.here(f"add nuw nsw i32 {writer.here(f'mul nuw nsw i32 {block}, {BLOCK}')}, {writer.thread}")
+    thread = writer.here(f"add nuw nsw i32 {writer.here(f'mul nuw nsw i32 {block}, {GPU.block}')}, {writer.thread}")
     threads = writer.rows(plan, thread, None, row and partial(row, writer))
     changed = {buffer.home for buffer in (*plan.kernel.writes, *written)}
     parameters = [f"ptr {'noalias readonly ' * (home not in changed)}{name}" for home, name in homes.items()]
-    return Launch(writer.finish(parameters), threads // BLOCK, BLOCK, list(homes))
+    return Launch(writer.finish(parameters), threads // GPU.block, GPU.block, list(homes))
 
 
 def launches(module: Module, kernel: Kernel, workspace: Callable[[Any, int], Buffer]) -> list[Launch]:

@@ -11,7 +11,9 @@ from typing import Any
 
 from jiffy._engine.backends.cuda.codegen.launches import Launch
 from jiffy._engine.backends.cuda.codegen.team_writer import TeamWriter
-from jiffy._engine.backends.cuda.codegen.teams import BLOCK, WARP, WARP_SCRATCH_BYTES, TeamPlan, steps_of
+from jiffy._engine.backends.cuda.codegen.teams import TeamPlan, steps_of
+from jiffy._engine.backends.cuda.gpu_target import GPU
+from jiffy._engine.base.sizes import round_up
 from jiffy._engine.compiler.loops.schedule import (
     Branch,
     Buffer,
@@ -25,13 +27,8 @@ from jiffy._engine.compiler.loops.schedule import (
 )
 from jiffy._engine.llvm.expressions import Module, type_of
 
-# The steps of one kernel or the words of one copy, up to which a single block beats a launch.
-MOST_STEPS, MOST_STEPS_IN_LOOPS = 1024, 16384
 MOST_STEPS_FOR_ONE_THREAD = 8
 MOST_ORDERED_STEPS = 256
-KEPT_BYTES, REGISTER_BYTES = 28 << 10, 128  # Of all temporaries in shared memory, and of each in registers.
-SCRATCH_BYTES = 16 << 10
-MOST_BUFFERS = 480  # Parameters take 4 kB at most.
 ARENA = "arena"  # As an operand: the memory of every temporary whose address is fixed.
 
 
@@ -47,14 +44,19 @@ def can_reside(step: Any, in_loop: bool) -> bool:
     if type(step) in (Loop, Branch):
         inner = step.test + step.body if type(step) is Loop else sum(step.branches, [])
         fits = all(can_reside(each, in_loop or type(step) is Loop) for each in inner)
-        return fits and sum(home.kind != "temporary" or home.swaps for home in homes_of(inner)) <= MOST_BUFFERS // 2
+        return fits and sum(home.kind != "temporary" or home.swaps for home in homes_of(inner)) <= GPU.most_buffers // 2
     if isinstance(step, Kernel):
-        plan = TeamPlan(step, BLOCK)
-        if step.scratch_bytes * BLOCK // WARP > SCRATCH_BYTES and step.scratch_bytes <= WARP_SCRATCH_BYTES:
+        plan = TeamPlan(step, GPU.block)
+        if (
+            step.scratch_bytes * GPU.block // GPU.warp > GPU.resident_scratch_bytes
+            and step.scratch_bytes <= GPU.warp_scratch_bytes
+        ):
             return False
-        if step.scratch_bytes > SCRATCH_BYTES or (plan.nests[0].ordered and plan.row_steps > MOST_ORDERED_STEPS):
+        if step.scratch_bytes > GPU.resident_scratch_bytes or (
+            plan.nests[0].ordered and plan.row_steps > MOST_ORDERED_STEPS
+        ):
             return False
-    return type(step) is not Call and _size(step) <= (MOST_STEPS_IN_LOOPS if in_loop else MOST_STEPS)
+    return type(step) is not Call and _size(step) <= (GPU.most_steps_in_loops if in_loop else GPU.most_steps)
 
 
 class ResidentWriter(TeamWriter):
@@ -77,7 +79,7 @@ class ResidentWriter(TeamWriter):
         largest = max(map(_size, all_steps(self.steps)))
         # One thread keeps a loop's state in registers. Straight code is shorter, and quicker to compile, for a warp.
         is_serial = largest <= (MOST_STEPS_FOR_ONE_THREAD if Loop in map(type, all_steps(self.steps)) else 1)
-        return 1 if is_serial else min(BLOCK, max(WARP, 1 << (largest - 1).bit_length()))
+        return 1 if is_serial else min(GPU.block, max(GPU.warp, 1 << (largest - 1).bit_length()))
 
     def _written(self) -> set[Buffer]:
         return {buffer.home for step in all_steps(self.steps) for buffer in reads_and_writes(step)[1]}
@@ -87,12 +89,12 @@ class ResidentWriter(TeamWriter):
         for step in all_steps(self.steps):
             for buffer in sum(map(list, reads_and_writes(step)), []):
                 uses[buffer.home] = uses.get(buffer.home, 0) + getattr(step, "runs", 1)
-        room = KEPT_BYTES
+        room = GPU.kept_bytes
         for home in sorted(uses, key=lambda home: home.nbytes / uses[home]):
-            fits = 0 < home.nbytes <= (REGISTER_BYTES if self.threads == 1 else room)
+            fits = 0 < home.nbytes <= (GPU.register_bytes if self.threads == 1 else room)
             if fits and home.kind == "temporary" and home not in self.movable:
                 self.kept[home] = self.local(home.nbytes) if self.threads == 1 else self.shared(home.nbytes)
-                room -= -(-home.nbytes // 16) * 16
+                room -= round_up(home.nbytes, 16)
 
     def _in_memory(self, home: Buffer) -> str:
         if home.kind != "temporary" or home in self.movable:
@@ -144,7 +146,7 @@ class ResidentWriter(TeamWriter):
             self.scopes[-1].lines.append(f"store {kind} {self.here(f'load {kind}, ptr {given}')}, ptr {wanted}")
             return ()
 
-        if self.threads == 1 and buffer.nbytes <= 2 * REGISTER_BYTES:
+        if self.threads == 1 and buffer.nbytes <= 2 * GPU.register_bytes:
             for position in range(buffer.count):
                 move(f"i32 {position}")
         elif buffer.count:
@@ -160,7 +162,7 @@ class ResidentWriter(TeamWriter):
         if nbytes and plan.team == 1:
             self.scratch = self.local(nbytes)
         elif nbytes:
-            self.team_scratch = self.team_scratch or self.shared(SCRATCH_BYTES)
+            self.team_scratch = self.team_scratch or self.shared(GPU.resident_scratch_bytes)
             team = self.here(f"udiv i32 {self.thread}, {plan.team}")
             self.scratch = self.here(f"getelementptr [{nbytes} x i8], ptr {self.team_scratch}, i32 {team}")
         self.rows(plan, self.thread, self.threads)

@@ -6,39 +6,38 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jiffy._engine.backends.cuda.codegen.teams import BLOCK, Collision, TeamPlan, merged_lengths, perfect_chain
+from jiffy._engine.backends.cuda.codegen.teams import Collision, TeamPlan, merged_lengths, perfect_chain
 from jiffy._engine.backends.cuda.codegen.thread_writer import ThreadWriter
+from jiffy._engine.backends.cuda.gpu_target import GPU
+from jiffy._engine.base.sizes import round_up
 from jiffy._engine.compiler.loops.nests import coefficient
-from jiffy._engine.compiler.loops.schedule import Buffer, For, Nest, nests_in
-from jiffy._engine.kernel.expr import Expr, walk
-from jiffy._engine.kernel.index import Index
+from jiffy._engine.compiler.loops.schedule import Buffer, For, Load, Nest, loads_in, nests_in
+from jiffy._engine.kernel.expr import Expr, Fold, walk
+from jiffy._engine.kernel.index import Index, IndexLike, LoopCounter
 from jiffy._engine.llvm.expressions import Module, type_of
 
-ACCESS_BYTES = 16
 LARGEST_REPEATED = 200  # Expressions. A larger body is not written out several times for the sake of wide accesses.
-FEWEST_RUNS = 1 << 14  # Below this many threads, more of them are worth more than wide accesses.
-MOST_BLOCKS = 1 << 22
 # For a transpose: a block's warps down and along, and then a warp's threads. With runs of four words, a warp's reads
 # and its writes both fill whole 32-byte sectors, so nothing has to pass through shared memory.
 TILE, SHORTEST_TILED = (4, 2, 8, 4), 16
 
 
-def _is_aligned(buffer: Buffer, at: Any, depth: int, run: int, counters: dict[int, Any]) -> bool:
+def _is_aligned(buffer: Buffer, at: IndexLike, depth: int, run: int, counters: dict[int, Any]) -> bool:
     """Whether `run` steps of the loop at `depth`, from a multiple of `run`, are one aligned access."""
-    if type(at) is not Index or coefficient(at, depth) != 1 or run * buffer.dtype.itemsize > ACCESS_BYTES:
+    if type(at) is not Index or coefficient(at, depth) != 1 or run * buffer.dtype.itemsize > GPU.access_bytes:
         return False
-    others = [k for atom, k in at.terms if atom.kind != "loop" or (atom.operand != depth and counters[atom.operand])]
+    others = [
+        k for atom, k in at.terms if type(atom) is not LoopCounter or (atom.depth != depth and counters[atom.depth])
+    ]
     return buffer.kind != "registers" and all(k % run == 0 for k in (at.offset, *others))
 
 
 def _run_length(nests: Sequence[Nest], depth: int, length: int) -> int:
     """How many neighbouring steps of the innermost loop one thread should take."""
-    accesses = [load.detail for nest in nests for load in nest.loads]
-    accesses += [(store.buffer, store.at) for nest in nests for store in nest.stores]
-    sizes = [buffer.dtype.itemsize for buffer, at in accesses if coefficient(at, depth) == 1]
+    sizes = [buffer.dtype.itemsize for nest in nests for buffer, at in nest.accesses if coefficient(at, depth) == 1]
     if not sizes or sum(len(nest.exprs) for nest in nests) > LARGEST_REPEATED or any(n.ordered for n in nests):
         return 1
-    return math.gcd(length, 4, ACCESS_BYTES // max(sizes))
+    return math.gcd(length, 4, GPU.access_bytes // max(sizes))
 
 
 def _transposed_loop(plan: TeamPlan) -> int | None:
@@ -88,14 +87,14 @@ class TeamWriter(ThreadWriter):
         depths, lengths, run = [loop.depth for loop in plan.grid], list(plan.lengths), 1
         inside = plan.grid[-1].body if plan.grid else plan.kernel.body
         is_flat = bool(plan.grid) and all(isinstance(item, Nest) and not item.folds for item in inside)
-        if is_flat and plan.team == 1 and plan.rows >= 4 * FEWEST_RUNS:
+        if is_flat and plan.team == 1 and plan.rows >= 4 * GPU.fewest_runs:
             run = _run_length(plan.nests, depths[-1], lengths[-1])
             lengths[-1] //= run
-        is_large = is_flat and plan.team == 1 and plan.rows >= 4 * FEWEST_RUNS and threads is None and row is None
+        is_large = is_flat and plan.team == 1 and plan.rows >= 4 * GPU.fewest_runs and threads is None and row is None
         across = _transposed_loop(plan) if is_large else None
         rows = math.prod(lengths if across is None else _in_tiles(lengths, across))
-        teams = threads // plan.team if threads else min(rows, MOST_BLOCKS * BLOCK // plan.team)
-        launched = threads or -(-teams * plan.team // BLOCK) * BLOCK
+        teams = threads // plan.team if threads else min(rows, GPU.most_blocks * GPU.block // plan.team)
+        launched = threads or round_up(teams * plan.team, GPU.block)
 
         def step(number: str, _: Any) -> Sequence[str]:
             with self.only_if(self._place_thread(number, depths, lengths, across)):
@@ -189,25 +188,27 @@ class TeamWriter(ThreadWriter):
         if any(store.buffer in self.handed_on for nest in nests for store in nest.stores):
             self.barrier(team)
 
-    def _each_of_run(self, loads: Sequence[Expr], depth: int, run: int, each: Callable[[], Any]) -> list[Any]:
+    def _each_of_run(self, loads: Sequence[Load], depth: int, run: int, each: Callable[[], Any]) -> list[Any]:
         """Call `each` for `run` neighbouring steps of the innermost loop, with their aligned loads done as one."""
         scope = self.scopes[-1]
         first = self.counters[depth] = self.here(f"mul nuw nsw i64 {self.counters[depth]}, {run}")
         wide = {}
         for load in loads:
-            buffer, at = load.detail
+            buffer, at = load.access
             if load.loops >> depth == 1 and _is_aligned(buffer, at, depth, run, self.counters):
                 kind, pointer = type_of(load.dtype, run), self.locate(buffer, at, 1, scope)[0]
                 wide[load] = kind, self.here(f"load {kind}, ptr {pointer}, align {run * load.dtype.itemsize}")
         results, shared = [], scope.values
-        invariant = {key: name for key, name in shared.items() if type(key) is Expr and not key.loops >> depth & 1}
+        invariant = {key: name for key, name in shared.items() if isinstance(key, Expr) and not key.loops >> depth & 1}
         for n in range(run):
             scope.values = dict(invariant)
             self.counters[depth] = self.here(f"add nuw nsw i64 {first}, {n}")
             for load, (kind, name) in wide.items():
                 scope.values[load] = self.here(f"extractelement {kind} {name}, i32 {n}")
             results.append(each())
-            invariant |= {k: name for k, name in scope.values.items() if type(k) is Expr and not k.loops >> depth & 1}
+            invariant |= {
+                k: name for k, name in scope.values.items() if isinstance(k, Expr) and not k.loops >> depth & 1
+            }
         scope.values, self.counters[depth] = shared, first
         return results
 
@@ -216,7 +217,7 @@ class TeamWriter(ThreadWriter):
         made_here = {store.load for store in stores}
         wide = [store for store in stores if _is_aligned(store.buffer, store.at, depth, run, self.counters)]
         # A read that is not served from a register needs the word to be in memory by then.
-        reread = {load.detail[0] for nest in nests for load in nest.loads if load not in made_here}
+        reread = {load.buffer for nest in nests for load in nest.loads if load not in made_here}
         wide = [store for store in wide if store.buffer not in reread]
         written = {store.buffer for store in stores}
 
@@ -224,7 +225,7 @@ class TeamWriter(ThreadWriter):
             self.stores(stores, {(store.buffer, store.at) for store in wide})
             return [self.value(store.value) for store in wide]
 
-        loads = dict.fromkeys(load for nest in nests for load in nest.loads if load.detail[0] not in written)
+        loads = dict.fromkeys(load for nest in nests for load in nest.loads if load.buffer not in written)
         for store, values in zip(wide, zip(*self._each_of_run(list(loads), depth, run, each))):
             dtype, vector = store.buffer.dtype, "poison"
             kind = type_of(dtype, run)
@@ -234,11 +235,11 @@ class TeamWriter(ThreadWriter):
             self.scopes[-1].lines.append(f"store {kind} {vector}, ptr {pointer}, align {run * dtype.itemsize}")
 
     def _folds(self, nest: Nest, team: int) -> None:
-        groups: dict[Any, list[Expr]] = {}
+        groups: dict[Any, list[Fold]] = {}
         for fold in nest.folds:
             if fold not in self.scopes[fold.loops.bit_length()].values:
-                groups.setdefault((fold.loops.bit_length(), fold.detail), []).append(fold)
-        for (level, (op, depth, lengths)), folds in groups.items():
+                groups.setdefault((fold.loops.bit_length(), fold.combiner, fold.depth, fold.lengths), []).append(fold)
+        for (level, op, depth, lengths), folds in groups.items():
             outer, counters = self.scopes, dict(self.counters)
             self.scopes = outer[: level + 1]
             if team > 1 and self.scopes[-1] is outer[-1]:
@@ -248,10 +249,10 @@ class TeamWriter(ThreadWriter):
             self.scopes[-1].values.update(zip(folds, totals))
             self.scopes, self.counters = outer, counters
 
-    def _add_terms(self, folds: list[Expr], op: str, totals: Sequence[str]) -> list[str]:
+    def _add_terms(self, folds: list[Fold], op: str, totals: Sequence[str]) -> list[str]:
         return [self.combine(op, f.dtype, [total, *map(self.value, f.args)]) for f, total in zip(folds, totals)]
 
-    def _own_fold(self, folds: list[Expr], op: str, depth: int, lengths: Sequence[int], totals: Any) -> Sequence[str]:
+    def _own_fold(self, folds: list[Fold], op: str, depth: int, lengths: Sequence[int], totals: Any) -> Sequence[str]:
         if not lengths:
             return self._add_terms(folds, op, totals)
 
@@ -261,11 +262,11 @@ class TeamWriter(ThreadWriter):
 
         return self.loop([depth], (0, lengths[0], 1), step, [(type_of(f.dtype), t) for f, t in zip(folds, totals)])
 
-    def _shared_fold(self, nest: Nest, folds: list[Expr], op: str, depth: int, given: Any, team: int) -> Sequence[str]:
+    def _shared_fold(self, nest: Nest, folds: list[Fold], op: str, depth: int, given: Any, team: int) -> Sequence[str]:
         depths, lengths = list(range(depth, depth + len(given))), merged_lengths([nest], depth, given)
         run = _run_length([nest], depths[-1], lengths[-1]) if math.prod(lengths) >= 2 * team else 1
         lengths[-1] //= run
-        loads = [expr for expr in walk([x for fold in folds for x in fold.args]) if expr.op == "load"]
+        loads = loads_in([x for fold in folds for x in fold.args])
 
         def step(number: str, totals: list[str]) -> Sequence[str]:
             def add_terms() -> None:
@@ -286,9 +287,9 @@ class TeamWriter(ThreadWriter):
         assert old is not None
         scope, kind, bits = self.scopes[-1], type_of(value.dtype), f"i{8 * value.dtype.itemsize}"
         pointer, order = self.locate(store.buffer, store.at, 1, scope)[0], 'syncscope("device") monotonic'
-        for expr in walk([value]):
-            if expr.op == "load" and expr is not old:
-                self.value(expr)
+        for load in loads_in([value]):
+            if load is not old:
+                self.value(load)
         with self.only_if(None if guard is None else self.value(guard)):
             term = next((x for x in value.args if x is not old), None)
             if value.op == "add" and old in value.args and term is not None and old not in walk([term]):

@@ -8,16 +8,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from jiffy._engine.backends.cuda.gpu_target import GPU
 from jiffy._engine.compiler.loops.nests import can_collapse, coefficient
-from jiffy._engine.compiler.loops.schedule import For, Kernel, Nest, Store, nests_in
-from jiffy._engine.kernel.expr import Expr, walk
+from jiffy._engine.compiler.loops.schedule import Buffer, For, Kernel, Load, Nest, Store, loads_in, nests_in
+from jiffy._engine.kernel.expr import Expr
 
-WARP, BLOCK = 32, 256  # Any kernel has registers enough for a block of this size.
 SHORTEST_SHARED_ROW = 16
-ENOUGH_ROWS = 4096  # With this many, a thread each keeps the device busy.
-THREAD_SCRATCH_BYTES, WARP_SCRATCH_BYTES, BLOCK_SCRATCH_BYTES = 256, 4 << 10, 32 << 10
 FEWEST_RACING_STEPS = 64  # A shorter scatter runs in order on one thread.
 
 
@@ -30,12 +28,12 @@ class Collision(NamedTuple):
     old: Expr | None  # None if the value replaces the word, whatever it was.
 
 
-def _collision(store: Store, targets: set[Any]) -> Collision | None:
-    def reads(expr: Expr) -> list[Expr]:
-        return [e for e in walk([expr]) if e.op == "load" and e.detail[0] in targets]
+def _collision(store: Store, targets: set[Buffer]) -> Collision | None:
+    def reads(expr: Expr) -> list[Load]:
+        return [load for load in loads_in([expr]) if load.buffer in targets]
 
     value, guard = store.value, None
-    if any(load.detail != (store.buffer, store.at) for load in reads(value)):
+    if any(load.access != (store.buffer, store.at) for load in reads(value)):
         return None
     if value.op == "select" and not reads(value.args[0]) and reads(value.args[2]) == [value.args[2]]:
         guard, value = value.args[:2]
@@ -73,23 +71,19 @@ def merged_lengths(nests: Sequence[Nest], first_depth: int, lengths: Sequence[in
     return merged
 
 
-def _all_lengths(nest: Nest) -> tuple[int, ...]:
-    return nest.loops + (nest.folds[0].detail[2] if nest.folds else ())
-
-
 def steps_of(kernel: Kernel) -> int:
-    return max(math.prod(_all_lengths(nest)) for nest in nests_in(kernel.body))
+    return max(math.prod(nest.lengths) for nest in nests_in(kernel.body))
 
 
 def _walks_along_rows(nest: Nest) -> bool:
-    depth = len(_all_lengths(nest)) - 1
-    places = [load.detail[1] for load in nest.loads] + [store.at for store in nest.stores]
+    depth = len(nest.lengths) - 1
+    places = [at for _, at in nest.accesses]
     steps = [(coefficient(at, depth), coefficient(at, len(nest.loops) - 1) if nest.loops else 0) for at in places]
     return any(along == 1 for along, _ in steps) or not any(across == 1 for _, across in steps)
 
 
 def takes_a_thread_each(rows: int, length: int, threads: int | None) -> bool:
-    return length < SHORTEST_SHARED_ROW or (threads is not None and 4 * rows >= threads and length < 4 * WARP)
+    return length < SHORTEST_SHARED_ROW or (threads is not None and 4 * rows >= threads and length < 4 * GPU.warp)
 
 
 class TeamPlan:
@@ -108,15 +102,17 @@ class TeamPlan:
         self.rows = math.prod(self.lengths)
         self.row_steps = steps_of(kernel) // self.rows
         self.team = 1 if ordered or threads == 1 else self._team(threads)
-        loaded = {load.detail[0] for nest in self.nests for load in nest.loads}
+        loaded = {load.buffer for nest in self.nests for load in nest.loads}
         self.handed_on = loaded & {store.buffer for nest in self.nests for store in nest.stores}
 
     def _team(self, threads: int | None) -> int:
         scratch, length = self.kernel.scratch_bytes, self.row_steps
-        if scratch <= THREAD_SCRATCH_BYTES:
+        if scratch <= GPU.thread_scratch_bytes:
             if takes_a_thread_each(self.rows, length, threads):
                 return 1
-            if self.rows >= ENOUGH_ROWS and not any(map(_walks_along_rows, self.nests)):
+            if self.rows >= GPU.enough_rows and not any(map(_walks_along_rows, self.nests)):
                 return 1
-        rows_are_long = length >= 16 * BLOCK or (length >= 2 * BLOCK and self.rows * WARP < (threads or 128 * BLOCK))
-        return threads or BLOCK if rows_are_long or scratch > WARP_SCRATCH_BYTES else WARP
+        rows_are_long = length >= 16 * GPU.block or (
+            length >= 2 * GPU.block and self.rows * GPU.warp < (threads or 128 * GPU.block)
+        )
+        return threads or GPU.block if rows_are_long or scratch > GPU.warp_scratch_bytes else GPU.warp

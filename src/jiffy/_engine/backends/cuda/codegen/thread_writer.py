@@ -7,24 +7,25 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from jiffy._engine.backends.cuda.codegen.teams import BLOCK, WARP
+from jiffy._engine.backends.cuda.gpu_target import GPU
 from jiffy._engine.base.dtypes import DType, int32, int64
+from jiffy._engine.base.sizes import round_up
 from jiffy._engine.compiler.loops.schedule import Buffer
 from jiffy._engine.kernel import expr as ex
-from jiffy._engine.kernel.expr import Expr, Routine
-from jiffy._engine.kernel.index import IndexAtom
+from jiffy._engine.kernel.expr import Parameter, Rarely, Routine
+from jiffy._engine.kernel.index import Derived, IndexAtom
 from jiffy._engine.llvm import rare_maths
 from jiffy._engine.llvm.expressions import Module, Scope, literal, type_of
 from jiffy._engine.llvm.stores import NestWriter
 
 MOST_INLINED = 4000  # Operations of routines that one function inlines. Further uses are calls.
-_WARP_TOTALS_BYTES = 8 * BLOCK // WARP  # At the start of shared memory.
+_WARP_TOTALS_BYTES = 8 * GPU.block // GPU.warp  # At the start of shared memory.
 
 
 class ThreadWriter(NestWriter):
     """Writes one kernel function. All values are scalars."""
 
-    attributes, has_fma = "#0", True
+    attributes = "#0"
 
     def __init__(self, module: Module, start_of: Callable[[Buffer], str]) -> None:
         super().__init__(module, start_of)
@@ -44,7 +45,7 @@ class ThreadWriter(NestWriter):
 
     def shared(self, nbytes: int) -> str:
         start = max(self.shared_bytes, _WARP_TOTALS_BYTES)
-        self.shared_bytes = start + -(-nbytes // 16) * 16
+        self.shared_bytes = start + round_up(nbytes, 16)
         return self.at_entry(f"getelementptr i8, ptr %shared, i64 {start}")
 
     def finish(self, parameters: Sequence[str]) -> str:
@@ -61,9 +62,9 @@ class ThreadWriter(NestWriter):
         return self.module.define("kernel", signature, self.body_text("ret void")).removeprefix("@")
 
     def barrier(self, team: int) -> None:
-        if team == WARP:
+        if team == GPU.warp:
             self.intrinsic(self.scopes[-1], "nvvm.bar.warp.sync", "void", [("i32", -1)])
-        elif team > WARP:
+        elif team > GPU.warp:
             self.intrinsic(self.scopes[-1], "nvvm.barrier0", "void", [])
 
     @contextmanager
@@ -126,13 +127,13 @@ class ThreadWriter(NestWriter):
             self.counters[depths[n]] = wide if lengths[n] > 1 else 0
 
     def combine(self, op: str, dtype: DType, values: Sequence[str]) -> str:
-        total, *term = (ex.node("parameter", (), dtype, n) for n in range(len(values)))
+        total, *term = (ex.unique(Parameter, n, dtype) for n in range(len(values)))
         combined = ex.fma(term[0], term[1], total) if len(term) == 2 else ex.COMBINERS[op](term[0], total)
         return self.apply([combined], values, 1, self.scopes[-1])[0]
 
     def _from_other_lane(self, value: str, dtype: DType, flipped: int) -> str:
         def shuffled(word: str) -> str:
-            args = [("i32", -1), ("i32", word), ("i32", flipped), ("i32", WARP - 1)]
+            args = [("i32", -1), ("i32", word), ("i32", flipped), ("i32", GPU.warp - 1)]
             return self.intrinsic(self.scopes[-1], "nvvm.shfl.sync.bfly.i32", "i32", args)
 
         kind = type_of(dtype)
@@ -149,13 +150,13 @@ class ThreadWriter(NestWriter):
         """Combine the threads' totals. Every thread gets the result."""
         for flipped in (16, 8, 4, 2, 1):
             total = self.combine(op, dtype, [total, self._from_other_lane(total, dtype, flipped)])
-        if team == WARP:
+        if team == GPU.warp:
             return total
         self.shared_bytes, kind = max(self.shared_bytes, _WARP_TOTALS_BYTES), type_of(dtype)
-        slot = self.here(f"getelementptr i64, ptr %shared, i32 {self.here(f'udiv i32 {self.thread}, {WARP}')}")
+        slot = self.here(f"getelementptr i64, ptr %shared, i32 {self.here(f'udiv i32 {self.thread}, {GPU.warp}')}")
         self.scopes[-1].lines.append(f"store {kind} {total}, ptr {slot}")
         self.barrier(team)
-        slots = (self.here(f"getelementptr i64, ptr %shared, i32 {warp}") for warp in range(team // WARP))
+        slots = (self.here(f"getelementptr i64, ptr %shared, i32 {warp}") for warp in range(team // GPU.warp))
         total, *others = (self.here(f"load {kind}, ptr {slot}") for slot in slots)
         self.barrier(team)
         for other in others:
@@ -164,7 +165,12 @@ class ThreadWriter(NestWriter):
 
     def _atom(self, atom: IndexAtom, dtype: DType, width: int) -> Any:
         """Dividing 64-bit integers takes several times as long."""
-        if dtype == int64 and atom.kind in ("div", "mod") and atom.operand.high < 2**31 and atom.number < 2**31:
+        if (
+            dtype == int64
+            and type(atom) is Derived
+            and atom.op != "min"
+            and max(atom.operand.high, atom.number) < 2**31
+        ):
 
             def make(scope: Scope) -> str:
                 return self.emit(scope, f"zext i32 {self._atom(atom, int32, width)} to i64")
@@ -179,15 +185,15 @@ class ThreadWriter(NestWriter):
         results = self.apply(routine.results, args, width, scope)
         return results if routine.several else results[0]
 
-    def _rarely(self, expr: Expr, args: list[str], width: int, scope: Scope) -> str:
+    def _rarely(self, expr: Rarely, args: list[str], width: int, scope: Scope) -> str:
         needed, usual, *operands = args
         before, slow, after = scope.block, self.label(), self.label()
         scope.lines.append(f"br i1 {needed}, label %{slow}, label %{after}")
         self.start_block(scope, slow)
         narrow = expr.dtype.itemsize == 4
         operands = [self.emit(scope, f"fpext float {x} to double") if narrow else x for x in operands]
-        self.module.declarations.update(dict.fromkeys(rare_maths.definitions(expr.detail)))
-        exact = self.emit(scope, f"call double @rare_{expr.detail}({', '.join(f'double {x}' for x in operands)})")
+        self.module.declarations.update(dict.fromkeys(rare_maths.definitions(expr.function)))
+        exact = self.emit(scope, f"call double @rare_{expr.function}({', '.join(f'double {x}' for x in operands)})")
         exact = self.emit(scope, f"fptrunc double {exact} to float") if narrow else exact
         scope.lines.append(f"br label %{after}")
         self.start_block(scope, after)
@@ -197,4 +203,4 @@ class ThreadWriter(NestWriter):
         return ThreadWriter(self.module, self.start_of)
 
     def identity(self, op: str, dtype: DType) -> str:
-        return literal(ex.const(ex.identity(op, dtype), dtype).detail, dtype)
+        return literal(ex.const(ex.identity(op, dtype), dtype).value, dtype)

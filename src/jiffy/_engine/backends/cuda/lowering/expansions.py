@@ -6,9 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.backends.cuda.lowering.products import with_coalesced_invariants
+from jiffy._engine.backends.cuda.gpu_target import GPU
+from jiffy._engine.backends.cuda.lowering.products import lower_product, with_coalesced_invariants
 from jiffy._engine.backends.cuda.lowering.sorts import can_sort, sorted_order
 from jiffy._engine.base import dtypes
+from jiffy._engine.compiler.graph.nodes import Operation
+from jiffy._engine.compiler.loops.grouping import Grouper
+from jiffy._engine.compiler.loops.lowering import Lowering
+from jiffy._engine.compiler.loops.schedule import Buffer
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.tracing import Params, Primitive
 from jiffy._engine.kernel.expr import is_opaque
@@ -21,7 +26,6 @@ from jiffy._engine.primitives.indices import sorting
 from jiffy._engine.primitives.products.dot import dot_general_p
 
 SCAN_BLOCK, COLUMN_BLOCK = 32, 32
-ENOUGH_THREADS = 1 << 16
 
 
 def _scan_in_blocks(scan: Cumulative, x: Array, axis: int, reverse: bool) -> Array:
@@ -54,7 +58,7 @@ def expand(primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         if (
             x.size
             and x.shape[axis] > LONGEST_PLAIN_SUM
-            and x.size // x.shape[axis] < ENOUGH_THREADS
+            and x.size // x.shape[axis] < GPU.enough_threads
             and not has_own_blocks
         ):
             return _scan_in_blocks(primitive, x, axis, params["reverse"])
@@ -62,7 +66,9 @@ def expand(primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         (x,), axes = args, params["axes"]
         terms, is_columns = math.prod(x.shape[a] for a in axes), math.prod(x.shape[axes[-1] + 1 :]) > 1
         is_large = (
-            x.size >= ENOUGH_THREADS * 4 and x.size // terms < ENOUGH_THREADS and x.shape[axes[-1]] >= 4 * COLUMN_BLOCK
+            x.size >= GPU.enough_threads * 4
+            and x.size // terms < GPU.enough_threads
+            and x.shape[axes[-1]] >= 4 * COLUMN_BLOCK
         )
         if is_columns and is_large and x.itemsize >= 4 and dtypes.kind(x.dtype) != "c":
             return primitive.in_blocks(x, axes, axes[-1], COLUMN_BLOCK)
@@ -73,3 +79,10 @@ def expand(primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         positions = views.slice_axis(sorted_order(args, axis, descending=True), axis, 0, params["k"])
         return [sorting.take_along(args[0], positions, axis), positions]
     return NotImplemented
+
+
+class GpuLowering(Lowering):
+    expand = staticmethod(expand)
+
+    def product(self, node: Operation, buffer: Buffer, steps: Grouper) -> None:
+        lower_product(self.elements, node, buffer, steps)

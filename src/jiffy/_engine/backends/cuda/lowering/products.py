@@ -9,21 +9,21 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from jiffy._engine.backends.cuda.codegen.resident import MOST_STEPS_IN_LOOPS
-from jiffy._engine.backends.cuda.codegen.teams import BLOCK, takes_a_thread_each
+from jiffy._engine.backends.cuda.codegen.teams import takes_a_thread_each
+from jiffy._engine.backends.cuda.gpu_target import GPU
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.sizes import Shape
-from jiffy._engine.compiler.graph.nodes import Node
+from jiffy._engine.compiler.graph.nodes import ArrayNode
 from jiffy._engine.compiler.loops.grouping import Grouper
 from jiffy._engine.compiler.loops.nests import Elements, coefficient, region_nest, word
-from jiffy._engine.compiler.loops.schedule import Buffer, Call, Store
+from jiffy._engine.compiler.loops.schedule import Buffer, Call, Load, Store, loads_in
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.tracing import Primitive, state
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel import index as ix
-from jiffy._engine.kernel.forms import Position, Product, View
+from jiffy._engine.kernel.forms import Product
+from jiffy._engine.kernel.index import IndexLike, LoopCounter, Position
 from jiffy._engine.primitives.basic import views
-from jiffy._engine.primitives.basic.elementwise import convert_element_type
 from jiffy._engine.primitives.products.dot import dot_general_p
 
 SMALL_PRODUCT, SMALL_MATRICES = 1 << 16, 1 << 11  # Multiplications in all, and per matrix, that need no library.
@@ -51,9 +51,9 @@ def _counters(shapes: Sequence[Shape]) -> list[Position]:
     return [ix.unravel(ix.loop(depth, math.prod(shape)), shape) for depth, shape in enumerate(shapes)]
 
 
-def _as_matrices(at: Any, shapes: Sequence[Shape]) -> Matrices | None:
+def _as_matrices(at: IndexLike, shapes: Sequence[Shape]) -> Matrices | None:
     """What an index made from `_counters` walks over, if cuBLAS can."""
-    if type(at) is not ix.Index or any(atom.kind != "loop" or k < 0 for atom, k in at.terms):
+    if type(at) is not ix.Index or any(type(atom) is not LoopCounter or k < 0 for atom, k in at.terms):
         return None
     shape = tuple(map(math.prod, shapes))
     batch, rows, columns = (coefficient(at, depth) or 0 for depth in range(3))
@@ -84,14 +84,15 @@ def _runs_along(element: Callable[..., Any], shapes: Sequence[Shape], part: int)
     if not shapes[part]:
         return False
     index[part][-1] = ix.loop(0, shapes[part][-1])
-    loads = [expr for expr in ex.walk([element(*map(tuple, index))]) if expr.op == "load"]
-    return any(coefficient(load.detail[1], 0) == 1 for load in loads)
+    return any(coefficient(load.at, 0) == 1 for load in loads_in([element(*map(tuple, index))]))
 
 
-def _operand(elements: Elements, steps: Grouper, element: Callable[..., Any], shapes: Any) -> tuple[Buffer, Matrices]:
+def _operand(
+    elements: Elements, steps: Grouper, element: Callable[..., Any], shapes: Sequence[Shape]
+) -> tuple[Buffer, Matrices]:
     value = element(*_counters(shapes))
-    if value.op == "load" and (found := _as_matrices(value.detail[1], shapes)):
-        return value.detail[0], found
+    if type(value) is Load and (found := _as_matrices(value.at, shapes)):
+        return value.buffer, found
     if _runs_along(element, shapes, 1) and not _runs_along(element, shapes, 2):
         flipped = shapes[0], shapes[2], shapes[1]
         buffer, matrices = _packed(elements, steps, lambda b, j, i: element(b, i, j), flipped, value.dtype)
@@ -99,7 +100,9 @@ def _operand(elements: Elements, steps: Grouper, element: Callable[..., Any], sh
     return _packed(elements, steps, element, shapes, value.dtype)
 
 
-def _packed(elements: Elements, steps: Grouper, element: Any, shapes: Any, dtype: Any) -> tuple[Buffer, Matrices]:
+def _packed(
+    elements: Elements, steps: Grouper, element: Any, shapes: Sequence[Shape], dtype: Any
+) -> tuple[Buffer, Matrices]:
     whole = sum(shapes, ())
     buffer = Buffer(dtype, math.prod(whole), next(elements.numbers))
     _fill(elements, steps, shapes, lambda b, i, j: Store(buffer, ix.ravel(b + i + j, whole), element(b, i, j)))
@@ -116,9 +119,9 @@ def with_coalesced_invariants(x: Array, y: Array, dimension_numbers: Any, **para
         return NotImplemented
     length = x.shape[x_summed[0]]
     counts = x.size // length, y.size // length
-    if not BLOCK <= math.prod(counts) * length <= MOST_STEPS_IN_LOOPS:
+    if not GPU.block <= math.prod(counts) * length <= GPU.most_steps_in_loops:
         return NotImplemented
-    operands, summed, across = [x, y], [x_summed, y_summed], takes_a_thread_each(math.prod(counts), length, BLOCK)
+    operands, summed, across = [x, y], [x_summed, y_summed], takes_a_thread_each(math.prod(counts), length, GPU.block)
     for side in [counts[1] > 1] if across else (0, 1):  # Neighbouring threads differ along the result's last axis.
         is_invariant = builder.node(operands[side]).region.runs < builder.region.runs
         if is_invariant and operands[side].ndim == 2 and counts[side] > 1 and summed[side] == (int(across),):
@@ -128,13 +131,7 @@ def with_coalesced_invariants(x: Array, y: Array, dimension_numbers: Any, **para
     return dot_general_p.bind(*operands, dimension_numbers=(tuple(summed), batches), **params)
 
 
-def _was_narrow(node: Node) -> bool:
-    while type(node.form) is View and len(node.args) == 1:
-        node = node.args[0]
-    return node.primitive is convert_element_type and dtypes.is_narrow_float(node.args[0].aval.dtype)
-
-
-def lower_product(elements: Elements, node: Node, buffer: Buffer, steps: Grouper) -> None:
+def lower_product(elements: Elements, node: ArrayNode, buffer: Buffer, steps: Grouper) -> None:
     p: Product = node.form.describe(*elements.operands(node), **node.params)
     elements.sources.add(node.source)
     shapes, (batch, m, n, k) = (p.batch, p.rows, p.columns), map(math.prod, (p.batch, p.rows, p.columns, p.summed))
@@ -154,8 +151,9 @@ def lower_product(elements: Elements, node: Node, buffer: Buffer, steps: Grouper
     right, b = _operand(elements, steps, p.right, (p.batch, p.summed, p.columns))
     c = _as_matrices(place(*_counters(shapes)), shapes)
     result = buffer if c else Buffer(buffer.dtype, buffer.count, next(elements.numbers))
-    # TF32 holds every bfloat16 and float16 exactly, so for those it loses nothing.
-    tf32 = buffer.dtype == dtypes.float32 and (node.params.get("tf32") or all(map(_was_narrow, node.args)))
+    # TF32 holds every narrow float exactly, so for those it loses nothing.
+    were_narrow = all(map(dtypes.is_narrow_float, node.params.get("widened_from") or [buffer.dtype]))
+    tf32 = buffer.dtype == dtypes.float32 and (node.params.get("tf32") or were_narrow)
     params = {"matrices": (a, b, c or _dense(shapes)), "dtype": buffer.dtype, "tf32": bool(tf32)}
     steps.add_step(Call(gemm_p, params, [(left, node.aval), (right, node.aval)], [(result, node.aval)], node.source))
     if not c:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.backends.cuda.codegen.resident import MOST_STEPS_IN_LOOPS
+from jiffy._engine.backends.cuda.gpu_target import GPU
 from jiffy._engine.base import dtypes
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.concrete import constant
@@ -103,7 +103,7 @@ def _by_radix(parts: Sequence[Array], axis: int, descending: bool) -> Array:
 def sorted_order(keys: Sequence[Array], axis: int, descending: bool) -> Array:
     """The positions along the axis, in stable sorted order."""
     parts = [p for key in keys for p in ((el.real(key), el.imag(key)) if dtypes.kind(key.dtype) == "c" else (key,))]
-    is_large = MOST_STEPS_IN_LOOPS < keys[0].size <= 2**30  # A smaller network stays inside one kernel.
+    is_large = GPU.most_steps_in_loops < keys[0].size <= 2**30  # A smaller network stays inside one kernel.
     return (_by_radix if is_large else _by_network)(parts, axis, descending)
 
 

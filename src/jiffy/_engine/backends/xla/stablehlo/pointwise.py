@@ -16,7 +16,7 @@ from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.concrete import constant
 from jiffy._engine.core.tracing import Params, Primitive, Rule
 from jiffy._engine.kernel import expr as ex
-from jiffy._engine.kernel.expr import Expr, Pair
+from jiffy._engine.kernel.expr import Const, Expr, Pair, Parameter, Rarely, RoutineCall, RoutineResult
 from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.basic.families import stretch
@@ -142,7 +142,7 @@ _OPERATIONS: dict[str, Callable[..., Array]] = {
     "shl": el.shift_left,
     "shr": lambda x, count: (el.shift_right_arithmetic if x.dtype.kind == "i" else el.shift_right_logical)(x, count),
     "select": el.select,
-    "fma": lambda a, b, c: el.add(el.mul(a, b), c),
+    **dict.fromkeys(("fma", "muladd"), lambda a, b, c: el.add(el.mul(a, b), c)),
     "trunc": lambda x: el.select(el.lt(x, 0), el.ceil(x), el.floor(x)),
     "round_even": lambda x: el.round_(x, rounding_method=el.TO_NEAREST_EVEN),
     "count_ones": el.population_count,
@@ -151,7 +151,7 @@ _OPERATIONS: dict[str, Callable[..., Array]] = {
 }
 # Routines, and functions of the C library, that are left to XLA.
 _BUILT_IN: dict[str, Callable[..., Array]] = {primitive.name: primitive for primitive in _FUNCTIONS} | {"fmod": el.rem}
-_ARITHMETIC = frozenset(("add", "sub", "mul", "div", "fma"))
+_ARITHMETIC = frozenset(("add", "sub", "mul", "div", "fma", "muladd"))
 
 
 def _fenced(x: Array) -> Array:
@@ -164,7 +164,7 @@ def _fenced(x: Array) -> Array:
 
 def _operands(expr: Expr, values: dict[Expr, Any]) -> list[Any]:
     """XLA would turn (x + a) - a into x, where a kernel means to round x, and x / a / b into x / (a * b)."""
-    regroups = expr.op == "div" or (expr.op in _ARITHMETIC and any([arg.op == "const" for arg in expr.args]))
+    regroups = expr.op == "div" or (expr.op in _ARITHMETIC and any([type(arg) is Const for arg in expr.args]))
     if not regroups or expr.dtype.kind != "f":
         return [values[arg] for arg in expr.args]
     return [_fenced(values[arg]) if arg.op in _ARITHMETIC else values[arg] for arg in expr.args]
@@ -173,23 +173,23 @@ def _operands(expr: Expr, values: dict[Expr, Any]) -> list[Any]:
 def _on_arrays(roots: Sequence[Expr], parameters: Sequence[Array]) -> list[Array]:
     values: dict[Expr, Any] = {}
     for expr in ex.walk(roots):
-        op, args, detail = expr.op, _operands(expr, values), expr.detail
+        op, args = expr.op, _operands(expr, values)
         value: Any
-        if op == "const":
-            value = constant(detail, expr.dtype)
-        elif op == "parameter":
-            value = parameters[detail]
+        if type(expr) is Const:
+            value = constant(expr.value, expr.dtype)
+        elif type(expr) is Parameter:
+            value = parameters[expr.position]
         elif op in ("cast", "bitcast"):
             value = (el.convert if op == "cast" else views.bitcast)(args[0], expr.dtype)
-        elif op == "call" and detail.several:
-            value = _on_arrays(detail.results, args)
-        elif op == "call":
-            built_in = None if detail.key[1] else _BUILT_IN.get(detail.__name__)
-            value = built_in(*args) if built_in else _on_arrays(detail.results, args)[0]
-        elif op == "result":
-            value = args[0][detail]
-        elif op == "rarely":
-            value = el.select(args[0], _BUILT_IN[detail](*args[2:]), args[1])
+        elif type(expr) is RoutineCall and expr.routine.several:
+            value = _on_arrays(expr.routine.results, args)
+        elif type(expr) is RoutineCall:
+            built_in = None if expr.routine.options else _BUILT_IN.get(expr.routine.name)
+            value = built_in(*args) if built_in else _on_arrays(expr.routine.results, args)[0]
+        elif type(expr) is RoutineResult:
+            value = args[0][expr.position]
+        elif type(expr) is Rarely:
+            value = el.select(args[0], _BUILT_IN[expr.function](*args[2:]), args[1])
         else:
             value = _OPERATIONS[op](*args)
         values[expr] = value
@@ -202,7 +202,7 @@ def from_kernel(element: Rule, avals: Sequence[ShapedArray], args: Sequence[Arra
 
     def parameter(x: Array) -> Expr:
         parameters.append(x)
-        return ex.node("parameter", (), x.dtype, len(parameters) - 1)
+        return ex.unique(Parameter, len(parameters) - 1, x.dtype)
 
     def operand(x: Array) -> Any:
         if dtypes.kind(x.dtype) == "c":
