@@ -6,7 +6,7 @@ import math
 import pkgutil
 
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
-from jiffy._engine.compiler.target import Target
+from jiffy._engine.topology.target import Target
 
 FOLDERS = ("compiler", "kernel", "primitives", "llvm", "backends.cpu")
 

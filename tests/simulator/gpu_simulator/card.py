@@ -18,7 +18,7 @@ from numpy.lib.stride_tricks import as_strided
 from jiffy._engine.backends.cpu.native import linking
 from jiffy._engine.backends.cpu.native.host import processor
 from jiffy._engine.backends.cuda import pool_settings
-from jiffy._engine.backends.cuda.gpu_target import GPU
+from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.backends.cuda.ptx import to_ptx
 from jiffy._engine.base.config import settings
 

@@ -106,6 +106,3 @@ class Contraction(NamedTuple):
 
     describe: Callable[..., Product]
     computes: bool = True
-
-
-Form = Pointwise | View | Reduction | Writer | Contraction

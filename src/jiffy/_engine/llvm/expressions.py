@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from jiffy._engine.base.dtypes import DType
-from jiffy._engine.compiler.target import Target
 from jiffy._engine.kernel.expr import Const, Expr, Fold, Parameter, Rarely, Routine, RoutineCall, RoutineResult
 from jiffy._engine.kernel.maths.floats import without_fma
+from jiffy._engine.topology.target import Target
 
 _FLOAT_OPERATIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _COMPARISONS = {
@@ -109,6 +109,12 @@ class ExpressionWriter:
     def start_block(self, scope: Scope, label: str) -> None:
         scope.lines.append(f"{label}:")
         scope.block = label
+
+    def seldom(self, scope: Scope, condition: str, aside: str, usual: str) -> None:
+        """Branch, and start the block that is seldom taken."""
+        self.module.declarations['!0 = !{!"branch_weights", i32 1, i32 10000}'] = None
+        scope.lines.append(f"br i1 {condition}, label %{aside}, label %{usual}, !prof !0")
+        self.start_block(scope, aside)
 
     def value(self, expr: Expr, width: int = 1) -> str:
         """The expression's name, broadcast to `width` if it is a scalar."""
@@ -225,9 +231,7 @@ class ExpressionWriter:
         bits = self.emit(scope, f"bitcast <{width} x i1> {needed} to i{width}") if width > 1 else needed
         any_lane = self.emit(scope, f"icmp ne i{width} {bits}, 0")
         before, slow, done, after = scope.block, self.label(), self.label(), self.label()
-        scope.lines.append(f"br i1 {any_lane}, label %{slow}, label %{after}, !prof !0")
-        self.module.declarations['!0 = !{!"branch_weights", i32 1, i32 10000}'] = None
-        self.start_block(scope, slow)
+        self.seldom(scope, any_lane, slow, after)
         lane = self.emit(scope, f"phi i32 [0, %{before}], [%{slow}.lane, %{slow}]")
         so_far = self.emit(scope, f"phi {vector} [{usual}, %{before}], [%{slow}.value, %{slow}]")
         if width > 1:

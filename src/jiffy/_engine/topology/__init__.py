@@ -1,1 +1,1 @@
-"""Devices, meshes and shardings, as plain values."""
+"""Devices, their numbers, meshes and shardings, as plain values."""

@@ -151,15 +151,3 @@ def holder_batch(primitive: Primitive, rule: Callable[..., Any]) -> Callable[...
         return results, [None] * len(results)
 
     return batch_with_axis
-
-
-def call_batch(primitive: Primitive) -> Callable[..., Any]:
-    """The `batch_with_axis` rule of a primitive that just calls its `jaxpr`."""
-
-    def rule(
-        axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], jaxpr: ClosedJaxpr, **params: Any
-    ) -> Any:
-        program, flags = batch_program(jaxpr, axis, dims)
-        return primitive.bind(*operands, jaxpr=program, **params), first_if(flags)
-
-    return holder_batch(primitive, rule)

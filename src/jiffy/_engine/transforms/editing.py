@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.base.lists import flagged
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, call, prune
+from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, call
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import Params, Primitive, Trace, has_side_effects, state, use_trace
 from jiffy._engine.primitives.calls.control import jit_p, scan_p, while_p
@@ -74,15 +73,6 @@ def passed_on(program: ClosedJaxpr) -> list[int | None]:
 def idle_carries(body: ClosedJaxpr, consts: int, carries: int) -> list[int]:
     """The carries that a loop's body only reads."""
     return [n for n, source in enumerate(passed_on(body)[:carries]) if source == consts + n]
-
-
-def prune_call(used_outputs: list[bool], eqn: JaxprEqn) -> tuple[list[bool], JaxprEqn]:
-    """The `prune` rule of a primitive that just calls its `jaxpr`."""
-    if all(used_outputs):
-        return [True] * len(eqn.invars), eqn
-    program, used_inputs = prune(eqn.params["jaxpr"], used_outputs)
-    invars, outvars = flagged(used_inputs, eqn.invars), flagged(used_outputs, eqn.outvars)
-    return used_inputs, eqn.replace(invars=invars, outvars=outvars, params=eqn.params | {"jaxpr": program})
 
 
 def silenced(eqn: JaxprEqn) -> JaxprEqn | None:

@@ -109,7 +109,7 @@ class Lowered(_Stage):
             return schedule_text(self._traced.program, self._donated)
         if dialect not in (None, "stablehlo"):
             raise NotImplementedError(f"{here()}: jiffy prints 'stablehlo' or 'schedule', but not {dialect!r}.")
-        from jiffy._engine.backends.xla.stablehlo.printing import module_text
+        from jiffy._engine.backends.xla.printing import module_text
 
         return module_text(self._traced.program, self._name, debug_info)
 

@@ -152,12 +152,12 @@ class _LoggingWriter(ProgramWriter):
         return self.emit(scope, f"select i1 {wanted}, ptr {self.imported(self.labels[-1])}, ptr null")
 
     def _launch(self, function: str, operands: Sequence[Buffer], steps: int, shares: int) -> None:
-        self._pass_pointers(operands)
+        self.pass_pointers(operands)
         job = self.parts.slot("ptr", 3, 24)
         for field, value in enumerate((function, "%buffers", self._label_or_null())):
             place = self.emit(self.scope, f"getelementptr ptr, ptr {job}, i64 {field}")
             self.scope.lines.append(f"store ptr {value}, ptr {place}")
-        self._run_shares(self.imported(_log().library["timed"]), job, steps, shares)
+        self.run_shares(self.imported(_log().library["timed"]), job, steps, shares)
 
 
 class LoggingExecutable(CpuExecutable):

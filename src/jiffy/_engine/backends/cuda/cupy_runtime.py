@@ -17,7 +17,7 @@ import numpy as np
 from cupy.cuda import runtime
 
 from jiffy._engine.backends.cuda import pool_settings
-from jiffy._engine.backends.cuda.gpu_target import GPU
+from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 
 BLAS_WORKSPACE_BYTES = 32 << 20
 _DATA_TYPES, _COMPUTE_TYPES, _COMPUTE_TF32, _DEFAULT_ALGORITHM = {4: 0, 8: 1}, {4: 68, 8: 70}, 77, -1

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jiffy._engine.backends.cuda.codegen.gpu_program import Program
+from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.backends.cuda.codegen.launches import Launch
 from jiffy._engine.backends.cuda.codegen.resident import ARENA
-from jiffy._engine.backends.cuda.gpu_target import GPU
 from jiffy._engine.backends.cuda.libraries import routines
 from jiffy._engine.backends.cuda.lowering.expansions import GpuLowering
 from jiffy._engine.backends.cuda.lowering.products import gemm_p

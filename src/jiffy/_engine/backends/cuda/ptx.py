@@ -8,7 +8,7 @@ from typing import Any
 
 from llvmlite import binding as llvm
 
-from jiffy._engine.backends.cuda.gpu_target import GPU
+from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.base import timeline
 from jiffy._engine.llvm import disk_cache
 

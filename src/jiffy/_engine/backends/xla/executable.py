@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jiffy._engine.backends.interface import Executable, Memory
-from jiffy._engine.backends.xla.stablehlo.printing import NoStableHloForm, module_text
+from jiffy._engine.backends.xla.printing import NoStableHloForm, module_text
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.lists import split
 from jiffy._engine.compiler.driver import dumper

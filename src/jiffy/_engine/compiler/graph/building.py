@@ -24,7 +24,6 @@ from jiffy._engine.compiler.graph.nodes import (
 )
 from jiffy._engine.compiler.graph.rewrites import NodeTracer, rewrite
 from jiffy._engine.compiler.graph.sparse_sums import SparseSums
-from jiffy._engine.compiler.target import Target
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import ShapedArray, shaped
 from jiffy._engine.core.concrete import ConcreteArray, as_array
@@ -44,6 +43,7 @@ from jiffy._engine.primitives.basic.regions import branch_p, loop_p
 from jiffy._engine.primitives.basic.views import uninitialised_p
 from jiffy._engine.primitives.calls.callbacks import pure_callback_p
 from jiffy._engine.primitives.calls.control import check_operands, optimization_barrier_p
+from jiffy._engine.topology.target import Target
 
 _SAME_BYTES = View(lambda index, x: x[index])
 

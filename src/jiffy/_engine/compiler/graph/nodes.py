@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.compiler.target import Target
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.tracing import Params, Primitive, has_side_effects, state
 from jiffy._engine.kernel.forms import Pointwise
 from jiffy._engine.primitives.basic.views import reshape_p
 from jiffy._engine.primitives.calls.control import optimization_barrier_p
+from jiffy._engine.topology.target import Target
 
 COPY = Primitive("copy")  # Gives a view memory of its own.
 COPY.form = Pointwise(lambda x: x, cost=0, computes=False)

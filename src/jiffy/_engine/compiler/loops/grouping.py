@@ -26,10 +26,10 @@ from jiffy._engine.compiler.loops.schedule import (
     operation_cost,
     reads_and_writes,
 )
-from jiffy._engine.compiler.target import Target
 from jiffy._engine.kernel import index as ix
 from jiffy._engine.kernel.expr import Expr
 from jiffy._engine.kernel.index import IndexLike
+from jiffy._engine.topology.target import Target
 
 LARGEST_KERNEL = 600  # Expressions. LLVM's time grows faster than the size of a block.
 NEIGHBOURS = 6  # How many earlier kernels are considered for a nest that only shares an operand with them.

@@ -33,9 +33,9 @@ from jiffy._engine.compiler.loops.schedule import (
     Schedule,
     Step,
 )
-from jiffy._engine.compiler.target import Target
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.kernel.forms import Contraction
+from jiffy._engine.topology.target import Target
 
 
 class Lowering(ABC):

@@ -23,7 +23,7 @@ from jiffy._engine.compiler.loops.schedule import (
     all_steps,
     reads_and_writes,
 )
-from jiffy._engine.compiler.target import Target
+from jiffy._engine.topology.target import Target
 
 _KINDS = ("constant", "input", "output", "temporary")  # Of two buffers that share memory, the earlier kind is the home.
 

@@ -10,17 +10,19 @@ import numpy as np
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.tracing import Effect, Primitive
 from jiffy._engine.primitives.calls.control import stacked
-from jiffy._engine.runtime.jobs.processes import Job
 from jiffy._engine.topology.devices import roster
 from jiffy._engine.topology.mesh import Line
 
 
 class Exchange(Primitive):
-    """As an effect it is never dropped or moved, so every process makes the same exchanges in the same order."""
+    """As an effect it is never dropped or moved, so every process makes the same exchanges in the same order.
+
+    `method` names the job's way of making it.
+    """
 
     _effects = frozenset([Effect()])
 
-    def __init__(self, name: str, method: Callable[..., np.ndarray], typed: Callable[..., ShapedArray]) -> None:
+    def __init__(self, name: str, method: str, typed: Callable[..., ShapedArray]) -> None:
         super().__init__(name)
         self.method, self.typed = method, typed
 
@@ -31,15 +33,15 @@ class Exchange(Primitive):
         return self.typed(avals[0], params["line"])
 
     def evaluate(self, x: np.ndarray, **params: Any) -> np.ndarray:
-        return self.method(roster.job, x, **params)
+        return getattr(roster.job, self.method)(x, **params)
 
 
 def _unchanged(aval: ShapedArray, line: Line) -> ShapedArray:
     return aval
 
 
-all_gather_p = Exchange("all_gather", Job.gather, lambda aval, line: stacked(aval, line.pieces))
-all_reduce_p = Exchange("all_reduce", Job.total, _unchanged)
-reduce_scatter_p = Exchange("reduce_scatter", Job.total_of_own_row, lambda aval, line: aval.update(aval.shape[1:]))
+all_gather_p = Exchange("all_gather", "gather", lambda aval, line: stacked(aval, line.pieces))
+all_reduce_p = Exchange("all_reduce", "total", _unchanged)
+reduce_scatter_p = Exchange("reduce_scatter", "total_of_own_row", lambda aval, line: aval.update(aval.shape[1:]))
 # Both move rows along `Routes`. They have a name each for the sake of `explain`.
-all_to_all_p, ppermute_p = (Exchange(name, Job.send_rows, _unchanged) for name in ("all_to_all", "ppermute"))
+all_to_all_p, ppermute_p = (Exchange(name, "send_rows", _unchanged) for name in ("all_to_all", "ppermute"))

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jiffy._engine.base.lists import flagged
-from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var, prune
+from jiffy._engine.base.lists import flagged, merge, unflagged
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var, call, prune
+from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import Params, Primitive, has_side_effects
-from jiffy._engine.primitives.calls.control import cond_p, scan_p
+from jiffy._engine.primitives.calls.control import checkpoint_p, cond_p, scan_p
 from jiffy._engine.transforms.control.cond import sharing_results
 from jiffy._engine.transforms.control.selected import selected_p
 from jiffy._engine.transforms.control.stand_ins import in_step
+from jiffy._engine.transforms.derivatives.partial_eval import PartialEvalTrace, split_program
 from jiffy._engine.transforms.editing import inlined, rebound, silenced
 
 Policy = Callable[..., bool]
@@ -87,3 +90,33 @@ def _selected(params: Params, policy: Policy) -> tuple[Params, Params]:
 
 # A `while` has no bound on its steps to store values for, and its reverse mode recomputes them anyway.
 _OPENED: dict[Primitive, Callable[..., Any]] = {scan_p: _scan, cond_p: _cond, selected_p: _selected}
+
+
+def split_checkpoint(
+    trace: PartialEvalTrace, *args: Array, jaxpr: ClosedJaxpr, policy: Policy | None, **params: Any
+) -> Any:
+    if trace.defers_effects:  # Invariants are leaving a loop, and nothing is being differentiated.
+        return trace.record(checkpoint_p, args, params | {"jaxpr": jaxpr, "policy": policy})
+    unknown = trace.unknown(args)
+    halves = split_program(jaxpr, unknown)
+    known_inputs, count = unflagged(unknown, args), halves.known_count
+    forward, replay = with_saved(halves.known, policy)
+    saved = forward.outvars[len(replay.outvars) :]
+    recompute, needed = prune(
+        replay,
+        [n >= count for n in range(len(replay.outvars))],
+        [n in halves.forwarded for n in range(len(known_inputs))] + [False] * len(saved),
+    )
+    kept = [n < count for n in range(len(replay.outvars))] + needed[len(known_inputs) :]
+    results = call(prune(forward, kept, keep_inputs=True)[0], *known_inputs)
+    stored = flagged(needed, known_inputs) + results[count:]
+
+    def backward_half(*xs: Array) -> list[Array]:
+        inputs = merge(needed, xs, [None] * len(needed))
+        _, residuals = halves.take_apart(inputs, [None] * count + call(recompute, *xs[: len(stored)]))
+        return call(halves.unknown, *residuals, *xs[len(stored) :])
+
+    operands = stored + flagged(unknown, args)
+    program = trace_flat(backward_half, [x.aval for x in operands])
+    later = trace.record(checkpoint_p, operands, params | {"jaxpr": program, "policy": policy, "differentiated": True})
+    return merge(halves.unknown_outputs, later, results)

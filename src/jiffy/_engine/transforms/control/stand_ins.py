@@ -21,13 +21,13 @@ from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.jaxpr import ClosedJaxpr, JaxprEqn, call, subprograms
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import MappedAxis, NamedAxisEffect
+from jiffy._engine.primitives.across_devices.side_by_side import side_by_side_p
 from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.basic.families import batch_at, zeros
 from jiffy._engine.primitives.basic.reductions import argmax_p, reduce_or
 from jiffy._engine.primitives.calls.callbacks import pure_callback_p
 from jiffy._engine.primitives.calls.control import flat_if, row, while_p
-from jiffy._engine.spmd.running_apart import side_by_side_p
 from jiffy._engine.transforms.batching import batch_flat, batch_program, first_if
 
 MappedAxes = tuple[MappedAxis, ...]

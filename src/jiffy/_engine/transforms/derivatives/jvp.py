@@ -126,16 +126,3 @@ def jvp_program(
             return natural, flags
         return program.derived((key, forced_outputs), make)
     return program.derived(key, make)
-
-
-def call_jvp(primitive: Primitive) -> Callable[..., Any]:
-    """The `jvp` rule of a primitive that just calls its `jaxpr`."""
-
-    def rule(primals: Sequence[Array], tangents: Sequence[Any], jaxpr: ClosedJaxpr, **params: Any) -> Any:
-        flags = nonzero(tangents)
-        program, out_flags = jvp_program(jaxpr, flags)
-        results = primitive.bind(*primals, *flagged(flags, tangents), jaxpr=program, **params)
-        count = len(out_flags)
-        return results[:count], with_zeros(out_flags, results[count:], results)
-
-    return rule

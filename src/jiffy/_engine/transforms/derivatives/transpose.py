@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from jiffy._engine.base import dtypes
@@ -12,7 +12,7 @@ from jiffy._engine.core.array import Array
 from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.jaxpr import ClosedJaxpr, Literal, Var
 from jiffy._engine.core.staging import trace_flat
-from jiffy._engine.core.tracing import Primitive, UndefinedPrimal, Zero, state
+from jiffy._engine.core.tracing import UndefinedPrimal, Zero, state
 from jiffy._engine.primitives.basic.elementwise import add_any, convert, convert_element_type
 from jiffy._engine.primitives.basic.families import instantiate, is_linear
 from jiffy._engine.primitives.calls.control import custom_lin_p
@@ -114,15 +114,3 @@ def transpose_program(
         return trace_flat(transposed, avals), flags
 
     return program.derived(("transpose", tuple(linear), tuple(nonzero_outputs), tuple(forced or ()), keeps_wide), make)
-
-
-def call_transpose(primitive: Primitive) -> Callable[..., Any]:
-    """The `transpose` rule of a primitive that just calls its `jaxpr`."""
-
-    def rule(cotangents: Sequence[Any], *args: Any, jaxpr: ClosedJaxpr, **params: Any) -> list[Any]:
-        linear, flags = list(map(is_linear, args)), nonzero(cotangents)
-        program, in_flags = transpose_program(jaxpr, linear, flags, keeps_wide=True)
-        results = primitive.bind(*unflagged(linear, args), *flagged(flags, cotangents), jaxpr=program, **params)
-        return with_zeros(in_flags, results, args)
-
-    return rule

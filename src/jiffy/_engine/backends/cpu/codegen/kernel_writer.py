@@ -12,10 +12,9 @@ from typing import Any
 from jiffy._engine.backends.cpu.codegen.transposing import load_run, neighbours, store_run
 from jiffy._engine.backends.cpu.codegen.vectorising import WORTH_UNROLLING, VectorPlan
 from jiffy._engine.compiler.loops.schedule import Buffer, For, Nest, Store, nests_in
-from jiffy._engine.kernel import expr as ex
-from jiffy._engine.kernel.expr import Fold, Parameter
-from jiffy._engine.llvm.expressions import Module, Scope, lane_list, literal, type_of
-from jiffy._engine.llvm.stores import NestWriter
+from jiffy._engine.kernel.expr import Fold
+from jiffy._engine.llvm.expressions import Module, Scope, lane_list, type_of
+from jiffy._engine.llvm.nest_writer import NestWriter
 
 
 class KernelWriter(NestWriter):
@@ -132,23 +131,18 @@ class KernelWriter(NestWriter):
 
     def _folds(self, nest: Nest) -> None:
         """Run the nest's folds, together where they can share a loop."""
-        groups: dict[Any, list[Fold]] = {}
-        for fold in nest.folds:
-            if fold not in self.scopes[fold.loops.bit_length()].values:
-                place = fold.loops.bit_length(), bool(fold.loops & self.vector_mask)
-                groups.setdefault((*place, fold.combiner, fold.depth, fold.lengths), []).append(fold)
-        for (level, is_vector, op, depth, lengths), folds in groups.items():
-            outer = self.scopes, self.vector_mask, self.width
-            self.scopes = self.scopes[: level + 1]
+        for folds in self.pending_folds(nest):
+            outer, first = (self.scopes, self.vector_mask, self.width), folds[0]
+            self.scopes, is_vector = self.scopes[: first.loops.bit_length() + 1], first.loops & self.vector_mask
             if not is_vector:
                 self.vector_mask, self.width = 0, 1
-            if (nest.folds[0].depth, nest.folds[0].lengths) == (depth, lengths):
-                lengths = self.plan.fold_lengths[nest]
-            totals = self._fold(folds, op, depth, lengths, 1 if is_vector else self.plan.widths.get(nest, 1))
+            is_planned = (nest.folds[0].depth, nest.folds[0].lengths) == (first.depth, first.lengths)
+            lengths = self.plan.fold_lengths[nest] if is_planned else first.lengths
+            totals = self._fold(folds, first.depth, lengths, 1 if is_vector else self.plan.widths.get(nest, 1))
             self.scopes[-1].values.update(zip(folds, totals))
             self.scopes, self.vector_mask, self.width = outer
 
-    def _fold(self, folds: list[Fold], op: str, first: int, lengths: Sequence[int], own_width: int) -> Sequence[str]:
+    def _fold(self, folds: list[Fold], first: int, lengths: Sequence[int], own_width: int) -> Sequence[str]:
         width, last = max(own_width, self.width), first + len(lengths) - 1
         types = [type_of(fold.dtype, width) for fold in folds]
         if own_width > 1:
@@ -156,7 +150,7 @@ class KernelWriter(NestWriter):
 
         def add_terms(totals: Sequence[str]) -> list[str]:
             return [
-                self._combine(fold, op, [total, *(self.value(x, width) for x in fold.args)], width)
+                self.combine(fold, [total, *(self.value(x, width) for x in fold.args)], width)
                 for fold, total in zip(folds, totals)
             ]
 
@@ -183,19 +177,10 @@ class KernelWriter(NestWriter):
                 else totals
             )
 
-        totals = from_depth(
-            first, [literal(ex.const(ex.identity(op, f.dtype), f.dtype).value, f.dtype, width) for f in folds]
-        )
-        return (
-            totals if own_width == 1 else [self._across_lanes(f, op, total, width) for f, total in zip(folds, totals)]
-        )
+        totals = from_depth(first, [self.identity(f, width) for f in folds])
+        return totals if own_width == 1 else [self._across_lanes(f, total, width) for f, total in zip(folds, totals)]
 
-    def _combine(self, fold: Fold, op: str, values: Sequence[str], width: int) -> str:
-        total, *term = (ex.unique(Parameter, n, fold.dtype) for n in range(len(values)))
-        combined = ex.muladd(term[0], term[1], total) if len(term) == 2 else ex.COMBINERS[op](term[0], total)
-        return self.apply([combined], values, width, self.scopes[-1])[0]
-
-    def _across_lanes(self, fold: Fold, op: str, total: str, width: int) -> str:
+    def _across_lanes(self, fold: Fold, total: str, width: int) -> str:
         scope = self.scopes[-1]
         while width > 1:
             vector = type_of(fold.dtype, width)
@@ -208,5 +193,5 @@ class KernelWriter(NestWriter):
                 parts = [self.emit(scope, f"shufflevector {vector} {total}, {vector} poison, {pick}") for pick in picks]
             total, width = parts[0], part
             for other in parts[1:]:
-                total = self._combine(fold, op, [total, other], width)
+                total = self.combine(fold, [total, other], width)
         return total

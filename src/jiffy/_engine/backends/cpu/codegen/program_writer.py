@@ -34,7 +34,7 @@ from jiffy._engine.compiler.loops.schedule import (
     operation_cost,
 )
 from jiffy._engine.llvm.expressions import Module, type_of
-from jiffy._engine.llvm.stores import NestWriter
+from jiffy._engine.llvm.nest_writer import NestWriter
 
 WORK_BETWEEN_POLLS = 50_000_000  # Instructions, roughly, between looks at Ctrl-C.
 LOOP_STEP_WORK, CALL_WORK = 20, 100_000
@@ -163,17 +163,18 @@ class ProgramWriter(NestWriter):
             return self._kernel(step)
         return self._copy(step) if isinstance(step, Copy) else self._call_step(step)
 
-    def _pass_pointers(self, buffers: Sequence[Buffer]) -> None:
-        self.most_operands = max(self.most_operands, len(buffers))
-        for n, buffer in enumerate(buffers):
+    def pass_pointers(self, operands: Sequence[Buffer | str]) -> None:
+        """Fill `%buffers` with these buffers' addresses, or these pointers."""
+        self.most_operands = max(self.most_operands, len(operands))
+        for n, x in enumerate(operands):
             slot = self.emit(self.scope, f"getelementptr ptr, ptr %buffers, i64 {n}")
-            self.scope.lines.append(f"store ptr {self._start_of(buffer)}, ptr {slot}")
+            self.scope.lines.append(f"store ptr {x if isinstance(x, str) else self._start_of(x)}, ptr {slot}")
 
     def _launch(self, function: str, operands: Sequence[Buffer], steps: int, shares: int) -> None:
-        self._pass_pointers(operands)
-        self._run_shares(function, "%buffers", steps, shares)
+        self.pass_pointers(operands)
+        self.run_shares(function, "%buffers", steps, shares)
 
-    def _run_shares(self, function: str, argument: str, steps: int, shares: int) -> None:
+    def run_shares(self, function: str, argument: str, steps: int, shares: int) -> None:
         if shares < 2:
             self.scope.lines.append(f"call void {function}(ptr {argument}, i64 0, i64 {steps}, ptr %scratch)")
             return
@@ -220,51 +221,38 @@ class ProgramWriter(NestWriter):
         buffers = [buffer for buffer, _ in (*call.operands, *call.results)]
         native = native_calls.get(call.primitive)
         if native is None or not native(self, call, list(map(self._start_of, buffers))):
-            self._pass_pointers(buffers)
-            self._call_host(self.imported(host_function(call)))
+            self.pass_pointers(buffers)
+            self.call_host(self.imported(host_function(call)))
         return CALL_WORK + sum(buffer.count for buffer in buffers) * 10
 
-    def _call_host(self, function: str) -> None:
+    def call_host(self, function: str) -> None:
         self.module.declarations["declare i32 @jiffy_call_host(ptr, ptr)"] = None
         self._checked(f"call i32 @jiffy_call_host(ptr {function}, ptr %buffers)")
 
     def _loop(self, loop: Loop) -> None:
-        scope, self.has_loops = self.scope, True
+        scope, works, self.has_loops = self.scope, [], True
         self.has_unbounded_loops |= loop.trips is None
-        head, body, poll, after = (self.label() for _ in range(4))
-        scope.lines.append(f"br label %{head}")
-        self.start_block(scope, head)
-        work = self._steps(loop.test, 1)
-        keep_going = self.emit(scope, f"trunc i8 {self.load(loop.predicate, 0, 1, scope)} to i1")
-        scope.lines.append(f"br i1 {keep_going}, label %{body}, label %{after}")
-        self.start_block(scope, body)
-        work += self._steps(loop.body, 1) + LOOP_STEP_WORK
-        budget = self.emit(
-            scope, f"sub i64 {self.emit(scope, 'load i64, ptr %budget')}, {int(min(work, WORK_BETWEEN_POLLS))}"
-        )
-        spent = self.emit(scope, f"icmp sle i64 {budget}, 0")
-        self.module.declarations['!0 = !{!"branch_weights", i32 1, i32 10000}'] = None
-        scope.lines += [f"store i64 {budget}, ptr %budget", f"br i1 {spent}, label %{poll}, label %{head}, !prof !0"]
-        self.start_block(scope, poll)
-        scope.lines.append(f"store i64 {WORK_BETWEEN_POLLS}, ptr %budget")
-        self._call_host(self.imported(stop_if_interrupted))
-        scope.lines.append(f"br label %{head}")
-        self.start_block(scope, after)
+
+        def test() -> str:
+            works.append(self._steps(loop.test, 1))
+            return self.load(loop.predicate, 0, 1, scope)
+
+        with self.repeating(test) as head:
+            work = int(min(works[0] + self._steps(loop.body, 1) + LOOP_STEP_WORK, WORK_BETWEEN_POLLS))
+            budget = self.emit(scope, f"sub i64 {self.emit(scope, 'load i64, ptr %budget')}, {work}")
+            spent, poll = self.emit(scope, f"icmp sle i64 {budget}, 0"), self.label()
+            scope.lines.append(f"store i64 {budget}, ptr %budget")
+            self.seldom(scope, spent, poll, head)
+            scope.lines.append(f"store i64 {WORK_BETWEEN_POLLS}, ptr %budget")
+            self.call_host(self.imported(stop_if_interrupted))
 
     def _branch(self, branch: Branch, runs: int) -> float:
-        scope, work = self.scope, 0.0
-        labels, after = [self.label() for _ in branch.branches], self.label()
-        cases = " ".join(f"i32 {n}, label %{label}" for n, label in enumerate(labels[:-1]))
-        scope.lines.append(f"switch i32 {self.load(branch.chooser, 0, 1, scope)}, label %{labels[-1]} [{cases}]")
-        first_line, before, after_dearest = len(scope.lines), self.work, self.work
-        for label, steps in zip(labels, branch.branches):
-            self.start_block(scope, label)
+        work, first_line, before, after_dearest = 0.0, len(self.scope.lines), self.work, self.work
+        for steps in self.cases(self.load(branch.chooser, 0, 1, self.scope), branch.branches):
             start, self.work = self._here(), before
             work = max(work, self._steps(steps, runs))
             after_dearest = max(after_dearest, self.work)
             if start[0] - first_line > LONGEST_UNCUT:
                 self._cut(*start)
-            scope.lines.append(f"br label %{after}")
-        self.start_block(scope, after)
         self.work = after_dearest
         return work

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from jiffy._engine.backends.cpu.codegen.library_calls import native_calls
+from jiffy._engine.backends.cpu.codegen.program_writer import ProgramWriter
 from jiffy._engine.backends.cpu.lapack import blas_library
 from jiffy._engine.backends.cpu.lapack.matrix_loops import SIGNATURE, Block, MatrixLoop
 from jiffy._engine.backends.cpu.native import support
@@ -36,26 +37,9 @@ WORK_PER_SHARE, WORK_PER_CALL = 100_000, 3_000
 Recipe = Callable[..., Any]
 
 
-def _pass_pointers(writer: Any, pointers: list[str]) -> None:
-    writer.most_operands = max(writer.most_operands, len(pointers))
-    for position, pointer in enumerate(pointers):
-        slot = writer.emit(writer.scope, f"getelementptr ptr, ptr %buffers, i64 {position}")
-        writer.scope.lines.append(f"store ptr {pointer}, ptr {slot}")
-
-
-def _launch(writer: Any, function: str, pointers: list[str], count: int, shares: int, scratch: str) -> None:
-    _pass_pointers(writer, pointers)
-    if shares < 2:
-        run = f"call void {function}(ptr %buffers, i64 0, i64 {count}, ptr {scratch})"
-    else:
-        writer.uses_threads = True
-        writer.module.declarations["declare void @jiffy_parallel(ptr, ptr, i64, i64, ptr)"] = None
-        run = f"call void @jiffy_parallel(ptr {function}, ptr %buffers, i64 {count}, i64 {shares}, ptr {scratch})"
-    writer.module.declarations |= dict.fromkeys(f"declare void @jiffy_{verb}_lapack()" for verb in ("enter", "leave"))
-    writer.scope.lines += ["call void @jiffy_enter_lapack()", run, "call void @jiffy_leave_lapack()"]
-
-
-def _launch_on_openblas_threads(writer: Any, function: str, pointers: list[str], count: int, scratch: str) -> None:
+def _launch_on_openblas_threads(
+    writer: ProgramWriter, function: str, pointers: list[str], count: int, scratch: str
+) -> None:
     """By way of Python, for the precautions that those need."""
     pointer_list = ctypes.c_void_p * (len(pointers) + 2)
 
@@ -63,11 +47,11 @@ def _launch_on_openblas_threads(writer: Any, function: str, pointers: list[str],
         kernel, memory = pointer_list.from_address(address)[-2:]
         calling_lapack(support.kernel_runner(), kernel, address, count, memory)
 
-    _pass_pointers(writer, [*pointers, function, scratch])
-    writer._call_host(writer.imported(launch))
+    writer.pass_pointers([*pointers, function, scratch])
+    writer.call_host(writer.imported(launch))
 
 
-def _prepare(recipe: Recipe, writer: Any, call: Call, pointers: list[str]) -> bool:
+def _prepare(recipe: Recipe, writer: ProgramWriter, call: Call, pointers: list[str]) -> bool:
     assert isinstance(call.primitive, MatrixPrimitive)
     batch, results, _ = call.primitive.signature(*[aval for _, aval in call.operands], **call.params)
     items = [aval.update(shape=aval.shape[len(batch) :]) for _, aval in call.operands] + results
@@ -93,8 +77,12 @@ def _prepare(recipe: Recipe, writer: Any, call: Call, pointers: list[str]) -> bo
     pointers = pointers + list(map(writer.imported, serial if all(serial) else shared))
     if may_start_threads and blas_library.is_openblas():
         _launch_on_openblas_threads(writer, function, pointers, count, scratch)
-    else:  # A library's threads and the pool's would multiply.
-        _launch(writer, function, pointers, count, 1 if may_start_threads else shares, scratch)
+        return True
+    writer.pass_pointers(pointers)
+    writer.module.declarations |= dict.fromkeys(f"declare void @jiffy_{verb}_lapack()" for verb in ("enter", "leave"))
+    writer.scope.lines.append("call void @jiffy_enter_lapack()")
+    writer.run_shares(function, "%buffers", count, 1 if may_start_threads else shares)  # Or the threads would multiply.
+    writer.scope.lines.append("call void @jiffy_leave_lapack()")
     return True
 
 
@@ -215,20 +203,8 @@ def _householder_product(loop: MatrixLoop, a: Block, taus: Block, q: Block) -> N
 def _ormqr(loop: MatrixLoop, a: Block, taus: Block, c: Block, product: Block, left: bool, transpose: bool) -> None:
     side, operation = "L" if left else "R", "N" if not transpose else "C" if a.dtype.kind == "c" else "T"
     reflectors, columns, work = loop.transpose(a), loop.transpose(c), _work_array(loop, a.dtype, workspace(*c.shape))
-    loop.call(
-        "ormqr",
-        side,
-        operation,
-        *c.shape,
-        taus.size,
-        reflectors,
-        a.shape[0],
-        taus,
-        columns,
-        c.shape[0],
-        *work,
-        loop.info,
-    )
+    sizes = *c.shape, taus.size
+    loop.call("ormqr", side, operation, *sizes, reflectors, a.shape[0], taus, columns, c.shape[0], *work, loop.info)
     loop.transpose(columns, product)
 
 
@@ -260,21 +236,7 @@ def _svd(
     real_size = 7 * rank + compute_uv * rank * max(5 * rank, 2 * (height + width))
     more_work = (*_if_complex(x, lambda real: [loop.scratch(real, real_size)]), loop.scratch(dtypes.int32, 8 * rank))
     job = "N" if not compute_uv else "A" if full_matrices else "S"
+    results = s, u, u.shape[1], vh, vh.shape[1]
     with loop.when(loop.succeeded()):
-        loop.call(
-            "gesdd",
-            job,
-            height,
-            width,
-            columns,
-            height,
-            s,
-            u,
-            u.shape[1],
-            vh,
-            vh.shape[1],
-            *work,
-            *more_work,
-            loop.info,
-        )
+        loop.call("gesdd", job, height, width, columns, height, *results, *work, *more_work, loop.info)
     loop.nan_on_failure(s, *map(loop.transpose, (u, vh), vectors))

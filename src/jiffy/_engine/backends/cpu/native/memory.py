@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.base import forks
-from jiffy._engine.compiler.target import Target
+from jiffy._engine.topology.target import Target
 
 POOLED_BYTES = 64 << 10  # Below this, malloc already reuses memory.
 MOST_TRACKED_BYTES = 2 << 30  # What the pool can keep alive after its users have dropped it.

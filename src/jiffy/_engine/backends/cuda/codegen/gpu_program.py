@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.backends.cuda.codegen.lanes import Lanes, LaneWriter, as_lanes
 from jiffy._engine.backends.cuda.codegen.launches import launches
 from jiffy._engine.backends.cuda.codegen.resident import ResidentWriter, can_reside, homes_of
-from jiffy._engine.backends.cuda.gpu_target import GPU
 from jiffy._engine.base.sizes import round_up
 from jiffy._engine.compiler.loops.schedule import Branch, Buffer, Copy, Kernel, Loop, Schedule, all_steps, nests_in
 from jiffy._engine.llvm.expressions import Module

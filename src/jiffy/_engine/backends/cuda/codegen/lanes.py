@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Container
 from typing import Any, NamedTuple
 
+from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.backends.cuda.codegen.launches import Launch
 from jiffy._engine.backends.cuda.codegen.resident import ResidentWriter, homes_of
 from jiffy._engine.backends.cuda.codegen.teams import steps_of
-from jiffy._engine.backends.cuda.gpu_target import GPU
 from jiffy._engine.compiler.loops.nests import coefficient
 from jiffy._engine.compiler.loops.schedule import (
     Branch,

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.backends.cuda.codegen.team_writer import TeamWriter
 from jiffy._engine.backends.cuda.codegen.teams import TeamPlan
-from jiffy._engine.backends.cuda.gpu_target import GPU
 from jiffy._engine.base.dtypes import uint32
 from jiffy._engine.compiler.loops.schedule import Buffer, Kernel
 from jiffy._engine.llvm.expressions import Module

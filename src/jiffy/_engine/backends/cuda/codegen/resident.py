@@ -7,12 +7,13 @@ in registers when one thread is enough.
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
+from functools import partial
 from typing import Any
 
+from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.backends.cuda.codegen.launches import Launch
 from jiffy._engine.backends.cuda.codegen.team_writer import TeamWriter
 from jiffy._engine.backends.cuda.codegen.teams import TeamPlan, steps_of
-from jiffy._engine.backends.cuda.gpu_target import GPU
 from jiffy._engine.base.sizes import round_up
 from jiffy._engine.compiler.loops.schedule import (
     Branch,
@@ -124,9 +125,11 @@ class ResidentWriter(TeamWriter):
         for step in steps:
             self.scope.values.clear()
             if type(step) is Loop:
-                self._loop(step)
+                with self.repeating(partial(self._test, step)):
+                    self._steps(step.body)
             elif type(step) is Branch:
-                self._branch(step)
+                for branch in self.cases(self._read_by_all(step.chooser), step.branches):
+                    self._steps(branch)
             else:
                 if type(step) is Copy:
                     self._copy_step(step)
@@ -134,6 +137,10 @@ class ResidentWriter(TeamWriter):
                     self._kernel(step)
                 self.barrier(self.threads)
         self.scope.values.clear()
+
+    def _test(self, loop: Loop) -> str:
+        self._steps(loop.test)
+        return self._read_by_all(loop.predicate)
 
     def _copy_step(self, copy: Copy) -> None:
         self._copy(self._address(copy.target), self._address(copy.source), copy.target)
@@ -171,26 +178,3 @@ class ResidentWriter(TeamWriter):
         value = self.load(buffer, 0, 1, self.scope)
         self.barrier(self.threads)  # Nobody overwrites it before everybody has it.
         return value
-
-    def _loop(self, loop: Loop) -> None:
-        scope, (head, body, after) = self.scope, (self.label() for _ in range(3))
-        scope.lines.append(f"br label %{head}")
-        self.start_block(scope, head)
-        self._steps(loop.test)
-        keep_going = self.here(f"trunc i8 {self._read_by_all(loop.predicate)} to i1")
-        scope.lines.append(f"br i1 {keep_going}, label %{body}, label %{after}")
-        self.start_block(scope, body)
-        self._steps(loop.body)
-        scope.lines.append(f"br label %{head}")
-        self.start_block(scope, after)
-
-    def _branch(self, branch: Branch) -> None:
-        scope, labels, after = self.scope, [self.label() for _ in branch.branches], self.label()
-        cases = " ".join(f"i32 {n}, label %{label}" for n, label in enumerate(labels[:-1]))
-        chosen = self._read_by_all(branch.chooser)
-        scope.lines.append(f"switch i32 {chosen}, label %{labels[-1]} [{cases}]")
-        for label, steps in zip(labels, branch.branches):
-            self.start_block(scope, label)
-            self._steps(steps)
-            scope.lines.append(f"br label %{after}")
-        self.start_block(scope, after)

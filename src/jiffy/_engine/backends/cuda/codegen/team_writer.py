@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.backends.cuda.codegen.teams import Collision, TeamPlan, merged_lengths, perfect_chain
 from jiffy._engine.backends.cuda.codegen.thread_writer import ThreadWriter
-from jiffy._engine.backends.cuda.gpu_target import GPU
 from jiffy._engine.base.sizes import round_up
 from jiffy._engine.compiler.loops.nests import coefficient
 from jiffy._engine.compiler.loops.schedule import Buffer, For, Load, Nest, loads_in, nests_in
@@ -235,34 +235,30 @@ class TeamWriter(ThreadWriter):
             self.scopes[-1].lines.append(f"store {kind} {vector}, ptr {pointer}, align {run * dtype.itemsize}")
 
     def _folds(self, nest: Nest, team: int) -> None:
-        groups: dict[Any, list[Fold]] = {}
-        for fold in nest.folds:
-            if fold not in self.scopes[fold.loops.bit_length()].values:
-                groups.setdefault((fold.loops.bit_length(), fold.combiner, fold.depth, fold.lengths), []).append(fold)
-        for (level, op, depth, lengths), folds in groups.items():
-            outer, counters = self.scopes, dict(self.counters)
-            self.scopes = outer[: level + 1]
+        for folds in self.pending_folds(nest):
+            outer, counters, depth, lengths = self.scopes, dict(self.counters), folds[0].depth, folds[0].lengths
+            self.scopes = outer[: folds[0].loops.bit_length() + 1]
             if team > 1 and self.scopes[-1] is outer[-1]:
-                totals = self._shared_fold(nest, folds, op, depth, lengths, team)
+                totals = self._shared_fold(nest, folds, depth, lengths, team)
             else:
-                totals = self._own_fold(folds, op, depth, lengths, [self.identity(op, fold.dtype) for fold in folds])
+                totals = self._own_fold(folds, depth, lengths, [self.identity(fold) for fold in folds])
             self.scopes[-1].values.update(zip(folds, totals))
             self.scopes, self.counters = outer, counters
 
-    def _add_terms(self, folds: list[Fold], op: str, totals: Sequence[str]) -> list[str]:
-        return [self.combine(op, f.dtype, [total, *map(self.value, f.args)]) for f, total in zip(folds, totals)]
+    def _add_terms(self, folds: list[Fold], totals: Sequence[str]) -> list[str]:
+        return [self.combine(f, [total, *map(self.value, f.args)]) for f, total in zip(folds, totals)]
 
-    def _own_fold(self, folds: list[Fold], op: str, depth: int, lengths: Sequence[int], totals: Any) -> Sequence[str]:
+    def _own_fold(self, folds: list[Fold], depth: int, lengths: Sequence[int], totals: Any) -> Sequence[str]:
         if not lengths:
-            return self._add_terms(folds, op, totals)
+            return self._add_terms(folds, totals)
 
         def step(counter: Any, totals: list[str]) -> Sequence[str]:
             self.counters[depth] = counter
-            return self._own_fold(folds, op, depth + 1, lengths[1:], totals)
+            return self._own_fold(folds, depth + 1, lengths[1:], totals)
 
         return self.loop([depth], (0, lengths[0], 1), step, [(type_of(f.dtype), t) for f, t in zip(folds, totals)])
 
-    def _shared_fold(self, nest: Nest, folds: list[Fold], op: str, depth: int, given: Any, team: int) -> Sequence[str]:
+    def _shared_fold(self, nest: Nest, folds: list[Fold], depth: int, given: Any, team: int) -> Sequence[str]:
         depths, lengths = list(range(depth, depth + len(given))), merged_lengths([nest], depth, given)
         run = _run_length([nest], depths[-1], lengths[-1]) if math.prod(lengths) >= 2 * team else 1
         lengths[-1] //= run
@@ -270,16 +266,16 @@ class TeamWriter(ThreadWriter):
 
         def step(number: str, totals: list[str]) -> Sequence[str]:
             def add_terms() -> None:
-                totals[:] = self._add_terms(folds, op, totals)
+                totals[:] = self._add_terms(folds, totals)
 
             totals = list(totals)
             self.unflatten(number, depths, lengths)
             self._each_of_run(loads if run > 1 else (), depths[-1], run, add_terms)
             return totals
 
-        carried = [(type_of(fold.dtype), self.identity(op, fold.dtype)) for fold in folds]
+        carried = [(type_of(fold.dtype), self.identity(fold)) for fold in folds]
         totals = self.strided(depths, (self.lane, math.prod(lengths), team), step, carried)
-        return [self.across_team(op, fold.dtype, total, team) for fold, total in zip(folds, totals)]
+        return [self.across_team(fold, total, team) for fold, total in zip(folds, totals)]
 
     def atomically(self, collision: Collision) -> None:
         """Combine a value into a word that other threads may be changing."""

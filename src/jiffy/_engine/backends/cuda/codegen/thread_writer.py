@@ -7,16 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from jiffy._engine.backends.cuda.gpu_target import GPU
+from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.base.dtypes import DType, int32, int64
 from jiffy._engine.base.sizes import round_up
 from jiffy._engine.compiler.loops.schedule import Buffer
-from jiffy._engine.kernel import expr as ex
-from jiffy._engine.kernel.expr import Parameter, Rarely, Routine
+from jiffy._engine.kernel.expr import Fold, Rarely, Routine
 from jiffy._engine.kernel.index import Derived, IndexAtom
 from jiffy._engine.llvm import rare_maths
-from jiffy._engine.llvm.expressions import Module, Scope, literal, type_of
-from jiffy._engine.llvm.stores import NestWriter
+from jiffy._engine.llvm.expressions import Module, Scope, type_of
+from jiffy._engine.llvm.nest_writer import NestWriter
 
 MOST_INLINED = 4000  # Operations of routines that one function inlines. Further uses are calls.
 _WARP_TOTALS_BYTES = 8 * GPU.block // GPU.warp  # At the start of shared memory.
@@ -126,11 +125,6 @@ class ThreadWriter(NestWriter):
             wide = counter if kind == "i64" else self.here(f"zext i32 {counter} to i64")
             self.counters[depths[n]] = wide if lengths[n] > 1 else 0
 
-    def combine(self, op: str, dtype: DType, values: Sequence[str]) -> str:
-        total, *term = (ex.unique(Parameter, n, dtype) for n in range(len(values)))
-        combined = ex.fma(term[0], term[1], total) if len(term) == 2 else ex.COMBINERS[op](term[0], total)
-        return self.apply([combined], values, 1, self.scopes[-1])[0]
-
     def _from_other_lane(self, value: str, dtype: DType, flipped: int) -> str:
         def shuffled(word: str) -> str:
             args = [("i32", -1), ("i32", word), ("i32", flipped), ("i32", GPU.warp - 1)]
@@ -146,13 +140,13 @@ class ThreadWriter(NestWriter):
             result = self.here(f"insertelement {words} {result}, i32 {word}, i32 {n}")
         return self.here(f"bitcast {words} {result} to {kind}")
 
-    def across_team(self, op: str, dtype: DType, total: str, team: int) -> str:
+    def across_team(self, fold: Fold, total: str, team: int) -> str:
         """Combine the threads' totals. Every thread gets the result."""
         for flipped in (16, 8, 4, 2, 1):
-            total = self.combine(op, dtype, [total, self._from_other_lane(total, dtype, flipped)])
+            total = self.combine(fold, [total, self._from_other_lane(total, fold.dtype, flipped)])
         if team == GPU.warp:
             return total
-        self.shared_bytes, kind = max(self.shared_bytes, _WARP_TOTALS_BYTES), type_of(dtype)
+        self.shared_bytes, kind = max(self.shared_bytes, _WARP_TOTALS_BYTES), type_of(fold.dtype)
         slot = self.here(f"getelementptr i64, ptr %shared, i32 {self.here(f'udiv i32 {self.thread}, {GPU.warp}')}")
         self.scopes[-1].lines.append(f"store {kind} {total}, ptr {slot}")
         self.barrier(team)
@@ -160,7 +154,7 @@ class ThreadWriter(NestWriter):
         total, *others = (self.here(f"load {kind}, ptr {slot}") for slot in slots)
         self.barrier(team)
         for other in others:
-            total = self.combine(op, dtype, [total, other])
+            total = self.combine(fold, [total, other])
         return total
 
     def _atom(self, atom: IndexAtom, dtype: DType, width: int) -> Any:
@@ -201,6 +195,3 @@ class ThreadWriter(NestWriter):
 
     def routine_writer(self) -> ThreadWriter:
         return ThreadWriter(self.module, self.start_of)
-
-    def identity(self, op: str, dtype: DType) -> str:
-        return literal(ex.const(ex.identity(op, dtype), dtype).value, dtype)

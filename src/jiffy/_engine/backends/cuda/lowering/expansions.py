@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.backends.cuda.gpu_target import GPU
+from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.backends.cuda.lowering.products import lower_product, with_coalesced_invariants
 from jiffy._engine.backends.cuda.lowering.sorts import can_sort, sorted_order
 from jiffy._engine.base import dtypes

@@ -9,8 +9,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.backends.cuda.codegen.teams import takes_a_thread_each
-from jiffy._engine.backends.cuda.gpu_target import GPU
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.sizes import Shape
 from jiffy._engine.compiler.graph.nodes import ArrayNode

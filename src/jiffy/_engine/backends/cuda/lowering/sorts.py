@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.backends.cuda.gpu_target import GPU
+from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.base import dtypes
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.concrete import constant

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jiffy._engine.compiler.target import Target
+from jiffy._engine.topology.target import Target
 
 
 class GpuTarget(Target):
