@@ -262,6 +262,10 @@ IN_ONE_KERNEL = {
     "small matrices": (recur, normal(4, 32), normal(32, 32)),
     "a lane each": (jiffy.vmap(oscillate), normal(3000, 2)),
     "lanes that stop apart": (jiffy.vmap(collatz), np.arange(1, 5001)),
+    "the derivative of lanes that stop apart": (
+        lambda x: jiffy.jvp(jiffy.vmap(partial(lax.while_loop, lambda y: y < 9, lambda y: y * y + 1)), (x,), (x,)),
+        normal(5000),
+    ),
     "nested lanes": (jiffy.vmap(lambda n: lax.fori_loop(0, 3, lambda i, m: collatz(m + i) + 1, n)), np.arange(1, 300)),
 }
 

@@ -126,7 +126,7 @@ def test_a_kill_in_mid_write_leaves_no_entry(folder):
 
 def test_processes_race_to_write_read_and_trim(folder):
     source = (
-        "import jax; from jiffy._engine.backends.cpu import disk_cache\n"
+        "import jax; from jiffy._engine.llvm import disk_cache\n"
         "for n in range(40):\n"
         "    assert jax.jit(lambda x: x * (n % 4))(2) == 2 * (n % 4)\n"
         "    disk_cache.trim(2000 * (n % 3))\n"

@@ -136,7 +136,8 @@ def test_convolutions_and_their_gradients_make_no_patch_matrix():
 
     layout = "NHWC", "HWIO", "NHWC"
     built = Built(jiffy.grad(loss, (0, 1)), f32(8, 32, 32, 16), f32(3, 3, 16, 16))
-    assert built.calls == [] and built.temporary_bytes < 9 * 8 * 32 * 32 * 16 * 4
+    assert set(built.calls) == {"unpadded_convolution"}  # In the branch for weights that are not finite.
+    assert built.temporary_bytes < 9 * 8 * 32 * 32 * 16 * 4
 
 
 def test_a_loop_on_small_arrays_is_scalar_code_with_its_solves_inline():
@@ -225,7 +226,7 @@ def test_large_results_reuse_their_memory():
 
 SCRIPT = """
 import jiffy
-from jiffy._engine.backends.cpu import linking
+from jiffy._engine.backends.cpu.native import linking
 generate = linking.generate_code
 linking.generate_code = lambda *args: print("generated") or generate(*args)
 jiffy.jit(lambda x: jiffy.numpy.tanh(x @ x).sum() * 0.4567)(jiffy.numpy.ones((70, 70)))

@@ -210,9 +210,7 @@ def test_large_transposed_convolution_skips_the_zeros(monkeypatch):
     def upsample(x, kernel):
         return lax.conv_transpose(x, kernel, (2, 2), "SAME")
 
-    monkeypatch.setattr(
-        lax.conv_general_dilated_p, "kernel", lax.conv_general_dilated_p.form._replace(describe=describe)
-    )
+    monkeypatch.setattr(lax.conv_general_dilated_p, "form", lax.conv_general_dilated_p.form._replace(describe=describe))
     np.testing.assert_array_equal(jiffy.jit(upsample)(x, kernel), upsample(x, kernel))
     assert terms and (3, 4, 32) not in terms
 

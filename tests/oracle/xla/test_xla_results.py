@@ -12,6 +12,7 @@ import jiffy
 import jiffy.numpy as jnp
 import jiffy.scipy.special
 from jiffy import lax
+from jiffy._engine.runtime.running import execution
 from jiffy._engine.topology.devices import roster
 from jiffy.experimental import io_callback
 
@@ -30,7 +31,7 @@ def every_dtype():
 def on_xla(function, *args):
     args = list(map(jnp.asarray, args))
     program = jiffy.make_jaxpr(function)(*args)
-    return [np.asarray(x) for x in XLA.compile(program, "test").call(args, True)]
+    return [np.asarray(x) for x in execution.run_at(XLA, program, args, "test", ())]
 
 
 def assert_as_eager(function, *args, tolerance=0):

@@ -1,5 +1,5 @@
-; The CPU runtime: the way in from Python, the ways back out, and the thread pool.
-; `runtime.py` appends @float_mode, @set_float_mode and @relax for the processor, and fills in the $names.
+; What compiled code calls: the way in from Python, the ways back out, and the thread pool.
+; `support.py` appends @float_mode, @set_float_mode and @relax for the processor, and fills in the $names.
 
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
