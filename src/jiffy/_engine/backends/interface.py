@@ -25,7 +25,7 @@ class Executable(ABC):
     def run(self, inputs: list[Memory], starting: Callable[[], object] | None = None) -> list[Memory]:
         """Start on contents of exactly the program's types. The results need not be ready yet.
 
-        One that `overwrites` must call `starting` first, as soon as nothing can keep it from running.
+        It calls `starting` first, as soon as it has all the memory that it needs.
         """
 
 

@@ -185,6 +185,8 @@ class CudaExecutable(Executable):
         with runtime.lock:
             memories = [*inputs, *map(runtime.allocate, self._sizes), *self._constants]
             memories.append(runtime.allocate(self.temporary_bytes))
+            if starting is not None:
+                starting()
             addresses = [memory.ptr for memory in memories]
             self._run(addresses + [addresses[-1] + offset for offset in self._temporaries])
         return [memories[slot] for slot in self._results]

@@ -46,6 +46,8 @@ class XlaExecutable(Executable):
         self._run = self._compiled(program)
 
     def run(self, inputs: list[Memory], starting: Callable[[], object] | None = None) -> list[Memory]:
+        if starting is not None:
+            starting()
         return list(self._run(inputs))
 
     def _compiled(self, program: ClosedJaxpr) -> Run:

@@ -78,14 +78,9 @@ def start(
         for n in donated:
             args[n].delete()
 
-    if not executable.overwrites:
-        results = executable.run(inputs)
-        give_up()
-        return results
-    backend = backend_of(device)
     for n in executable.overwrites:
         inputs[n] = None  # It would count as sharing.
-        inputs[n] = backend.unshared(args[n])
+        inputs[n] = backend_of(device).unshared(args[n])
     return executable.run(inputs, give_up)
 
 
