@@ -9,6 +9,7 @@ import sys
 from typing import NoReturn
 
 from jiffy._engine.llvm import disk_cache
+from jiffy._version import __version__
 from jiffy.compat import shim
 from jiffy.compat.environment import print_environment_info
 from jiffy.compat.hook import STANDIN_FOLDER
@@ -30,7 +31,7 @@ def run_python(arguments: list[str]) -> NoReturn:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="jiffy", description="An independent implementation of JAX.")
-    parser.add_argument("--version", action="version", version=f"jiffy {sys.modules['jiffy'].__version__}")
+    parser.add_argument("--version", action="version", version=f"jiffy {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("run", help="run Python with jiffy as jax: SCRIPT [ARGS], -m MODULE [ARGS] or -c CODE")
     commands.add_parser("info", help="print versions, CPU features, threads, devices and the cache")

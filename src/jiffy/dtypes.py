@@ -16,6 +16,7 @@ from jiffy._engine.base.dtypes import (
     result_type,
 )
 from jiffy._engine.base.errors import TypePromotionError
+from jiffy._naming import publish_all as _publish_all
 
 __all__ = [
     "TypePromotionError", "canonicalize_dtype", "extended", "finfo", "float0", "iinfo", "issubdtype", "itemsize_bits",
@@ -50,3 +51,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*__all__, "bfloat16"]
+
+
+_publish_all(globals())

@@ -15,9 +15,12 @@ from jiffy._engine.base.errors import (
     TracerIntegerConversionError,
     UnexpectedTracerError,
 )
+from jiffy._naming import publish_all as _publish_all
 
 __all__ = [
     "ConcretizationTypeError", "InconclusiveDimensionOperation", "JAXIndexError", "JAXTypeError", "JaxRuntimeError",
     "JaxprTypeError", "KeyReuseError", "NonConcreteBooleanIndexError", "RecompilationWarning",
     "TracerArrayConversionError", "TracerBoolConversionError", "TracerIntegerConversionError", "UnexpectedTracerError",
 ]  # fmt: skip
+
+_publish_all(globals())

@@ -1,6 +1,7 @@
 """Describing how arrays are laid out over devices."""
 
-from jiffy._engine.api.maps.mesh_axes import auto_axes, explicit_axes
+from typing import TYPE_CHECKING, Any
+
 from jiffy._engine.runtime.placing.transfers import reshard
 from jiffy._engine.topology.mesh import (
     AbstractMesh,
@@ -13,6 +14,8 @@ from jiffy._engine.topology.mesh import (
     use_abstract_mesh,
 )
 from jiffy._engine.topology.sharding import NamedSharding, Sharding, SingleDeviceSharding
+from jiffy._naming import publish as _publish
+from jiffy._naming import publish_all as _publish_all
 
 __all__ = [
     "AbstractMesh", "AxisType", "Mesh", "NamedSharding", "PartitionSpec", "Sharding", "SingleDeviceSharding",
@@ -21,3 +24,21 @@ __all__ = [
 ]  # fmt: skip
 
 make_single_device_sharding = SingleDeviceSharding
+
+_publish_all(globals())
+
+if TYPE_CHECKING:
+    from jiffy._engine.api.maps.mesh_axes import auto_axes, explicit_axes
+else:
+
+    def __getattr__(name: str) -> Any:
+        """These two would load the maps over devices at every `import jiffy`."""
+        if name not in ("auto_axes", "explicit_axes"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from jiffy._engine.api.maps import mesh_axes
+
+        _publish(__name__, name, globals().setdefault(name, getattr(mesh_axes, name)))
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -33,6 +33,7 @@ from jiffy._engine.trees.registry import (
     register_static,
 )
 from jiffy._engine.trees.structure import PyTreeDef
+from jiffy._naming import publish_all as _publish_all
 
 __all__ = [
     "DictKey", "FlattenedIndexKey", "GetAttrKey", "KeyEntry", "KeyPath", "Partial", "PyTreeDef", "SequenceKey",
@@ -165,3 +166,5 @@ class _Registry:
 
 
 default_registry = _Registry()
+
+_publish_all(globals())

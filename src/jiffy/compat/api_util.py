@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from jiffy._engine.core.types_of import typeof as shaped_abstractify
 from jiffy._engine.trees.flattening import broadcast_prefix, tree_flatten
 from jiffy._engine.trees.structure import PyTreeDef
+from jiffy._naming import publish_all
 from jiffy.compat.extend.linear_util import Store, transformation_with_aux2
 
 
@@ -48,3 +49,9 @@ def flatten_axes(name: str, treedef: PyTreeDef, axis_tree: Any) -> list[Any]:
 def safe_map(f: Callable[..., Any], *iterables: Iterable[Any]) -> list[Any]:
     """`map` to a list, over iterables that must be equally long."""
     return [f(*items) for items in zip(*iterables, strict=True)]
+
+
+__all__ = [
+    "DebugInfo", "debug_info", "flatten_axes", "flatten_fun", "flatten_fun_nokwargs", "safe_map", "shaped_abstractify",
+]  # fmt: skip
+publish_all(globals())

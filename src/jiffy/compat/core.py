@@ -28,6 +28,7 @@ from jiffy._engine.core.tracing import (
     use_trace,
 )
 from jiffy._engine.core.types_of import typeof
+from jiffy._naming import publish_all
 
 Value = Any
 ParamDict = dict[str, Any]
@@ -40,9 +41,6 @@ new_jaxpr_eqn = JaxprEqn
 set_current_trace = use_trace
 primal_dtype_to_tangent_dtype = dtypes.tangent_dtype
 max_dim, min_dim = max, min  # Every size is a Python integer.
-
-# Older JAX had several traces for each run of a transformation, and libraries still compare what they shared.
-Trace.main = property(lambda trace: trace)  # type: ignore[attr-defined]
 
 
 class DropVar(Var):
@@ -140,3 +138,15 @@ def check_jaxpr(jaxpr: Jaxpr) -> None:
     check_defined(jaxpr.outvars, "the outputs")
     for inner in subjaxprs(jaxpr):
         check_jaxpr(inner)
+
+
+__all__ = [
+    "AbstractValue", "Array", "Atom", "ClosedJaxpr", "ConcretizationTypeError", "DropVar", "Effect", "Effects",
+    "InconclusiveDimensionOperation", "Jaxpr", "JaxprEqn", "JaxprTypeError", "Literal", "OpaqueTraceState", "ParamDict",
+    "Primitive", "ShapedArray", "Trace", "Tracer", "Value", "Var", "check_jaxpr", "concrete_or_error",
+    "ensure_compile_time_eval", "eval_context", "eval_jaxpr", "eval_trace", "find_top_trace", "gensym", "get_aval",
+    "get_opaque_trace_state", "jaxpr_as_fun", "jaxprs_in_params", "mapped_aval", "max_dim", "min_dim", "new_jaxpr_eqn",
+    "no_effects", "primal_dtype_to_tangent_dtype", "set_current_trace", "subjaxprs", "take_current_trace",
+    "trace_state_clean", "typeof", "unmapped_aval", "valid_jaxtype",
+]  # fmt: skip
+publish_all(globals())

@@ -14,11 +14,20 @@ from jiffy._engine.api.custom.custom_derivatives import (
 from jiffy._engine.core.types_of import typeof
 from jiffy._engine.primitives.basic.families import zeros
 from jiffy._engine.primitives.calls.control import custom_jvp_call_p
+from jiffy._naming import publish_all
+from jiffy._recipes import pickled_as_call
 from jiffy.tree_util import tree_map
 
-custom_jvp._signature = custom_vjp._signature = None  # One that JAX pickled comes without.
+custom_gradient = pickled_as_call(custom_gradient)
 
 
 def zero_from_primal(val: Any, symbolic_zeros: bool = False) -> Any:
     """A zero tangent for each leaf."""
     return tree_map(lambda leaf: (SymbolicZero if symbolic_zeros else zeros)(typeof(leaf).to_tangent_aval()), val)
+
+
+__all__ = [
+    "CustomVJPPrimal", "SymbolicZero", "closure_convert", "custom_gradient", "custom_jvp", "custom_jvp_call_p",
+    "custom_vjp", "custom_vjp_primal_tree_values", "zero_from_primal",
+]  # fmt: skip
+publish_all(globals())

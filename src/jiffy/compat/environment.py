@@ -5,11 +5,11 @@ from __future__ import annotations
 import importlib
 import importlib.metadata
 import platform
-import sys
 
 from jiffy._engine.backends.cpu.native import threads
 from jiffy._engine.llvm import disk_cache
 from jiffy._engine.topology.devices import devices
+from jiffy._version import __version__
 from jiffy.compat import shim, version
 
 _VECTOR_FEATURES = ("sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "neon", "sve")
@@ -20,7 +20,7 @@ def print_environment_info(return_string: bool = False) -> str | None:
     llvm = importlib.import_module("llvmlite.binding")
     features = llvm.get_host_cpu_features()
     facts = {
-        "jiffy": f"{sys.modules['jiffy'].__version__} (the API of JAX {version.__version__})",
+        "jiffy": f"{__version__} (the API of JAX {version.__version__})",
         "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         **{name: importlib.metadata.version(name) for name in ("numpy", "scipy", "llvmlite")},
         "cpu": f"{llvm.get_host_cpu_name()} ({' '.join(filter(features.get, _VECTOR_FEATURES))})",

@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from jiffy.compat import version
+from jiffy.compat.pickles import earlier
 from jiffy.compat.pickles import modules as for_pickles
 
 STANDIN_FOLDER = os.path.join(os.path.dirname(__file__), "standin")
@@ -31,7 +32,6 @@ _SAME_AS = {
     "_src.api_util": "jiffy.compat.api_util",
     "_src.checkify": "jiffy.experimental.checkify",
     "_src.core": "jiffy.compat.core",
-    "_src.custom_derivatives": "jiffy.compat.custom_derivatives",
     "_src.flatten_util": "jiffy.flatten_util",
     "_src.interpreters": "jiffy.compat.interpreters",
     "_src.linear_util": "jiffy.compat.extend.linear_util",
@@ -91,6 +91,7 @@ class _Aliases:
 _aliases = _Aliases()
 # First, or the ordinary finder would load a second copy of a module that it reaches through an aliased package.
 sys.meta_path.insert(0, _aliases)
+earlier.install()
 
 
 def _stand_in() -> None:

@@ -9,6 +9,7 @@ import shutil
 import sysconfig
 from pathlib import Path
 
+from jiffy._engine.base.source import PACKAGE_FOLDER
 from jiffy.compat import version
 from jiffy.compat.hook import STANDIN_FOLDER
 
@@ -44,6 +45,19 @@ def _record_line(path: str, text: str) -> str:
     return f"{path},sha256={digest},{len(data)}\n"
 
 
+def _stubs() -> dict[str, str]:
+    """What shows editors and type checkers that each `jax.x` is `jiffy.x`. They do not run the import hook."""
+    root = Path(PACKAGE_FOLDER)
+    modules = {path.relative_to(root).with_suffix("") for path in root.rglob("*") if path.suffix in (".py", ".pyi")}
+    stubs = {"jax/py.typed": ""}
+    for module in sorted(modules):
+        parts = module.parent.parts if module.name == "__init__" else module.parts
+        if not any(part.startswith("_") or part in ("cli", "compat") for part in parts):
+            stubs[f"jax/{module.as_posix()}.pyi"] = f"from {'.'.join(['jiffy', *parts])} import *\n"
+    stubs["jax/__init__.pyi"] += "\n__version__: str\n"
+    return stubs
+
+
 def _files(name: str) -> dict[str, str]:
     info = _info_folder(name)
     files = {
@@ -57,6 +71,7 @@ def _files(name: str) -> dict[str, str]:
     }
     if name == "jax":
         files["jax/__init__.py"] = Path(STANDIN_FOLDER, "jax", "__init__.py").read_text()
+        files.update(_stubs())
     else:
         files["jaxlib/__init__.py"] = (
             "import jax\nfrom jaxlib.version import __version__\n"  # jax brings what pickles need.
@@ -84,7 +99,7 @@ def install() -> Path:
     remove()
     for name in _NAMES:
         for path, text in _files(name).items():
-            (folder / path).parent.mkdir(exist_ok=True)
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_bytes(text.encode())
     return folder
 

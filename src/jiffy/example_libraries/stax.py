@@ -168,7 +168,7 @@ def Dropout(rate: float, mode: str = "train") -> Layer:
     return Identity[0], apply
 
 
-def _keys(rng: Any, count: int) -> Sequence[Any]:
+def _keys(rng: Any, count: int) -> Any:
     return [None] * count if rng is None else random.split(rng, count)
 
 

@@ -18,6 +18,7 @@ from jiffy._engine.primitives.basic.elementwise import convert, select
 from jiffy._engine.primitives.basic.families import check_same_dtype, scalar_like, type_error
 from jiffy._engine.primitives.products import windows
 from jiffy._engine.primitives.products.convolution import ConvDimensionNumbers, Convolution
+from jiffy._naming import publish
 from jiffy.lax._custom_reductions import window_geometry
 from jiffy.lax._hints import laid_out
 from jiffy.lax._precision import allows_tf32, with_precision
@@ -260,3 +261,6 @@ def conv_transpose_shape_tuple(
         spread[axis] = windows.dilated(spread[axis], stride)
     pairs = _transposed_padding(_spatial(rhs_shape, numbers.rhs_spec), window_strides, padding)
     return conv_general_shape_tuple(spread, rhs_shape, (1,) * len(window_strides), pairs, numbers)
+
+
+publish("jiffy.lax", "ConvDimensionNumbers", ConvDimensionNumbers)  # `conv_dimension_numbers` returns one.

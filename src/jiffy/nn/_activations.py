@@ -197,3 +197,6 @@ def log1mexp(x: ArrayLike) -> Array:
     x = promote_one("log1mexp", x, INEXACT)
     small = x < math.log(2)  # Mächler (2012).
     return select(small, lax.log(-lax.expm1(-select(small, x, 1))), lax.log1p(-lax.exp(-select(small, 1, x))))
+
+
+swish, hard_swish, tanh = silu, hard_silu, jnp.tanh

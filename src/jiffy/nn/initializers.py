@@ -15,6 +15,7 @@ from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis, as_shape
 from jiffy._engine.primitives.basic.elementwise import convert
+from jiffy._recipes import pickled_as_call
 from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import as_axes
 
@@ -61,21 +62,25 @@ def ones(key: Array, shape: Any, dtype: Any = None, out_sharding: Any = None) ->
     return constant(1)(key, shape, dtype, out_sharding)
 
 
+@pickled_as_call
 def constant(value: ArrayLike, dtype: Any = None) -> Initializer:
     """Weights that are `value`, broadcast to their shape."""
     return _initializer(lambda key, shape, dtype: jnp.full(shape, value, dtype), dtype)
 
 
+@pickled_as_call
 def uniform(scale: ArrayLike = 0.01, dtype: Any = None) -> Initializer:
     """Weights spread evenly over [0, scale)."""
     return _initializer(lambda key, shape, dtype: random.uniform(key, shape, dtype) * convert(scale, dtype), dtype)
 
 
+@pickled_as_call
 def normal(stddev: ArrayLike = 0.01, dtype: Any = None) -> Initializer:
     """Normal weights of mean 0."""
     return _initializer(lambda key, shape, dtype: random.normal(key, shape, dtype) * convert(stddev, dtype), dtype)
 
 
+@pickled_as_call
 def truncated_normal(
     stddev: ArrayLike = 0.01, dtype: Any = None, lower: ArrayLike = -2.0, upper: ArrayLike = 2.0
 ) -> Initializer:
@@ -107,6 +112,7 @@ def _with_variance(key: Array, shape: Shape, dtype: DType, distribution: str, va
     return truncated * (lax.sqrt(variance) / _TRUNCATED_COMPLEX_DEVIATION)
 
 
+@pickled_as_call
 def variance_scaling(
     scale: ArrayLike,
     mode: str,
@@ -174,6 +180,7 @@ xavier_normal, xavier_uniform = glorot_normal, glorot_uniform
 kaiming_normal, kaiming_uniform = he_normal, he_uniform
 
 
+@pickled_as_call
 def orthogonal(scale: ArrayLike = 1.0, column_axis: int = -1, dtype: Any = None) -> Initializer:
     """A uniformly random orthogonal matrix times `scale`. Every axis but `column_axis` counts as rows."""
 
@@ -188,6 +195,7 @@ def orthogonal(scale: ArrayLike = 1.0, column_axis: int = -1, dtype: Any = None)
     return _initializer(fill, dtype)
 
 
+@pickled_as_call
 def delta_orthogonal(scale: ArrayLike = 1.0, column_axis: int = -1, dtype: Any = None) -> Initializer:
     """A convolution kernel that is orthogonal at its window's centre and 0 elsewhere (Xiao and others, 2018)."""
 

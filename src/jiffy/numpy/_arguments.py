@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-import jiffy.numpy as jnp
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.concrete import constant
 from jiffy._engine.core.tracing import require_concrete
+from jiffy.numpy._shapes import reshape
 
 
 def known(value: Any, context: str) -> np.ndarray:
@@ -52,4 +52,4 @@ def as_indices(values: Any) -> Array:
 
 def along(vector: Array, axis: int, ndim: int) -> Array:
     """A vector shaped to broadcast along one axis of an array of this rank."""
-    return jnp.reshape(vector, [vector.size if each == axis else 1 for each in range(ndim)])
+    return reshape(vector, [vector.size if each == axis else 1 for each in range(ndim)])

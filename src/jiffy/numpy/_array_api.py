@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import importlib
 from types import ModuleType
 from typing import Any
 
 from jiffy._engine.base import dtypes
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import MAX_RANK
+from jiffy._engine.topology.devices import devices
+from jiffy._naming import stored
 from jiffy.numpy._scalar_types import isdtype
 
 VERSION = "2024.12"
@@ -23,9 +24,12 @@ def array_namespace(self: Array, *, api_version: str | None = None) -> ModuleTyp
     """The module that implements the Array API standard for this array."""
     if api_version is not None and api_version not in _VERSIONS:
         raise ValueError(f"The Array API is followed up to version {VERSION}, but {api_version!r} was asked for.")
-    return importlib.import_module("jiffy.numpy")
+    from jiffy import numpy
+
+    return numpy
 
 
+@stored
 class ArrayNamespaceInfo:
     """The capabilities, devices and dtypes of `jiffy.numpy`."""
 
@@ -37,7 +41,7 @@ class ArrayNamespaceInfo:
         """None: an array that is given no device follows the arrays that it is used with."""
 
     def devices(self) -> list[Any]:
-        return [None, *importlib.import_module("jiffy").devices()]
+        return [None, *devices()]
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, Any]:
         return {
@@ -50,3 +54,6 @@ class ArrayNamespaceInfo:
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, Any]:
         usable = [dtype for dtype in map(dtypes.named, _STANDARD_DTYPES) if dtypes.narrow(dtype) == dtype]
         return {dtype.name: dtype for dtype in usable if kind is None or isdtype(dtype, kind)}
+
+
+__array_api_version__, __array_namespace_info__ = VERSION, ArrayNamespaceInfo

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import operator
 from collections.abc import Callable
 from functools import cache
@@ -157,7 +156,9 @@ def where(
 ) -> Any:
     """Take `x` where the condition holds and `y` elsewhere. With only a condition, this is `nonzero`."""
     if x is None and y is None:
-        return importlib.import_module("jiffy.numpy").nonzero(condition, size=size, fill_value=fill_value)
+        from jiffy.numpy._searching import nonzero  # Late, because it needs this module.
+
+        return nonzero(condition, size=size, fill_value=fill_value)
     if x is None or y is None:
         raise ValueError(f"{here()}: where takes both x and y, or neither.")
     if size is not None or fill_value is not None:

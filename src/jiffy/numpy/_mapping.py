@@ -15,6 +15,7 @@ from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
 from jiffy._engine.core.ownership import fresh_results, renewed
 from jiffy._engine.trees.flattening import tree_leaves
+from jiffy._recipes import pickled_as_call
 from jiffy.numpy._promotion import as_axes, broadcast_shapes, check_rank_promotion, ensure_array
 
 CoreAxes = tuple[str, ...]
@@ -42,7 +43,9 @@ def _loop_shape(shape: Shape, core: CoreAxes, sizes: dict[str, int]) -> Shape:
     return shape[:loops]
 
 
-def _check_outputs(result: Any, outputs: list[CoreAxes], sizes: dict[str, int]) -> None:
+def _check_outputs(result: Any, outputs: list[CoreAxes] | None, sizes: dict[str, int]) -> None:
+    if outputs is None:
+        return
     results = result if isinstance(result, tuple) else (result,)
     if len(results) != len(outputs):
         raise TypeError(f"{here()}: the signature has {len(outputs)} outputs, but the function gave {len(results)}.")
@@ -65,6 +68,7 @@ def _map_over_loops(function: Callable[..., Any], arrays: Sequence[Array], loop_
     return function(*squeezed)
 
 
+@pickled_as_call
 def vectorize(
     pyfunc: Callable[..., Any], *, excluded: Collection[int | str] = frozenset(), signature: str | None = None
 ) -> Callable[..., Any]:
@@ -98,8 +102,7 @@ def vectorize(
         def on_cores(*values: Array) -> Any:
             bound = {**given, **dict(zip(arrays, values))}
             result = pyfunc(*(bound[position] for position in range(len(args))), **{key: bound[key] for key in kwargs})
-            if outputs is not None:
-                _check_outputs(result, outputs, sizes)
+            _check_outputs(result, outputs, sizes)
             return result
 
         return renewed(_map_over_loops(on_cores, list(arrays.values()), loop_shapes))

@@ -62,7 +62,8 @@ def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -
     pair = _coefficients("polymul", a1, a2)
     if trim_leading_zeros:
         pair = [_without_leading_zeros(p) for p in pair]
-    return jnp.convolve(*(p if p.size else jnp.zeros(1, p.dtype) for p in pair))
+    first, second = (p if p.size else jnp.zeros(1, p.dtype) for p in pair)
+    return jnp.convolve(first, second)
 
 
 @fresh_results

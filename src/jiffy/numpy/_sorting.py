@@ -6,14 +6,16 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import jiffy.numpy as jnp
 from jiffy import lax
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
 from jiffy._engine.primitives.basic.elementwise import convert
+from jiffy.numpy._comparison import isnan
+from jiffy.numpy._creation import zeros
 from jiffy.numpy._promotion import ensure_array, ensure_arrays, kind_of
+from jiffy.numpy._shapes import ravel
 
 
 def sort_keys(x: Array) -> list[Array]:
@@ -21,7 +23,7 @@ def sort_keys(x: Array) -> list[Array]:
     if kind_of(x) != "c":
         return [x]
     real, imag = lax.real(x), lax.imag(x)
-    nan_parts = 2 * convert(jnp.isnan(real), dtypes.int8) + convert(jnp.isnan(imag), dtypes.int8)
+    nan_parts = 2 * convert(isnan(real), dtypes.int8) + convert(isnan(imag), dtypes.int8)
     return [nan_parts, real, imag]
 
 
@@ -38,7 +40,7 @@ def _array_and_axis(function: str, a: ArrayLike, axis: Any, kind: Any = None, or
     if order is not None:
         raise TypeError(f"{here()}: {function} has no `order`, as arrays have no fields.")
     x = ensure_array(function, a)
-    return (jnp.ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
+    return (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
 
 
 def sort(
@@ -97,7 +99,7 @@ def lexsort(keys: ArrayLike | Sequence[ArrayLike], axis: int = -1) -> Array:
     if len({key.shape for key in arrays}) > 1:
         raise ValueError(f"{here()}: lexsort's keys must share one shape, but got {[key.shape for key in arrays]}.")
     if not arrays[0].ndim:
-        return jnp.zeros((), int)
+        return zeros((), int)
     return ordering(arrays[::-1], as_axis(axis, arrays[0].ndim))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
 from jiffy._engine.core.ownership import fresh_results, renewed
+from jiffy._naming import publish
 from jiffy.numpy import _arithmetic, _bitwise, _comparison, _cumulative, _elementary, _reductions
 from jiffy.numpy._conversion import asarray, to_dtype
 from jiffy.numpy._creation import filled
@@ -65,6 +67,8 @@ class ufunc:
         self.__name__ = self.__qualname__ = name or getattr(func, "__name__", "ufunc")
         self.__doc__ = func.__doc__
         self.nin, self.nout, self.nargs, self.identity = nin, nout, nargs or nin, identity
+        quicker = {"call": call, "reduce": reduce, "accumulate": accumulate, "at": at, "reduceat": reduceat}
+        self._made_by = partial(ufunc, func, nin, nout, name=name, nargs=nargs, identity=identity, **quicker)
         self._call = call or partial(_elementwise, self.__name__, func)
         self._reduce, self._accumulate = reduce or self._reduce_by_loop, accumulate or self._accumulate_by_loop
         self._at, self._reduceat = at or self._at_by_loop, reduceat or self._reduceat_by_loop
@@ -77,8 +81,27 @@ class ufunc:
     def __repr__(self) -> str:
         return f"<jnp.ufunc {self.__name__!r}>"
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.__name__ if globals().get(self.__name__) is self else super().__reduce_ex__(protocol)
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ufunc) and vars(self) is vars(other)
+
+    def __hash__(self) -> int:
+        return id(vars(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if (own := globals().get(self.__name__)) is not self and own == self:
+            return operator.getitem, ((own,), 0)
+        return (self._made_by, ()) if hasattr(self, "_made_by") else (object.__new__, (ufunc,), vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """For the pickles of JAX, and of jiffy 0.1. One of JAX's own functions becomes the same as jiffy's."""
+        fields = state.get("_ufunc__static_props")
+        if fields is None:
+            vars(self).update(state)
+        elif fields["func"] == (own := globals().get(state["__name__"])):
+            self.__dict__ = vars(own)
+        else:
+            options = {"name": state["__name__"], "identity": fields["identity"]}
+            ufunc.__init__(self, fields["func"], fields["nin"], fields["nout"], **options)
 
     def _operand(self, method: str, a: ArrayLike, out: None = None) -> Array:
         refuse_out(f"{self.__name__}.{method}", out)
@@ -198,6 +221,9 @@ class ufunc:
         """Apply the function to every pair of an element of `A` and an element of `B`."""
         a, b = self._operand("outer", A), self._operand("outer", B)
         return self._call(reshaped(a, a.shape + (1,) * b.ndim), reshaped(b, (1,) * a.ndim + b.shape))
+
+
+publish("jiffy.numpy", "ufunc", ufunc)  # Users get its instances without asking for it.
 
 
 def frompyfunc(func: Function, /, nin: int, nout: int, *, identity: Any = None) -> ufunc:

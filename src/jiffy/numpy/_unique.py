@@ -13,6 +13,7 @@ from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
 from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.tracing import Tracer
+from jiffy._naming import stored
 from jiffy.numpy._compaction import take_or_fill, true_positions
 from jiffy.numpy._promotion import ensure_array, kind_of
 from jiffy.numpy._sorting import ordering
@@ -21,6 +22,7 @@ from jiffy.numpy._sorting import ordering
 _MAX_TRACED_KEYS = 8
 
 
+@stored
 class UniqueAllResult(NamedTuple):
     values: Array
     indices: Array
@@ -28,11 +30,13 @@ class UniqueAllResult(NamedTuple):
     counts: Array
 
 
+@stored
 class UniqueCountsResult(NamedTuple):
     values: Array
     counts: Array
 
 
+@stored
 class UniqueInverseResult(NamedTuple):
     values: Array
     inverse_indices: Array

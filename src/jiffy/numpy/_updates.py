@@ -13,6 +13,7 @@ from jiffy._engine.core.concrete import ConcreteArray
 from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy._engine.primitives.indices.positions import index_dtype
+from jiffy._naming import stored
 from jiffy.lax._hints import laid_out
 from jiffy.numpy import _arithmetic, _comparison
 from jiffy.numpy._conversion import asarray, to_dtype
@@ -160,6 +161,7 @@ def _update_method(name: str, doc: str) -> Callable[..., Array]:
     return public(method, name, doc + " An index that is out of range is dropped, unless `mode` says otherwise.")
 
 
+@stored
 class IndexedArray:
     """An array and an index into it. Where an index repeats, every one of its updates applies."""
 
@@ -225,6 +227,7 @@ class IndexedArray:
         return f"{self.array!r}.at[{self.index!r}]"
 
 
+@stored
 class Indexer:
     """What `x.at` is: index it, and then call `get`, `set`, `add` or another method of the result."""
 

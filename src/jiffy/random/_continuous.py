@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 import jiffy.numpy as jnp
-from jiffy import lax, scipy
+from jiffy import lax
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.config import settings
 from jiffy._engine.base.dtypes import DType
@@ -51,13 +51,14 @@ def normal(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: 
 
 
 def _upper_tail_quantile(unit: Array, low: Array, high: Array) -> Array:
-    special = scipy.special
+    from jiffy._probability.normal import ndtr, ndtri  # Late, because few samplers need it.
+
     # Where even the tail's mass underflows, its shape is close to that of x * exp(-x * x / 2).
     reach = math.sqrt(-2 * math.log(dtypes.finfo(unit.dtype).tiny)) - 2
     near, far = lax.min(low, reach), lax.min(high, low + 2 * reach)
-    mass = special.ndtr(-near) * (1 - unit) + special.ndtr(-far) * unit
+    mass = ndtr(-near) * (1 - unit) + ndtr(-far) * unit
     remote = lax.sqrt(low * low - 2 * lax.log1p(unit * lax.expm1((low - far) * (low + far) / 2)))
-    return select(low < reach, -special.ndtri(mass), remote)
+    return select(low < reach, -ndtri(mass), remote)
 
 
 def _truncated_quantile(unit: Array, low: Array, high: Array) -> Array:

@@ -16,12 +16,12 @@ from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_shape
 from jiffy._engine.core.concrete import as_array
 from jiffy._engine.primitives.basic.elementwise import convert, select
+from jiffy._probability.poisson import log_binomial_weight, log_poisson
 from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import promote_dtypes_inexact, widened
 from jiffy.random._arguments import parameters, result_dtype, result_shape, wants_more_bits, weights, working_dtype
 from jiffy.random._continuous import random_signs
 from jiffy.random._keys import one_key
-from jiffy.random._poisson_density import log_binomial_weight, log_poisson
 from jiffy.random._retrying import State, while_any
 from jiffy.random._streams import children, draw_keys
 from jiffy.random._uniform import positive_floats, unit_floats

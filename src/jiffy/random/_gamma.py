@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import jiffy.numpy as jnp
-from jiffy import lax, nn
+from jiffy import lax
 from jiffy._engine.api.custom.custom_derivatives import custom_jvp
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.sizes import Shape
@@ -117,8 +117,9 @@ def dirichlet(
         raise ValueError(f"{here()}: dirichlet needs a vector of concentrations, but got a scalar.")
     shape = result_shape("dirichlet", shape, alpha.shape[:-1]) + alpha.shape[-1:]
     shape, (alpha,) = parameters("dirichlet", shape, dtype, alpha)
-    samples = convert(nn.softmax(_gammas(one_key("dirichlet", key), alpha, shape, in_logs=True)), dtype)
-    return laid_out(samples, out_sharding)
+    logs = widened(_gammas(one_key("dirichlet", key), alpha, shape, in_logs=True))
+    weights = lax.exp(logs - lax.stop_gradient(logs).max(-1, keepdims=True, initial=-math.inf))
+    return laid_out(convert(weights / weights.sum(-1, keepdims=True), dtype), out_sharding)
 
 
 def chisquare(

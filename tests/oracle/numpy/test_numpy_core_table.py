@@ -14,10 +14,10 @@ import jax
 import ml_dtypes
 import numpy as np
 import pytest
+from numpy_parts import EXTRAS
 
 import jiffy
 import jiffy.numpy as jnp
-from jiffy.numpy._extras import MODULE_OF
 
 SWEEP = os.environ.get("JIFFY_TEST_SWEEP") == "1"
 DTYPES = {
@@ -414,7 +414,7 @@ def numpy_result(row, arrays):
 
 def test_every_function_has_a_row():
     functions = {
-        name for name in jnp.__all__ if name not in (*MODULE_OF, "fft", "linalg") and callable(getattr(jnp, name))
+        name for name in jnp.__all__ if name not in (*EXTRAS, "fft", "linalg") and callable(getattr(jnp, name))
     }
     functions = {name for name in functions if not isinstance(getattr(jnp, name), type)}
     assert functions == {row.name for row in ROWS} | NOT_IN_THE_TABLE

@@ -13,9 +13,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 from extras_rows import ROWS
+from numpy_parts import EXTRAS
 
 import jiffy
-from jiffy.numpy._extras import MODULE_OF
 
 SWEEP = os.environ.get("JIFFY_TEST_SWEEP") == "1"
 TESTED_WITH_FILES = {"save", "savez", "load"}
@@ -63,7 +63,7 @@ def assert_close(got, want, tolerance=2e-5):
 
 
 def test_every_public_name_has_a_row():
-    public = {("numpy", name) for name in MODULE_OF.keys() - TESTED_WITH_FILES}
+    public = {("numpy", name) for name in EXTRAS - TESTED_WITH_FILES}
     for module in {row.module for row in ROWS} - {"numpy"}:
         public |= {(module, name) for name in importlib.import_module(f"jiffy.{module}").__all__}
     assert public == {(row.module, row.name) for row in ROWS}

@@ -34,7 +34,7 @@ def check_callable(function: Any, transformation: str) -> None:
 
 def take_attributes(wrapper: T, function: Any) -> T:
     """Give a wrapper the function's name, docstring and attributes, except those that it has a use for itself."""
-    private = "_" if type(function).__module__.startswith("jiffy.") else "_jiffy_"
+    private = "_" if type(function).__module__.partition(".")[0] == "jiffy" else "_jiffy_"
     for name, value in ({} if isinstance(function, type) else getattr(function, "__dict__", {})).items():
         if not hasattr(wrapper, name) and not name.startswith(private):
             vars(wrapper)[name] = value

@@ -69,6 +69,8 @@ def _surroundings(function: FunctionType) -> list[Any] | None:
             parts += [value.__code__, value.__defaults__, value.__kwdefaults__]
         elif type(value) is ModuleType and "__getattr__" not in vars(value):
             parts = [vars(value)[name] for name in names if name in vars(value)]
+        elif type(value).__module__ == "jiffy._recipes":
+            parts = [value.func]
         elif type(value) in (tuple, list, dict):
             parts = [*value, *value.values()] if type(value) is dict else value
         else:

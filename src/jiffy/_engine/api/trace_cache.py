@@ -68,12 +68,13 @@ def has_state(function: Any) -> bool:
     """Whether it is a method or a user's object, whose attributes a new wrapper must read afresh."""
     if type(function) is partial:
         return has_state(function.func)
-    return type(function) is not FunctionType and not type(function).__module__.startswith("jiffy.")
+    return type(function) is not FunctionType and type(function).__module__.partition(".")[0] != "jiffy"
 
 
 def traces_of(function: Any) -> Traces:
     """The caller must keep `function` alive for as long as it keeps the result."""
-    is_our_wrapper = type(function).__module__.startswith("jiffy._engine.api.") and hasattr(function, "__dict__")
+    home = getattr(type(function).__call__, "__module__", "")  # A class's own `__module__` is its public path.
+    is_our_wrapper = home.startswith("jiffy._engine.api.") and not has_state(function) and hasattr(function, "__dict__")
     if type(function) in (FunctionType, partial) or is_our_wrapper:
         return kept_on(function, "_jiffy_traces")
     fresh = Traces()

@@ -6,6 +6,7 @@ import itertools
 import math
 import operator
 from collections.abc import Hashable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -123,7 +124,7 @@ class ShapedArray(AbstractValue):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return shaped, (self.shape, self.dtype, self.weak_type, self.vma, self.cut)
+        return partial(ShapedArray, vma=self.vma, sharding=self.cut), (self.shape, self.dtype, self.weak_type)
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
         same = ShapedArray(state[1]["shape"], state[1]["dtype"], state[1]["weak_type"])

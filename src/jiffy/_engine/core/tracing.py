@@ -205,6 +205,7 @@ class Trace:
 
     __slots__ = ("parent", "__weakref__")
     parent: Trace
+    main = property(lambda trace: trace)  # Libraries compare it, as older JAX had several traces for each run.
 
     def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         raise NotImplementedError

@@ -57,7 +57,7 @@ class Device:
         return f"{str(self).partition(':')[0].capitalize()}Device(id={self.id})"
 
     def __reduce__(self) -> Any:
-        return "CPU" if self is CPU else (_cpu_device, (self.id,)) if self.on_host else (first_device, (self.platform,))
+        return (_cpu_device, (self.id,)) if self.on_host and self is not CPU else (first_device, (self.platform,))
 
 
 CPU = Device(0)  # This process's first.

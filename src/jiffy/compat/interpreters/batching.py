@@ -13,9 +13,6 @@ from jiffy._engine.primitives.basic.families import move_axis as moveaxis
 from jiffy._engine.transforms.batching import BatchTrace, BatchTracer
 from jiffy.compat.interpreters._rule_table import RuleTable
 
-not_mapped = None
-NotMapped = type(None)
-
 
 def _axis_spelled_out(rule: Rule) -> Rule:
     return lambda axis, operands, dims, **params: rule(axis.size, axis.name, None, operands, dims, **params)

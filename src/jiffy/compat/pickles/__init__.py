@@ -1,1 +1,1 @@
-"""Opening the pickles that JAX wrote, which name its private modules."""
+"""Opening the pickles that JAX and earlier releases of jiffy wrote, which name private modules."""

@@ -5,9 +5,9 @@ An `import` statement still fails for them, so that a library which tries a priv
 
 from __future__ import annotations
 
-import importlib
 import opcode
 import sys
+from collections.abc import Callable
 from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
 from types import FrameType, ModuleType
@@ -38,7 +38,9 @@ _IMPORT_STATEMENT = opcode.opmap["IMPORT_NAME"]
 def _look_up(module: str, name: str) -> Any:
     if name.startswith("__") and name != "__array_namespace__":
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
-    return importlib.import_module("jiffy.compat.pickles.objects").look_up(module, name)
+    from jiffy.compat.pickles import objects
+
+    return objects.look_up(module, name)
 
 
 def _is_for_an_unpickler() -> bool:
@@ -61,16 +63,19 @@ def _is_machinery(frame: FrameType) -> bool:
 class _Empty:
     """The loader of a module that only an unpickler has asked for."""
 
+    def __init__(self, look_up: Callable[[str, str], Any]) -> None:
+        self.look_up = look_up
+
     def create_module(self, spec: ModuleSpec) -> None:
         """An ordinary module will do."""
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module)["__getattr__"] = partial(_look_up, module.__name__)
+        vars(module)["__getattr__"] = partial(self.look_up, module.__name__)
 
 
-def spec_for(name: str) -> ModuleSpec | None:
-    """For a private module of JAX that jiffy does not have."""
-    loader: Any = _Empty()
+def spec_for(name: str, look_up: Callable[[str, str], Any] = _look_up) -> ModuleSpec | None:
+    """For a private module that jiffy does not have. `look_up(module, name)` gives its contents."""
+    loader: Any = _Empty(look_up)
     return ModuleSpec(name, loader, is_package=True) if _is_for_an_unpickler() else None
 
 

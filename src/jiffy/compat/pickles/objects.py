@@ -9,20 +9,26 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
+import sys
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-import jiffy
+import jiffy.numpy as jnp
+from jiffy._engine.api.compiling.jit import jit
+from jiffy._engine.api.custom import custom_derivatives
+from jiffy._engine.api.derivatives.remat import checkpoint_policies
 from jiffy._engine.base import dtypes
+from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import as_shape, shaped
 from jiffy._engine.core.concrete import ConcreteArray, constant
 from jiffy._engine.topology import mesh
 from jiffy._engine.topology.mesh import PartitionSpec
 from jiffy._engine.topology.sharding import NamedSharding
 from jiffy._engine.trees import registry as pytree_registry
+from jiffy._engine.trees.flattening import tree_map
 from jiffy._engine.trees.structure import NoneType, PyTreeDef
 from jiffy.compat import unsupported
 
@@ -85,7 +91,7 @@ class _ArrayClass(type):
     """cloudpickle stores `jax.Array` as a new class, with this metaclass."""
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, jiffy.Array)
+        return isinstance(instance, Array)
 
 
 def _generator(*fields: Any) -> str:
@@ -209,46 +215,33 @@ class _Jitted(_SameAs):
     def __setstate__(self, state: dict[str, Any]) -> None:
         function, options = state["fun"], state.get("global_cache_key")
         static = {name: state[name] for name in ("static_argnums", "static_argnames")}
-        donated = {name: getattr(options, name, None) or () for name in ("donate_argnums", "donate_argnames")}
-        super().__init__(_own_version(function) or jiffy.jit(function, **static, **donated))
+        donated: dict[str, Any] = {
+            name: getattr(options, name, None) or () for name in ("donate_argnums", "donate_argnames")
+        }
+        super().__init__(_own_version(function) or jit(function, **static, **donated))
 
 
-def _restore_custom_jvp(blank: Any, state: dict[str, Any]) -> None:
-    """One of JAX's own gives way to jiffy's. A user's rule for a function of JAX's must stay."""
-    vars(blank).update(state)
-    cells = [cell.cell_contents for cell in getattr(blank.jvp, "__closure__", None) or ()]
-    rules = [blank.jvp, *(rule for cell in cells if type(cell) is tuple for rule in cell if rule is not None)]
-    if all(_home_of(rule).startswith("jax.") for rule in rules):
-        if own := _public(state["__module__"], state["__name__"]):
-            _SameAs.__init__(blank, own)
-
-
-def _restore_ufunc(blank: Any, state: dict[str, Any]) -> None:
-    fields = state.get("_ufunc__static_props")
-    if fields is None:  # jiffy wrote it.
-        vars(blank).update(state)
-    elif fields["func"] == (own := _public("jax.numpy", state["__name__"])):
-        _SameAs.__init__(blank, own)
-    else:
-        blank.__init__(
-            fields["func"], fields["nin"], fields["nout"], name=state["__name__"], identity=fields["identity"]
-        )
-
-
-# Pickles name these two classes by paths that jiffy has.
-jiffy.custom_jvp.__setstate__ = _restore_custom_jvp
-jiffy.numpy.ufunc.__setstate__ = _restore_ufunc  # type: ignore[attr-defined]
+class custom_jvp(custom_derivatives.custom_jvp):
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """One of JAX's own gives way to jiffy's. A user's rule for a function of JAX's must stay."""
+        vars(self).update(state)
+        self.__class__ = custom_derivatives.custom_jvp  # type: ignore[assignment]
+        cells = [cell.cell_contents for cell in getattr(self.jvp, "__closure__", None) or ()]
+        rules = [self.jvp, *(rule for cell in cells if type(cell) is tuple for rule in cell if rule is not None)]
+        if all(_home_of(rule).startswith("jax.") for rule in rules):
+            if own := _public(state["__module__"], state["__name__"]):
+                _SameAs.__init__(self, own)  # type: ignore[arg-type]
 
 
 class _SavesProducts(_SameAs):
     def __setstate__(self, state: dict[str, Any]) -> None:
-        policies, without_batches = jiffy.checkpoint_policies, state["only_if_no_batch_dims"]
+        policies, without_batches = checkpoint_policies, state["only_if_no_batch_dims"]
         super().__init__(policies.dots_with_no_batch_dims_saveable if without_batches else policies.dots_saveable)
 
 
 class _SavesNames(_SameAs):
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__init__(jiffy.checkpoint_policies.save_only_these_names(*state["saveable_names"]))
+        super().__init__(checkpoint_policies.save_only_these_names(*state["saveable_names"]))
 
 
 def _sum_tangents(result: Any, *tangents: Any) -> Any:
@@ -288,7 +281,7 @@ _ROWS: dict[str, Any] = {
     "canonicalize_sharding": lambda sharding, *_, **__: sharding,
     "safe_zip": lambda *columns: list(zip(*columns, strict=True)),
     "_sum_tangents": _sum_tangents,
-    "_zeros_like_pytree": lambda tree: jiffy.tree.map(jiffy.numpy.zeros_like, tree),
+    "_zeros_like_pytree": lambda tree: tree_map(jnp.zeros_like, tree),
 }
 _BY_NAME = {name: found for names, found in _ROWS.items() for name in names.split()}
 
@@ -310,7 +303,7 @@ def _public(module: str, name: str) -> Any:
     parents = [".".join(path[:length]) for length in range(len(path), 0, -1)]
     for home in (*[each for parent in parents for each in _PUBLIC_HOMES.get(parent, [parent])], *_ANYWHERE, ""):
         with contextlib.suppress(AttributeError):
-            return operator.attrgetter(f"{home}.{name}".lstrip("."))(jiffy)
+            return operator.attrgetter(f"{home}.{name}".lstrip("."))(sys.modules["jiffy"])
     return None
 
 

@@ -20,7 +20,9 @@ class _StandIn:
         is_from_jaxlib = name.startswith("jaxlib.") or (name == "jaxlib" and not PathFinder.find_spec(name))
         if is_from_jaxlib and "jax" not in sys.modules:
             import_module("jax")
-            return sys.modules["jiffy.compat.pickles.modules"].jaxlib_spec(name, path)
+            from jiffy.compat.pickles.modules import jaxlib_spec
+
+            return jaxlib_spec(name, path)
         return PathFinder.find_spec(name, [_FOLDER]) if name == "jax" else None
 
 

@@ -1,5 +1,6 @@
 """Run-time checks as values: `checkify(f)` returns `(error, result)`, and composes with every transformation."""
 
+from jiffy._naming import publish_all as _publish_all
 from jiffy.experimental.checkify._errors import (
     Error,
     ErrorCategory,
@@ -24,3 +25,5 @@ __all__ = [
     "check_error", "checkify", "debug_check", "div_checks", "float_checks", "index_checks", "init_error", "nan_checks",
     "user_checks",
 ]  # fmt: skip
+
+_publish_all(globals())

@@ -15,24 +15,29 @@ from jiffy._engine.primitives.basic.families import all_batched_first
 from jiffy._engine.trees.flattening import tree_flatten, tree_leaves, tree_map
 from jiffy._engine.trees.registry import register_pytree_node
 from jiffy._engine.trees.structure import PyTreeDef
+from jiffy._naming import stored
 
 
 class JaxException(Exception):
     """One failed check. Its subclasses are the categories that `checkify` can be asked for."""
 
 
+@stored
 class FailedCheckError(JaxException):
     """The condition of a `check` was false."""
 
 
+@stored
 class NaNError(JaxException):
     """An operation gave NaN."""
 
 
+@stored
 class DivisionByZeroError(JaxException):
     """A divisor was zero."""
 
 
+@stored
 class OOBError(JaxException):
     """An index was out of bounds."""
 
@@ -53,6 +58,7 @@ automatic_checks = float_checks | index_checks
 all_checks = automatic_checks | user_checks
 
 
+@stored
 class Site(NamedTuple):
     """A place in a program where something is checked."""
 

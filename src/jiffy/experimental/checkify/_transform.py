@@ -25,6 +25,7 @@ from jiffy._engine.transforms.control.selected import selected_p
 from jiffy._engine.transforms.control.stand_ins import run_strictly
 from jiffy._engine.trees.flattening import tree_flatten, tree_map, tree_structure
 from jiffy._engine.trees.structure import PyTreeDef
+from jiffy._recipes import pickled_as_call
 from jiffy.experimental.checkify import _errors as errors
 from jiffy.experimental.checkify._errors import Error, ErrorCategory, failure, init_error
 
@@ -241,6 +242,7 @@ _RULES: dict[Primitive, Callable[..., Checked]] = {
 }
 
 
+@pickled_as_call
 def checkify(f: Callable[..., Any], errors: Categories = errors.user_checks) -> Callable[..., tuple[Error, Any]]:
     """`f` as a function that returns `(error, result)` and raises nothing. `errors` chooses what is checked."""
 

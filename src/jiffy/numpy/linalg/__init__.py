@@ -1,5 +1,6 @@
 """NumPy's linear algebra. Leading axes are batch axes, and a singular input gives NaN or inf instead of an error."""
 
+from jiffy._naming import publish_all as _publish_all
 from jiffy.numpy.linalg._decompositions import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
 from jiffy.numpy.linalg._determinants import det, slogdet
 from jiffy.numpy.linalg._norms import cond, matrix_norm, matrix_rank, norm, vector_norm
@@ -22,3 +23,5 @@ __all__ = [
     "matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose", "multi_dot", "norm", "outer", "pinv", "qr",
     "slogdet", "solve", "svd", "svdvals", "tensordot", "tensorinv", "tensorsolve", "trace", "vecdot", "vector_norm",
 ]  # fmt: skip
+
+_publish_all(globals())

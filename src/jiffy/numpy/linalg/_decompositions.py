@@ -4,31 +4,39 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import jiffy.numpy as jnp
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives.linalg import matrices as mx
 from jiffy._engine.primitives.linalg.qr import geqrf_p
 from jiffy._engine.primitives.linalg.spectral import eigh_p
+from jiffy._naming import stored
 from jiffy.lax import _linalg
+from jiffy.numpy._comparison import where
+from jiffy.numpy._shapes import flip
+from jiffy.numpy._sorting import argsort
+from jiffy.numpy._take import take_along_axis
 from jiffy.numpy.linalg._arguments import check_choice, matrices, square_matrices
 
 
+@stored
 class EigResult(NamedTuple):
     eigenvalues: Array
     eigenvectors: Array
 
 
+@stored
 class EighResult(NamedTuple):
     eigenvalues: Array
     eigenvectors: Array
 
 
+@stored
 class QRResult(NamedTuple):
     Q: Array
     R: Array
 
 
+@stored
 class SVDResult(NamedTuple):
     U: Array
     S: Array
@@ -85,12 +93,12 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
 
 def _hermitian_svd(a: Array, compute_uv: bool) -> Any:
     values, *vectors = _hermitian_spectrum("svd", a, "L", symmetrize=True, vectors=compute_uv)
-    order = jnp.flip(jnp.argsort(abs(values), axis=-1), -1)
-    values = jnp.take_along_axis(values, order, -1)
+    order = flip(argsort(abs(values), axis=-1), -1)
+    values = take_along_axis(values, order, -1)
     if not compute_uv:
         return abs(values)
-    u = jnp.take_along_axis(vectors[0], mx.as_row(order), -1)
-    return u, abs(values), mx.adjoint(jnp.where(mx.as_row(values) < 0, -u, u))
+    u = take_along_axis(vectors[0], mx.as_row(order), -1)
+    return u, abs(values), mx.adjoint(where(mx.as_row(values) < 0, -u, u))
 
 
 def svd(

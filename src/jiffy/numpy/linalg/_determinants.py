@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-import jiffy.numpy as jnp
 from jiffy._engine.api.custom.custom_derivatives import custom_jvp
 from jiffy._engine.base import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
@@ -19,13 +18,21 @@ from jiffy._engine.primitives.basic.reductions import reduce_prod, reduce_sum, r
 from jiffy._engine.primitives.linalg import lu
 from jiffy._engine.primitives.linalg import matrices as mx
 from jiffy._engine.primitives.linalg.qr import geqrf_p
+from jiffy._naming import stored
+from jiffy.numpy import _arithmetic, _elementary
+from jiffy.numpy._comparison import where
+from jiffy.numpy._creation import ones_like, zeros_like
+from jiffy.numpy._elementary import exp
 from jiffy.numpy._promotion import widened
+from jiffy.numpy._shapes import flip, roll
+from jiffy.numpy._ufunc import maximum
 from jiffy.numpy.linalg._arguments import check_choice, square_matrices
 from jiffy.numpy.linalg._cofactors import cofactor_derivative
 
 _LARGEST_BY_COFACTORS = 3
 
 
+@stored
 class SlogdetResult(NamedTuple):
     sign: Array
     logabsdet: Array
@@ -40,7 +47,7 @@ def _with_parity(value: Array, pivots: Array) -> Array:
 def _sign_and_log(factors: Array) -> tuple[Array, Array]:
     """Of the product along the last axis."""
     last = (factors.ndim - 1,)
-    return reduce_prod(el.sign(factors), last), reduce_sum(jnp.log(el.abs_(factors)), last)
+    return reduce_prod(el.sign(factors), last), reduce_sum(_elementary.log(el.abs_(factors)), last)
 
 
 def _product(diagonal: Array) -> Array:
@@ -49,7 +56,7 @@ def _product(diagonal: Array) -> Array:
         # A long product can leave the range of floats on the way to a result within it.
         sign, log = _sign_and_log(diagonal)
         in_range = el.and_(el.is_finite(el.abs_(product)), el.ne(product, 0))
-        product = el.select(in_range, product, el.mul(sign, el.convert(jnp.exp(log), sign.dtype)))
+        product = el.select(in_range, product, el.mul(sign, el.convert(exp(log), sign.dtype)))
     return product
 
 
@@ -62,8 +69,8 @@ def _by_inverse(a: Array) -> Array:
     that is exactly zero only has to be moved by a rounding error."""
     factors, pivots = lu.constant_factors(a)
     info = dtypes.finfo(a.dtype)
-    nudge = jnp.maximum(info.eps * abs(factors).max((-2, -1), keepdims=True), info.tiny).astype(a.dtype)
-    factors = jnp.where(mx.mask(a.shape, el.eq) & (factors == 0), nudge, factors)
+    nudge = maximum(info.eps * abs(factors).max((-2, -1), keepdims=True), info.tiny).astype(a.dtype)
+    factors = where(mx.mask(a.shape, el.eq) & (factors == 0), nudge, factors)
     # The least pivot goes with the inverse, since the determinant may be out of range where its gradient is not.
     diagonal = mx.diagonal(factors)
     is_least = views.iota(dtypes.int32, diagonal.shape, diagonal.ndim - 1) == el.convert(
@@ -122,11 +129,11 @@ def _cofactors(a: Array) -> Array:
     """The determinant's gradient, which exists for singular matrices too."""
     n = a.shape[-1]
     if n < 2:
-        return jnp.ones_like(a)
+        return ones_like(a)
     if n == 2:
-        return jnp.where(mx.mask(a.shape, el.eq), 1, -1).astype(a.dtype) * jnp.flip(a, (-2, -1))
+        return where(mx.mask(a.shape, el.eq), 1, -1).astype(a.dtype) * flip(a, (-2, -1))
     if n == _LARGEST_BY_COFACTORS:
-        p, q, r, s = (jnp.roll(a, shift, (-2, -1)) for shift in ((-1, -1), (1, 1), (-1, 1), (1, -1)))
+        p, q, r, s = (roll(a, shift, (-2, -1)) for shift in ((-1, -1), (1, 1), (-1, 1), (1, -1)))
         return p * q - r * s
     return cofactors_p.bind(a)
 
@@ -160,7 +167,7 @@ def _slogdet_by_qr(a: Array) -> tuple[Array, Array]:
     reflectors, taus = geqrf_p.bind(a, pivoting=False)
     sign, log = _sign_and_log(mx.diagonal(reflectors))
     # The determinant of a reflector with scale t is -t / conj(t), and a scale of zero stands for the identity.
-    return sign * jnp.where(taus == 0, 1, -(jnp.sign(taus) ** 2)).prod(-1), log
+    return sign * where(taus == 0, 1, -(_arithmetic.sign(taus) ** 2)).prod(-1), log
 
 
 def _differentiate_slogdet(function: custom_jvp) -> None:
@@ -168,7 +175,7 @@ def _differentiate_slogdet(function: custom_jvp) -> None:
         (a,), (da,) = primals, tangents
         sign, log = function(a)
         trace = (_inverse_transpose(a, lu.constant_factors(a)) * da).sum((-2, -1))
-        dsign = sign * el.complex_(0, el.imag(trace)) if mx.is_complex(a) else jnp.zeros_like(sign)
+        dsign = sign * el.complex_(0, el.imag(trace)) if mx.is_complex(a) else zeros_like(sign)
         return (sign, log), (dsign, mx.real_part(trace))
 
     function.defjvp(jvp)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import jiffy.numpy as jnp
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.sizes import Shape
 from jiffy._engine.base.source import here
@@ -15,7 +14,10 @@ from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.linalg import matrices as mx
 from jiffy._engine.primitives.linalg.family import shape_error
 from jiffy._engine.primitives.linalg.norm import euclidean_norm_p
-from jiffy.numpy._promotion import INEXACT, as_axes, ensure_array, promote_one, widened
+from jiffy.numpy._comparison import isfinite, isnan, where
+from jiffy.numpy._joining import stack
+from jiffy.numpy._promotion import INEXACT, as_axes, broadcast_arrays, ensure_array, promote_one, widened
+from jiffy.numpy._shapes import moveaxis
 from jiffy.numpy.linalg._arguments import check_choice, matrices
 from jiffy.numpy.linalg._decompositions import svd, svdvals
 from jiffy.numpy.linalg._solves import inv
@@ -25,7 +27,7 @@ _MATRIX_ORDERS = (None, "fro", "f", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 def _euclidean(x: Array, axes: Shape) -> Array:
     if mx.is_complex(x):
-        x, axes = jnp.stack([el.real(x), el.imag(x)], -1), (*axes, x.ndim)
+        x, axes = stack([el.real(x), el.imag(x)], -1), (*axes, x.ndim)
     return euclidean_norm_p.bind(x, axes=tuple(sorted(axes))) if axes else el.abs_(x)
 
 
@@ -45,7 +47,7 @@ def _vector_norm(x: Array, order: Any, axes: Shape) -> Array:
     size = widened(size)
     fixed = el.stop_gradient(size)
     unit = fixed.max(axes, keepdims=True, initial=0) if order > 0 else fixed.min(axes, keepdims=True, initial=math.inf)
-    unit = jnp.where(jnp.isfinite(unit) & (unit > 0), unit, 1)
+    unit = where(isfinite(unit) & (unit > 0), unit, 1)
     result = ((size / unit) ** float(order)).sum(axes) ** (1 / float(order)) * unit.squeeze(axes)
     return el.convert(result, dtypes.to_real(x.dtype), x.weak_type)
 
@@ -54,7 +56,7 @@ def _matrix_norm(x: Array, order: Any, axes: Shape) -> Array:
     check_choice("a matrix norm", "order", order, _MATRIX_ORDERS)
     if order in (None, "fro", "f"):
         return _euclidean(x, axes)
-    x = jnp.moveaxis(x, axes, (-2, -1))
+    x = moveaxis(x, axes, (-2, -1))
     sizes = svdvals(x) if order in ("nuc", 2, -2) else abs(x).sum(-2 if order in (1, -1) else -1)
     return sizes.sum(-1) if order == "nuc" else sizes.max(-1, initial=0) if order > 0 else sizes.min(-1)
 
@@ -99,7 +101,7 @@ def cond(x: ArrayLike, p: int | float | str | None = None) -> Array:
         result = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
     else:
         result = matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
-    return jnp.where(jnp.isnan(result) & ~jnp.isnan(x).any((-2, -1)), math.inf, result)
+    return where(isnan(result) & ~isnan(x).any((-2, -1)), math.inf, result)
 
 
 def matrix_rank(
@@ -113,5 +115,5 @@ def matrix_rank(
         return (x != 0).any().astype(dtypes.int32)
     s = svd(x, compute_uv=False, hermitian=hermitian)
     rtol = max(x.shape[-2:]) * float(dtypes.finfo(s.dtype).eps) if rtol is None else rtol
-    s, limit = jnp.broadcast_arrays(s, ensure_array("matrix_rank", rtol if tol is None else tol)[..., None])
+    s, limit = broadcast_arrays(s, ensure_array("matrix_rank", rtol if tol is None else tol)[..., None])
     return (s > (limit * s[..., :1] if tol is None else limit)).sum(-1)

@@ -6,12 +6,12 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import jiffy.numpy as jnp
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.primitives.linalg import matrices as mx
 from jiffy._engine.primitives.linalg.family import shape_error
+from jiffy.numpy import _products, _shapes, _triangles
 from jiffy.numpy._promotion import ensure_array, ensure_arrays
 from jiffy.numpy.linalg._solves import inv
 
@@ -50,7 +50,9 @@ def multi_dot(arrays: Sequence[ArrayLike], *, precision: Any = None) -> Array:
 
     def multiply(start: int, stop: int) -> Array:
         at = best[start, stop][1]
-        return chain[at] if at == start else jnp.matmul(multiply(start, at), multiply(at, stop), precision=precision)
+        return (
+            chain[at] if at == start else _products.matmul(multiply(start, at), multiply(at, stop), precision=precision)
+        )
 
     return multiply(0, len(chain))
 
@@ -60,7 +62,7 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     x1, x2 = ensure_arrays("cross", x1, x2)
     if not x1.ndim or not x2.ndim or x1.shape[axis] != 3 or x2.shape[axis] != 3:
         raise shape_error("linalg.cross", f"needs size 3 along axis {axis}, but got shapes {x1.shape} and {x2.shape}")
-    return jnp.cross(x1, x2, axis=axis)
+    return _products.cross(x1, x2, axis=axis)
 
 
 def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -68,34 +70,34 @@ def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     x1, x2 = ensure_arrays("outer", x1, x2)
     if x1.ndim != 1 or x2.ndim != 1:
         raise shape_error("linalg.outer", f"needs two vectors, but got shapes {x1.shape} and {x2.shape}")
-    return jnp.outer(x1, x2)
+    return _products.outer(x1, x2)
 
 
 def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Array:
     """A diagonal of each matrix in a stack."""
-    return jnp.diagonal(x, offset, -2, -1)
+    return _triangles.diagonal(x, offset, -2, -1)
 
 
 def trace(x: ArrayLike, /, *, offset: int = 0, dtype: Any = None) -> Array:
     """The sum along a diagonal of each matrix in a stack."""
-    return jnp.trace(x, offset, -2, -1, dtype)
+    return _triangles.trace(x, offset, -2, -1, dtype)
 
 
 def matrix_transpose(x: ArrayLike, /) -> Array:
     """Swap the last two axes."""
-    return jnp.matrix_transpose(x)
+    return _shapes.matrix_transpose(x)
 
 
 def matmul(x1: ArrayLike, x2: ArrayLike, /, *, precision: Any = None, preferred_element_type: Any = None) -> Array:
     """The matrix product, as `x1 @ x2`."""
-    return jnp.matmul(x1, x2, precision=precision, preferred_element_type=preferred_element_type)
+    return _products.matmul(x1, x2, precision=precision, preferred_element_type=preferred_element_type)
 
 
 def vecdot(
     x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1, precision: Any = None, preferred_element_type: Any = None
 ) -> Array:
     """The inner product along an axis, with the first argument conjugated."""
-    return jnp.vecdot(x1, x2, axis=axis, precision=precision, preferred_element_type=preferred_element_type)
+    return _products.vecdot(x1, x2, axis=axis, precision=precision, preferred_element_type=preferred_element_type)
 
 
 def tensordot(
@@ -109,6 +111,6 @@ def tensordot(
     out_sharding: Any = None,
 ) -> Array:
     """The sum of products over pairs of axes."""
-    return jnp.tensordot(
+    return _products.tensordot(
         x1, x2, axes, precision=precision, preferred_element_type=preferred_element_type, out_sharding=out_sharding
     )

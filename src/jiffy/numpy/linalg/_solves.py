@@ -10,7 +10,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import jiffy.numpy as jnp
 from jiffy._engine.api.custom.custom_derivatives import custom_jvp
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.source import here
@@ -19,6 +18,7 @@ from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.linalg import lu
 from jiffy._engine.primitives.linalg import matrices as mx
 from jiffy._engine.primitives.linalg.family import check_square, shape_error
+from jiffy.numpy._comparison import where
 from jiffy.numpy._promotion import as_axes, ensure_array, ensure_arrays, widened, with_rank
 from jiffy.numpy.linalg._arguments import inexact, matrices, solve_broadcasting, square_matrices
 from jiffy.numpy.linalg._decompositions import svd
@@ -47,7 +47,7 @@ def inv(a: ArrayLike) -> Array:
 def _inverted(s: Array, rtol: Array, dtype: Any) -> Array:
     """The reciprocals of the singular values that count, as a column, with zeros for the rest."""
     negligible = s <= with_rank(rtol[..., None], max(s.ndim, rtol.ndim + 1)) * s[..., :1]
-    return mx.as_column(jnp.where(negligible, 0, 1 / jnp.where(negligible, 1, s)).astype(dtype))
+    return mx.as_column(where(negligible, 0, 1 / where(negligible, 1, s)).astype(dtype))
 
 
 def _pseudo_inverse(hermitian: bool) -> custom_jvp:

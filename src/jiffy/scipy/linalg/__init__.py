@@ -3,6 +3,7 @@
 Arrays are immutable and non-finite input gives NaN, so the `overwrite_*` and `check_finite` arguments change nothing.
 """
 
+from jiffy._naming import publish_all as _publish_all
 from jiffy.scipy.linalg._decompositions import (
     cho_factor,
     cholesky,
@@ -46,3 +47,5 @@ __all__ = [
     "pascal", "polar", "qr", "qr_multiply", "rsf2csf", "schur", "solve", "solve_sylvester", "solve_triangular", "sqrtm",
     "svd", "toeplitz",
 ]  # fmt: skip
+
+_publish_all(globals())

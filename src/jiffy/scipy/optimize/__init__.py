@@ -1,5 +1,8 @@
 """Minimisation that runs under `jit` and `vmap`."""
 
+from jiffy._naming import publish_all as _publish_all
 from jiffy.scipy.optimize._bfgs import OptimizeResults, minimize
 
 __all__ = ["OptimizeResults", "minimize"]
+
+_publish_all(globals())

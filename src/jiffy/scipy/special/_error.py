@@ -15,11 +15,11 @@ from jiffy._engine.primitives.basic import elementwise
 from jiffy._engine.primitives.functions import special
 from jiffy._engine.primitives.functions import terms as t
 from jiffy._engine.primitives.functions.special import by_formula, scipy_special, slope
-from jiffy._engine.primitives.functions.terms import Term, exp, formula, log, polynomial, short_formula, where
+from jiffy._engine.primitives.functions.terms import Term, exp, formula, polynomial, where
+from jiffy._probability import normal
+from jiffy._probability.normal import ROOT_HALF, ROOT_PI
 from jiffy.numpy._promotion import check_arraylike, promote_args_inexact, promote_dtypes_complex
 from jiffy.scipy.special._arguments import reals
-
-ROOT_HALF, ROOT_PI, ROOT_TWO_PI = math.sqrt(0.5), math.sqrt(math.pi), math.sqrt(2 * math.pi)
 
 
 def erf(x: ArrayLike) -> Array:
@@ -43,54 +43,9 @@ def erfcx(x: ArrayLike) -> Array:
     return _wofz(lax.complex(-lax.imag(x), lax.real(x))) if x.dtype.kind == "c" else special.erfcx(x)
 
 
-@short_formula
-def _density(x: Term) -> Term:
-    return exp(-0.5 * x * x) * (1 / ROOT_TWO_PI)
-
-
-@short_formula
-def _probability(x: Term) -> Term:
-    return 0.5 * t.erfc(x * -ROOT_HALF)
-
-
-@short_formula
-def _log_probability(x: Term) -> Term:
-    scaled = 0.5 * t.erfcx(abs(x) * ROOT_HALF)
-    return where(x < 0, log(scaled) - 0.5 * x * x, t.log1p(-scaled * exp(-0.5 * x * x)))
-
-
-@short_formula
-def _hazard(x: Term) -> Term:
-    """The density over the probability."""
-    return where(x < 0, 2 / ROOT_TWO_PI / t.erfcx(x * -ROOT_HALF), _density(x) / _probability(x))
-
-
-@short_formula
-def _quantile(p: Term) -> Term:
-    # In the lower tail 2p - 1 would lose p. There, refine Abramowitz and Stegun's 26.2.22 by Halley's method.
-    target = log(p)
-    root = t.sqrt(-2 * target)
-    x = polynomial(root, (2.30753, 0.27061)) / polynomial(root, (1, 0.99229, 0.04481)) - root
-    for _ in range(p.array.itemsize // 4):
-        scaled = 0.5 * t.erfcx(x * -ROOT_HALF)
-        step = (log(scaled) - 0.5 * x * x - target) * scaled * ROOT_TWO_PI
-        x = x - step / (1 + 0.5 * step * (x + 1 / ROOT_TWO_PI / scaled))
-    return where((p > 0) & (p < 0.125), x, t.erf_inv(2 * p - 1) * math.sqrt(2))
-
-
-_ndtr = by_formula("ndtr", "ndtr", _probability, slope(_density))
-_log_ndtr = by_formula("log_ndtr", "log_ndtr", _log_probability, slope(_hazard))
-_ndtri = by_formula(
-    "ndtri",
-    "ndtri",
-    short_formula(lambda p: where(p < 0, math.nan, _quantile(p))),
-    lambda g, out, p: lax.mul(g, lax.exp(0.5 * out * out) * ROOT_TWO_PI),
-)
-
-
 def ndtr(x: ArrayLike) -> Array:
     """The cumulative distribution function of the standard normal distribution."""
-    return _ndtr(*reals("ndtr", x))
+    return normal.ndtr(*reals("ndtr", x))
 
 
 def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
@@ -99,12 +54,12 @@ def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
         raise TypeError(f"{here()}: series_order must be a Python integer, but got {series_order!r}.")
     if not 0 <= series_order <= 30:
         raise ValueError(f"{here()}: series_order must be from 0 to 30, but got {series_order}.")
-    return _log_ndtr(*reals("log_ndtr", x))
+    return normal.log_ndtr(*reals("log_ndtr", x))
 
 
 def ndtri(p: ArrayLike) -> Array:
     """The quantile function of the standard normal distribution: the inverse of `ndtr`."""
-    return _ndtri(*reals("ndtri", p))
+    return normal.ndtri(*reals("ndtri", p))
 
 
 WEIDEMAN_TERMS = 44
@@ -205,7 +160,7 @@ def _owen(h: Term, a: Term) -> Term:
         square = reach * reach * node**2
         total = total + weight * exp(-0.5 * level * level * square) / (1 + square)
     shallow = total * reach * exp(-0.5 * level * level) / (2 * math.pi)
-    near, far = _probability(-abs(h)), _probability(-level)
+    near, far = normal.probability(-abs(h)), normal.probability(-level)
     return t.sign(a) * where(steep, 0.5 * (near + far) - near * far - shallow, shallow)
 
 
@@ -213,7 +168,7 @@ _owens_t = by_formula(
     "owens_t",
     None,  # SciPy's loses digits when a is tiny.
     _owen,
-    slope(formula(lambda h, a: -0.5 * _density(h) * t.erf(h * a * ROOT_HALF))),
+    slope(formula(lambda h, a: -0.5 * normal.density(h) * t.erf(h * a * ROOT_HALF))),
     slope(formula(lambda h, a: exp(-0.5 * h * h * (1 + a * a)) / (2 * math.pi * (1 + a * a)))),
 )
 

@@ -19,35 +19,10 @@ from jiffy._engine.primitives.functions.terms import (
     short_formula,
     where,
 )
+from jiffy._probability import weighted_logs
 from jiffy.numpy._promotion import promote_args_inexact
 from jiffy.scipy.special._arguments import reals
 
-
-def _weighted(weight: Term, logarithm: Term, argument: Term) -> Term:
-    """A product that is zero for a zero weight, whatever number the logarithm was taken of."""
-    return where((weight == 0) & (argument == argument), 0, weight * logarithm)
-
-
-def _quotient(top: Term, bottom: Term) -> Term:
-    return top / where((top == 0) & (bottom == 0), 1, bottom)
-
-
-_xlogy = by_formula(
-    "xlogy",
-    "xlogy",
-    short_formula(lambda x, y: _weighted(x, log(y), y)),
-    slope(short_formula(lambda x, y: log(y))),
-    slope(short_formula(_quotient)),
-    kinds="fc",
-)
-_xlog1py = by_formula(
-    "xlog1py",
-    "xlog1py",
-    short_formula(lambda x, y: _weighted(x, log1p(y), y)),
-    slope(short_formula(lambda x, y: log1p(y))),
-    slope(short_formula(lambda x, y: _quotient(x, 1 + y))),
-    kinds="fc",
-)
 _entr = by_formula(
     "entr",
     "entr",
@@ -58,12 +33,12 @@ _entr = by_formula(
 
 def xlogy(x: ArrayLike, y: ArrayLike) -> Array:
     """`x * log(y)`, and 0 where `x` is 0."""
-    return _xlogy(*promote_args_inexact("xlogy", x, y))
+    return weighted_logs.xlogy(*promote_args_inexact("xlogy", x, y))
 
 
 def xlog1py(x: ArrayLike, y: ArrayLike) -> Array:
     """`x * log1p(y)`, and 0 where `x` is 0."""
-    return _xlog1py(*promote_args_inexact("xlog1py", x, y))
+    return weighted_logs.xlog1py(*promote_args_inexact("xlog1py", x, y))
 
 
 def entr(x: ArrayLike) -> Array:
@@ -88,14 +63,14 @@ _rel_entr = by_formula(
     None,
     short_formula(lambda p, q: _divergence(p, q, p * _log_ratio(p, q), 0)),
     slope(short_formula(lambda p, q: _log_ratio(p, q) + 1)),
-    slope(short_formula(lambda p, q: -_quotient(p, q))),
+    slope(short_formula(lambda p, q: -weighted_logs.quotient(p, q))),
 )
 _kl_div = by_formula(
     "kl_div",
     None,
     formula(lambda p, q: _divergence(p, q, stirling.deviance(p, q, q - p), q)),
     slope(_log_ratio),
-    slope(short_formula(lambda p, q: where(q == 0, 1 - _quotient(p, q), (q - p) / q))),
+    slope(short_formula(lambda p, q: where(q == 0, 1 - weighted_logs.quotient(p, q), (q - p) / q))),
 )
 
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from jiffy import nn
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy.nn import _normalising
+
+logsumexp = nn.logsumexp
 
 
 def softmax(x: ArrayLike, /, *, axis: int | tuple[int, ...] | None = None) -> Array:
     """`exp(x)`, scaled to sum to 1 along `axis`, or over all elements if there is none."""
-    return _normalising.softmax(x, axis=axis)
+    return nn.softmax(x, axis=axis)
 
 
 def log_softmax(x: ArrayLike, /, *, axis: int | tuple[int, ...] | None = None) -> Array:
     """The logarithm of `softmax`, computed without overflow."""
-    return _normalising.log_softmax(x, axis=axis)
+    return nn.log_softmax(x, axis=axis)

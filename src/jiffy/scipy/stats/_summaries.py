@@ -12,11 +12,13 @@ from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
 from jiffy._engine.primitives.basic.elementwise import convert, select
+from jiffy._naming import stored
 from jiffy.numpy._promotion import INEXACT, ensure_array, promote_one
 
 _RANK_METHODS = ("average", "min", "max", "dense", "ordinal")
 
 
+@stored
 class ModeResult(NamedTuple):
     mode: Array
     count: Array  # type: ignore[assignment]

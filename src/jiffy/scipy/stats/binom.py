@@ -7,7 +7,7 @@ import math
 from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives.basic.elementwise import select
-from jiffy.random._poisson_density import log_binomial_weight, log_poisson
+from jiffy._probability.poisson import log_binomial_weight, log_poisson
 from jiffy.scipy.stats._common import defined, off_lattice, shifted
 
 __all__ = ["logpmf", "pmf"]

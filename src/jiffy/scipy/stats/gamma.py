@@ -7,7 +7,7 @@ import math
 from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives.basic.elementwise import select
-from jiffy.random._poisson_density import log_poisson
+from jiffy._probability.poisson import log_poisson
 from jiffy.scipy import special
 from jiffy.scipy.stats._common import TAIL_TERMS, defined, log_tail, standardised
 

@@ -8,8 +8,8 @@ import jiffy.numpy as jnp
 from jiffy import lax
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives.basic.elementwise import select
+from jiffy._probability.poisson import log_poisson
 from jiffy.numpy._promotion import promote_args_inexact, with_rank
-from jiffy.random._poisson_density import log_poisson
 from jiffy.scipy import special
 from jiffy.scipy.stats._common import defined, off_lattice, shifted
 

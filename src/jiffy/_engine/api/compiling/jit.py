@@ -244,8 +244,10 @@ class PjitFunction(Dispatcher):
         qualified = getattr(self, "__qualname__", "")
         if getattr(importlib.import_module(self.__module__), qualified, None) is self:
             return qualified
-        static, donate = (self._static_positions, self._static_names), (self._donated_positions, self._donated_names)
-        return PjitFunction, (self._fun, static, donate)
+        options: dict[str, Any] = dict(zip(("in_shardings", "out_shardings"), self._shardings), device=self._device)
+        options.update(static_argnums=self._static_positions, static_argnames=self._static_names)
+        options.update(donate_argnums=self._donated_positions, donate_argnames=self._donated_names)
+        return partial(jit, **options), (self._fun,)
 
     def __repr__(self) -> str:
         return f"<PjitFunction of {self._fun!r}>"
@@ -285,7 +287,7 @@ def jit(
     backend: str | None = None,
     inline: bool = False,
     compiler_options: dict[str, Any] | None = None,
-) -> Any:
+) -> PjitFunction:
     """Compile `fun` to machine code, once for each signature of shapes, dtypes and static arguments.
 
     With no `fun`, returns a decorator. The hints `keep_unused`, `inline` and `compiler_options` change nothing.
@@ -302,7 +304,10 @@ def jit(
             jitted._device = only_device(named)
         return jitted
 
-    return wrap if fun is None else wrap(fun)
+    return wrap if fun is None else wrap(fun)  # type: ignore[return-value]
+
+
+jit.__module__ = "jiffy"  # Jitted functions are pickled as calls of it.
 
 
 def make_jaxpr(

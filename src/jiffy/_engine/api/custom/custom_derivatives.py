@@ -47,6 +47,8 @@ from jiffy._engine.trees.structure import PyTreeDef, leaf_paths
 class SymbolicZero:
     """With `symbolic_zeros=True`, stands for a tangent or cotangent that is known to be zero."""
 
+    __module__ = "jiffy.pickling"
+
     def __init__(self, aval: ShapedArray) -> None:
         self.aval = aval
         self.shape, self.dtype, self.ndim, self.size = aval.shape, aval.dtype, aval.ndim, aval.size
@@ -61,6 +63,8 @@ class SymbolicZero:
 
 class CustomVJPPrimal:
     """With `symbolic_zeros=True`, an input leaf of a forward rule, and whether it is being differentiated."""
+
+    __module__ = "jiffy.pickling"
 
     def __init__(self, value: Any, perturbed: bool) -> None:
         self.value, self.perturbed = value, perturbed
@@ -136,6 +140,7 @@ class _Call:
 
 class _CustomRule(RuleHolder):
     symbolic_zeros = False
+    _signature: Any = None
 
     def __init__(
         self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()
@@ -143,7 +148,6 @@ class _CustomRule(RuleHolder):
         super().__init__(fun)
         named = [positional_names(fun).index(name) for name in nondiff_argnames]
         self.nondiff_argnums = tuple(sorted({*as_positions(nondiff_argnums), *named}))
-        self._signature: Any = None
 
     def __class_getitem__(cls, item: Any) -> type:
         return cls
@@ -195,19 +199,18 @@ class custom_jvp(_CustomRule):
         """Set one rule per argument, `jvp(tangent, result, *primals)`, or None where the derivative is zero."""
         if self.nondiff_argnums:
             raise TypeError("defjvps cannot be combined with nondiff_argnums. Use defjvp.")
+        self.defjvp(partial(self._by_parts, jvps), symbolic_zeros=True)
 
-        def jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-            result = self(*primals)
-            leaves, tree = flatten_arrays(result, "the result")
-            total: list[Any] = list(map(zero_tangent, leaves))
-            for rule, tangent in zip(jvps, tangents):
-                # Leaving out the zeros keeps an infinite slope in one argument from spoiling the others.
-                if rule is not None and not all(type(t) is SymbolicZero for t in tree_leaves(tangent)):
-                    tangent = tree_map(lambda t: for_user(Zero(t.aval)) if type(t) is SymbolicZero else t, tangent)
-                    total = list(map(add_tangents, total, map(as_array, tree_leaves(rule(tangent, result, *primals)))))
-            return result, tree.unflatten(total)
-
-        self.defjvp(jvp, symbolic_zeros=True)
+    def _by_parts(self, jvps: Any, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+        result = self(*primals)
+        leaves, tree = flatten_arrays(result, "the result")
+        total: list[Any] = list(map(zero_tangent, leaves))
+        for rule, tangent in zip(jvps, tangents):
+            # Leaving out the zeros keeps an infinite slope in one argument from spoiling the others.
+            if rule is not None and not all(type(t) is SymbolicZero for t in tree_leaves(tangent)):
+                tangent = tree_map(lambda t: for_user(Zero(t.aval)) if type(t) is SymbolicZero else t, tangent)
+                total = list(map(add_tangents, total, map(as_array, tree_leaves(rule(tangent, result, *primals)))))
+        return result, tree.unflatten(total)
 
     @api_boundary
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -279,7 +279,7 @@ def value_and_grad(
     holomorphic: bool = False,
     allow_int: bool = False,
     reduce_axes: Any = (),
-) -> Any:
+) -> Callable[..., Any]:
     """A function that gives both the value of the scalar function `fun` and its gradient."""
     check_callable(fun, "grad")
     _refuse_reduce_axes(reduce_axes)
@@ -311,7 +311,7 @@ def grad(
     holomorphic: bool = False,
     allow_int: bool = False,
     reduce_axes: Any = (),
-) -> Any:
+) -> Callable[..., Any]:
     """A function that gives the gradient of the scalar function `fun` with respect to the arguments at `argnums`."""
     both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int, reduce_axes)
 
@@ -341,7 +341,7 @@ def _jacobian(in_tree: PyTreeDef, out_tree: PyTreeDef, argnums: Any, blocks: lis
 
 def jacfwd(
     fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False
-) -> Any:
+) -> Callable[..., Any]:
     """A function that gives the Jacobian of `fun`, column by column, by forward mode."""
     check_callable(fun, "jacfwd")
 
@@ -375,7 +375,7 @@ def jacrev(
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Any:
+) -> Callable[..., Any]:
     """A function that gives the Jacobian of `fun`, row by row, by reverse mode."""
     check_callable(fun, "jacrev")
 
@@ -402,6 +402,6 @@ def jacrev(
 
 def hessian(
     fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False
-) -> Any:
+) -> Callable[..., Any]:
     """A function that gives the second derivatives of `fun`, by forward mode over reverse mode."""
     return jacfwd(jacrev(fun, argnums, has_aux, holomorphic), argnums, has_aux, holomorphic)

@@ -37,7 +37,7 @@ def checkpoint(
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Sequence[str] = (),
     concrete: bool = False,
-) -> Any:
+) -> Callable[..., Any]:
     """Make reverse mode store only `fun`'s inputs, and whatever `policy` allows, and recompute the rest."""
     if fun is None:
         static: dict[str, Any] = {"static_argnums": static_argnums, "static_argnames": static_argnames}
@@ -108,17 +108,17 @@ class checkpoint_policies:
     @staticmethod
     def save_only_these_names(*names: str) -> Policy:
         """Store only the values with these names."""
-        return lambda primitive, *_, **params: primitive is name_p and params["name"] in names
+        return lambda primitive, *_, **params: primitive.name == "name" and params["name"] in names
 
     @staticmethod
     def save_any_names_but_these(*names: str) -> Policy:
         """Store only named values, but not those with these names."""
-        return lambda primitive, *_, **params: primitive is name_p and params["name"] not in names
+        return lambda primitive, *_, **params: primitive.name == "name" and params["name"] not in names
 
     @staticmethod
     def save_anything_except_these_names(*names: str) -> Policy:
         """Store every value but those with these names."""
-        return lambda primitive, *_, **params: primitive is not name_p or params["name"] not in names
+        return lambda primitive, *_, **params: primitive.name != "name" or params["name"] not in names
 
     @staticmethod
     def save_from_both_policies(policy_1: Policy, policy_2: Policy) -> Policy:

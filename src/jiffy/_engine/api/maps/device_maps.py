@@ -150,7 +150,7 @@ def shard_map(
     mesh: Mesh | AbstractMesh | None = None,
     axis_names: frozenset[Hashable] | set[Hashable] = frozenset(),
     check_vma: bool = True,
-) -> Any:
+) -> Callable[..., Any]:
     """Run `f` on each device's piece of the arguments, with the mesh's axes in scope for collectives.
 
     Without `in_specs`, each argument is cut as its sharding says.

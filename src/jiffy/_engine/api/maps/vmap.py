@@ -41,7 +41,7 @@ def vmap(
     axis_size: int | None = None,
     spmd_axis_name: Any = None,
     sum_match: bool = False,
-) -> Any:
+) -> Callable[..., Any]:
     """Map `fun` over an axis of its arguments. Keyword arguments are mapped over their first axis."""
     check_callable(fun, "vmap")
     if sum_match:

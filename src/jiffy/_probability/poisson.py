@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 
-from jiffy import lax, scipy
+from jiffy import lax
 from jiffy._engine.core.array import Array
 from jiffy._engine.primitives.basic.elementwise import select
+from jiffy._probability.weighted_logs import xlogy
+from jiffy.numpy._promotion import promote_args_inexact
 
 # From here up, four terms of Stirling's series are good to float64.
 _STIRLING_FROM = 20
@@ -19,7 +21,7 @@ def log_poisson(k: Array, mean: Array, excess: Array) -> Array:
     accurate computation of binomial probabilities" (2000).
     """
     near = (k >= _STIRLING_FROM) & (abs(excess) < mean / 2)
-    direct = scipy.special.xlogy(k, mean) - mean - lax.lgamma(k + 1)
+    direct = xlogy(*promote_args_inexact("xlogy", k, mean)) - mean - lax.lgamma(k + 1)
     k, mean, excess = select(near, k, _STIRLING_FROM), select(near, mean, _STIRLING_FROM), select(near, excess, 0)
     step = 1 / (k * k)
     stirling = lax.log(2 * math.pi * k) / 2 + (1 / 12 - step * (1 / 360 - step * (1 / 1260 - step / 1680))) / k

@@ -1,0 +1,1 @@
+"""The formulas that both the samplers and `jiffy.scipy` need."""

@@ -1,0 +1,5 @@
+# `__init__.py` reads these imports, and makes each when its name is first used.
+# ruff: noqa: I001
+
+from . import checkify as checkify, mesh_utils as mesh_utils, multihost_utils as multihost_utils, ode as ode
+from ._callbacks import io_callback as io_callback
