@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from jiffy.ad_checkpoint import checkpoint_name
 
 import jiffy
 import jiffy.numpy as jnp
 from jiffy import lax
+from jiffy.ad_checkpoint import checkpoint_name
 
 policies = jiffy.checkpoint_policies
 

@@ -5,11 +5,11 @@ from functools import partial
 
 import jax as real_jax
 import jax.ad_checkpoint
-import jiffy.ad_checkpoint
 import numpy as np
 import pytest
 
 import jiffy
+import jiffy.ad_checkpoint
 
 X = np.array([0.3, -1.2, 2.0], np.float32)
 M = np.arange(6, dtype=np.float32).reshape(2, 3) / 4 - 0.4
