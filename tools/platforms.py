@@ -21,10 +21,10 @@ PACKAGES = [*tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["de
 TESTS = [
     "test_tutorial.py",
     "test_beyond_jax.py",
-    "test_checks.py",
-    "test_timeline.py",
-    "test_faults.py",
-    "test_disk_cache.py",
+    "engine/runtime/test_checks.py",
+    "engine/backends/test_timeline.py",
+    "engine/runtime/test_faults.py",
+    "engine/llvm/test_disk_cache.py",
 ]
 FOREIGN_PYTHON = "3.12"
 

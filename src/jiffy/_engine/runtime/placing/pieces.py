@@ -14,27 +14,9 @@ from jiffy._engine.core.array import Array
 from jiffy._engine.core.concrete import ConcreteArray, as_array, constant
 from jiffy._engine.runtime.placing.placement import from_own_part, moved
 from jiffy._engine.runtime.placing.transfers import device_put
-from jiffy._engine.topology.devices import Device, roster
-from jiffy._engine.topology.mesh import Mesh, PartitionSpec
+from jiffy._engine.topology.devices import roster
 from jiffy._engine.topology.sharding import NamedSharding, Sharding, Slices, is_spread, within
-from jiffy._engine.trees.flattening import broadcast_prefix, tree_flatten, tree_map
-
-
-def device_put_sharded(shards: Sequence[Any], devices: Sequence[Device]) -> Any:
-    """Stack one pytree for each device along a new first axis, with each piece on its device."""
-    if len(shards) != len(devices):
-        raise ValueError(f"{here()}: there are {len(shards)} shards for {len(devices)} devices.")
-
-    def stacked(*pieces: Any) -> Array:
-        arrays: list[Any] = list(map(as_array, pieces))
-        return constant(np.stack([x._value for x in arrays]), arrays[0].dtype, arrays[0].weak_type)
-
-    return device_put(tree_map(stacked, *shards), NamedSharding(Mesh(devices, ("devices",)), PartitionSpec("devices")))
-
-
-def device_put_replicated(x: Any, devices: Sequence[Device]) -> Any:
-    """A copy of a pytree for each device, stacked along a new first axis."""
-    return device_put_sharded([x] * len(devices), devices)
+from jiffy._engine.trees.flattening import broadcast_prefix, tree_flatten
 
 
 def _assembled(like: Array, shape: Shape, places: Sequence[Slices], values: Sequence[np.ndarray]) -> ConcreteArray:
