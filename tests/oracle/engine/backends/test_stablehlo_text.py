@@ -35,7 +35,7 @@ def verified(text):
 
 
 def test_every_primitive_prints_or_is_on_the_page(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "tests/oracle/primitives")
+    monkeypatch.syspath_prepend(ROOT / "tests/oracle/engine/primitives")
     importlib.import_module("jiffy._engine.primitives.basic.threefry")
     table, refused = importlib.import_module("test_primitive_table"), set()
     for row in table.ROWS:
