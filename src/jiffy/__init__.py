@@ -10,8 +10,7 @@ from jiffy._engine.backends.cpu.native import threads as _threads
 from jiffy._engine.core.concrete import _restore_array
 from jiffy._engine.runtime.running import evaluator as _evaluator
 from jiffy._naming import attach as _attach
-from jiffy.compat import hook as _hook
-from jiffy.compat import settings as _settings
+from jiffy.compat import hook as _hook, settings as _settings
 from jiffy.lax import _elementary
 from jiffy.numpy import _methods
 from jiffy.sharding import PartitionSpec as P

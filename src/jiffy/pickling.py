@@ -8,8 +8,7 @@ from typing import Any
 from jiffy._engine.base.dtypes import KeyDType, key_dtype
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.concrete import ConcreteArray
-from jiffy._engine.topology.devices import DeviceMemory, first_device
-from jiffy._engine.topology.devices import _cpu_device as cpu_device
+from jiffy._engine.topology.devices import DeviceMemory, _cpu_device as cpu_device, first_device
 from jiffy._engine.topology.mesh import _Unconstrained as Unconstrained
 from jiffy._engine.trees.registry import _Unmerged as Unmerged
 from jiffy._naming import publish_all

@@ -14,8 +14,7 @@ from jiffy._engine.topology.mesh import (
     use_abstract_mesh,
 )
 from jiffy._engine.topology.sharding import NamedSharding, Sharding, SingleDeviceSharding
-from jiffy._naming import publish as _publish
-from jiffy._naming import publish_all as _publish_all
+from jiffy._naming import publish as _publish, publish_all as _publish_all
 
 __all__ = [
     "AbstractMesh", "AxisType", "Mesh", "NamedSharding", "PartitionSpec", "Sharding", "SingleDeviceSharding",

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 HERE = Path(__file__).parent
-PAGE = HERE.parents[2] / "docs" / "compatibility.md"
+PAGE = HERE.parents[1] / "docs" / "compatibility.md"
 START, END = "<!-- missing names: start -->\n", "<!-- missing names: end -->\n"
 
 NAMES = defaultdict(list)

@@ -15,8 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from jiffy.compat import version
-from jiffy.compat.pickles import earlier
-from jiffy.compat.pickles import modules as for_pickles
+from jiffy.compat.pickles import earlier, modules as for_pickles
 
 STANDIN_FOLDER = os.path.join(os.path.dirname(__file__), "standin")
 

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jiffy._engine.topology.devices import Device
-from jiffy._engine.topology.devices import devices as all_devices
+from jiffy._engine.topology.devices import Device, devices as all_devices
 
 __all__ = ["create_device_mesh"]
 

@@ -16,8 +16,7 @@ from jiffy._engine.base.sizes import Shape
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.tracing import Primitive, is_readable
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import batch_at, bilinear_jvp, is_linear
 
 

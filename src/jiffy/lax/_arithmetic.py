@@ -17,8 +17,7 @@ from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.kernel.expr import is_opaque
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import Elementwise, alike, check_kind, check_same_dtype, type_error
 from jiffy._engine.trees.flattening import tree_map
 

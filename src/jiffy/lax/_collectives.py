@@ -20,8 +20,7 @@ from jiffy._engine.core.ownership import fresh_results, renewed
 from jiffy._engine.core.tracing import Primitive, named_axis_size
 from jiffy._engine.primitives.across_devices import collectives, replication
 from jiffy._engine.primitives.across_devices.collectives import rows
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import move_axis
 from jiffy._engine.primitives.basic.reductions import Reduce, reduce_max, reduce_min, reduce_sum
 from jiffy._engine.primitives.calls.control import row

@@ -19,8 +19,7 @@ from jiffy._engine.core.jaxpr import ClosedJaxpr
 from jiffy._engine.core.ownership import renewed
 from jiffy._engine.core.staging import hoist_constants, trace_flat
 from jiffy._engine.core.tracing import Tracer, concrete_value, require_concrete
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.calls.control import (
     bind_scan,
     bind_while,

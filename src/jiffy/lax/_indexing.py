@@ -14,8 +14,7 @@ from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_shape
 from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.tracing import require_concrete
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import alike
 from jiffy._engine.primitives.indices import indexing
 from jiffy._engine.primitives.indices.index_layout import (

@@ -11,11 +11,9 @@ from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.ownership import fresh_results
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import check_kind
-from jiffy._engine.primitives.linalg import matrices as mx
-from jiffy._engine.primitives.linalg import spectral, triangular
+from jiffy._engine.primitives.linalg import matrices as mx, spectral, triangular
 from jiffy._engine.primitives.linalg.family import check_square, shape_error
 from jiffy._engine.primitives.linalg.lu import getrf_p, pivots_to_permutation
 from jiffy._engine.primitives.linalg.qr import householder_product_p, ormqr_p, qr_p

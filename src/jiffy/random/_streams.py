@@ -16,8 +16,7 @@ from jiffy._engine.base.sizes import Shape
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import shaped
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import scalar_like
 from jiffy._engine.primitives.basic.threefry import random_fold_in, random_word, threefry2x32
 

@@ -15,8 +15,7 @@ from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_shape
 from jiffy._engine.core.concrete import as_array, constant
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import with_rank
 from jiffy.random._arguments import parameters, result_dtype, result_shape

@@ -1,18 +1,14 @@
 """Calling Python from inside transformed and compiled functions, with pytrees for arguments and results."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.source import here
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.concrete import as_array, constant, is_array_like, without_mask
+from jiffy._engine.base import dtypes, here
+from jiffy._engine.core import Array, ShapedArray, as_array
+from jiffy._engine.core.concrete import constant, is_array_like, without_mask
 from jiffy._engine.primitives.calls.callbacks import VMAP_METHODS, debug_callback_p, io_callback_p, pure_callback_p
 from jiffy._engine.topology.sharding import check_placement
 from jiffy._engine.trees.flattening import tree_flatten, tree_leaves

@@ -1,7 +1,5 @@
 """Between users' functions, which take and return pytrees, and the flat functions that transformations work on."""
 
-from __future__ import annotations
-
 import importlib
 import operator
 from collections.abc import Callable, Sequence
@@ -9,11 +7,10 @@ from functools import WRAPPER_ASSIGNMENTS, partial, update_wrapper
 from typing import Any, TypeVar
 
 from jiffy._engine.api.leaks import leak_checked, watch
-from jiffy._engine.base.source import api_boundary, here
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.concrete import as_array, is_array_like
-from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.base import here
+from jiffy._engine.base.source import api_boundary
+from jiffy._engine.core import Array, ClosedJaxpr, ShapedArray, as_array
+from jiffy._engine.core.concrete import is_array_like
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.types_of import ShapeDtypeStruct, typeof
 from jiffy._engine.trees.flattening import tree_flatten

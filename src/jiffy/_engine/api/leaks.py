@@ -10,12 +10,12 @@ from functools import wraps
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 
-from jiffy._engine.base.config import settings
+from jiffy._engine.base import here, settings
 from jiffy._engine.base.errors import UnexpectedTracerError
-from jiffy._engine.base.source import here
-from jiffy._engine.core.jaxpr import ClosedJaxpr, JaxprEqn
+from jiffy._engine.core import ClosedJaxpr, state
+from jiffy._engine.core.jaxpr import JaxprEqn
 from jiffy._engine.core.staging import StagingTrace
-from jiffy._engine.core.tracing import Trace, Tracer, state
+from jiffy._engine.core.tracing import Trace, Tracer
 from jiffy._engine.transforms.derivatives.partial_eval import PartialEvalTrace
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -16,9 +16,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jiffy._engine.api.trace_cache import kept_on
-from jiffy._engine.base.config import settings
-from jiffy._engine.core.concrete import ConcreteArray
-from jiffy._engine.core.tracing import state
+from jiffy._engine.base import settings
+from jiffy._engine.core import ConcreteArray, state
 
 T = TypeVar("T")
 

@@ -8,8 +8,6 @@ A method or a callable object may have changed since it was last wrapped. Each w
 over only the compiled code of an earlier trace that came out the same.
 """
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Hashable
 from contextlib import suppress
@@ -17,8 +15,8 @@ from functools import partial
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from jiffy._engine.base.caches import BoundedCache
-from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.base import BoundedCache
+from jiffy._engine.core import ShapedArray
 from jiffy._engine.trees.structure import PyTreeDef
 
 SIGNATURES_KEPT = 2048  # Per function. The oldest is dropped first.

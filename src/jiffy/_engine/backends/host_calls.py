@@ -10,8 +10,8 @@ import numpy as np
 
 from jiffy._engine.base.subnormals import quiet
 from jiffy._engine.compiler.loops.schedule import Call
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.tracing import eval_trace, state
+from jiffy._engine.core import ShapedArray, state
+from jiffy._engine.core.tracing import eval_trace
 
 
 def host_function(call: Call) -> Callable[[int], None]:

@@ -1,16 +1,12 @@
 """What every back end offers. The runtime knows nothing else of them, and they know nothing of each other."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.concrete import ConcreteArray
-from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core import ClosedJaxpr, ConcreteArray, ShapedArray
 
 Memory = Any  # A back end's own handle on an array's contents. On the CPU it is a NumPy array.
 

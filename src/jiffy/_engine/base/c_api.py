@@ -1,7 +1,5 @@
 """Python's own C interface."""
 
-from __future__ import annotations
-
 import ctypes
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The one way in which a table is kept from growing without end."""
 
-from __future__ import annotations
-
 from typing import TypeVar
 
 K = TypeVar("K")

@@ -3,8 +3,6 @@
 ml_dtypes is slow to import, so its types are known here by name until a program uses one.
 """
 
-from __future__ import annotations
-
 import importlib
 from functools import cache
 from typing import Any

@@ -1,7 +1,5 @@
 """Exception types, named and related as JAX's are so that `except` clauses carry over."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from jiffy._engine.base.source import here

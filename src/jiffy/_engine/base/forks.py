@@ -4,8 +4,6 @@ The child has only the thread that forked. A lock that another thread held stays
 thread was importing stays half made, with its lock held too.
 """
 
-from __future__ import annotations
-
 import _imp
 import atexit
 

@@ -1,7 +1,5 @@
 """Taking parallel lists apart and putting them together, as rules do with operands and their flags."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar

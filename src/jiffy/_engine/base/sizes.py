@@ -1,7 +1,5 @@
 """Arithmetic on sizes."""
 
-from __future__ import annotations
-
 Shape = tuple[int, ...]
 
 

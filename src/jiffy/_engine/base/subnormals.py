@@ -7,8 +7,6 @@ callback is no third way: it hears neither of operands nor of exact results.
 Only float32, float64, bfloat16 and the complex types have such numbers. The others are normal once they are float32.
 """
 
-from __future__ import annotations
-
 import contextvars
 import ctypes
 import enum

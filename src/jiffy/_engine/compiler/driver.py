@@ -11,8 +11,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from jiffy._engine.base import forks
-from jiffy._engine.base.config import settings
+from jiffy._engine.base import forks, settings
 from jiffy._engine.compiler.graph.building import build_graph
 from jiffy._engine.compiler.graph.fusion import choose_stored
 from jiffy._engine.compiler.graph.nodes import Constant, graph_text
@@ -21,7 +20,7 @@ from jiffy._engine.compiler.loops.lowering import Lowering
 from jiffy._engine.compiler.loops.schedule import Schedule, step_lines
 from jiffy._engine.compiler.memory.buffers import plan_buffers
 from jiffy._engine.compiler.verify import verify_graph, verify_schedule
-from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core import ClosedJaxpr
 from jiffy._engine.kernel.index import interned
 
 GRAPH_PASSES = (drop_dead_nodes, note_users, fuse_multiply_adds, note_users, read_before_overwriting, choose_stored)

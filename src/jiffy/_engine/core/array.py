@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 
-from jiffy._engine.base.dtypes import DType
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.base.source import here
+from jiffy._engine.base import DType, Shape, here
 from jiffy._engine.core import upper
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.exports import refuse_deletion

@@ -11,11 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.caches import BoundedCache
-from jiffy._engine.base.dtypes import DType
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.base.source import here
+from jiffy._engine.base import BoundedCache, DType, Shape, dtypes, here
 from jiffy._engine.topology.mesh import NO_AXES, PartitionSpec
 from jiffy._engine.topology.sharding import NamedSharding
 

@@ -1,7 +1,5 @@
 """DLPack capsules for memory on the host. NumPy makes and reads them, and carries the dtypes that it lacks as bits."""
 
-from __future__ import annotations
-
 import ctypes
 from typing import Any
 

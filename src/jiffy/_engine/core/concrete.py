@@ -6,10 +6,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.config import settings
-from jiffy._engine.base.dtypes import PYTHON_SCALARS, DType
-from jiffy._engine.base.source import here
+from jiffy._engine.base import DType, dtypes, here, settings
+from jiffy._engine.base.dtypes import PYTHON_SCALARS
 from jiffy._engine.base.subnormals import quiet
 from jiffy._engine.core import capsules, upper
 from jiffy._engine.core.array import Array, ArrayLike

@@ -1,14 +1,12 @@
 """Running a primitive's NumPy rule, and making arrays of what it returns."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import subnormals
-from jiffy._engine.base.subnormals import FLUSHING, SMALLEST, Flush, flushed, get_mode, saved, set_mode
+from jiffy._engine.base import Flush, subnormals
+from jiffy._engine.base.subnormals import FLUSHING, SMALLEST, flushed, get_mode, saved, set_mode
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.concrete import ConcreteArray
 

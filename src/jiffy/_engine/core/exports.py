@@ -14,9 +14,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from jiffy._engine.base import here
 from jiffy._engine.base.c_api import python_api
 from jiffy._engine.base.dtypes import NUMPY_DTYPES
-from jiffy._engine.base.source import here
 
 # The flags of a request for a buffer.
 _WRITABLE, _FORMAT, _ALL_FLAGS = 0x1, 0x4, 0x1FF

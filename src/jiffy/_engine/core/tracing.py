@@ -15,10 +15,9 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from jiffy._engine.base import errors
-from jiffy._engine.base.config import settings
-from jiffy._engine.base.source import Source, describe, here
-from jiffy._engine.base.subnormals import Flush, quiet
+from jiffy._engine.base import Flush, errors, here, settings
+from jiffy._engine.base.source import Source, describe
+from jiffy._engine.base.subnormals import quiet
 from jiffy._engine.core import evaluation, upper
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import ShapedArray

@@ -1,7 +1,5 @@
 """All that `core` asks of the layers above it, which they fill in once, as jiffy is imported."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -15,9 +15,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.dtypes import DType, bool_, float32, float64, int64, uint16, uint32
-from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base import DType, Shape, dtypes
+from jiffy._engine.base.dtypes import bool_, float32, float64, int64, uint16, uint32
 from jiffy._engine.base.subnormals import quiet
 from jiffy._engine.kernel import index as ix
 from jiffy._engine.kernel.index import Index, IndexAtom, IndexLike, LoopCounter, Position, interned

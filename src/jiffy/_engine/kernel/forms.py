@@ -4,13 +4,10 @@ The compiler asks for a description only when the result has elements, and never
 Every index used on an operand must be in bounds, on both sides of a `select`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from jiffy._engine.base.dtypes import DType
-from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base import DType, Shape
 from jiffy._engine.kernel.index import Position
 
 

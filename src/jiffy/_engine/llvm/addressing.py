@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from jiffy._engine.base.dtypes import DType, int32, int64
+from jiffy._engine.base import DType
+from jiffy._engine.base.dtypes import int32, int64
 from jiffy._engine.compiler.loops.nests import coefficient
 from jiffy._engine.compiler.loops.schedule import Buffer
 from jiffy._engine.kernel.expr import Computed

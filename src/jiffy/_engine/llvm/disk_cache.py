@@ -1,7 +1,5 @@
 """Object code on disk, by content. Whatever goes wrong with it costs only time."""
 
-from __future__ import annotations
-
 import hashlib
 import importlib
 import os
@@ -9,7 +7,7 @@ import stat
 import threading
 from contextlib import suppress
 
-from jiffy._engine.base.config import settings
+from jiffy._engine.base import settings
 
 MOST_BYTES = 256 << 20
 _TRIM_ONE_IN = 64  # Listing the folder takes longer than a small compilation, so only some writes do it.

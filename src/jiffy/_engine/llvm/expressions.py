@@ -11,7 +11,7 @@ import struct
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from jiffy._engine.base.dtypes import DType
+from jiffy._engine.base import DType
 from jiffy._engine.kernel.expr import Const, Expr, Fold, Parameter, Rarely, Routine, RoutineCall, RoutineResult
 from jiffy._engine.kernel.maths.floats import without_fma
 from jiffy._engine.topology.target import Target

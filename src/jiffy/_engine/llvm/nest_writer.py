@@ -1,7 +1,5 @@
 """LLVM text for what every back end's kernels have: stores, folds, and a schedule's loops and branches."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar

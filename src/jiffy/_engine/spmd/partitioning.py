@@ -14,20 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.lists import split
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.concrete import as_array, constant
-from jiffy._engine.core.jaxpr import ClosedJaxpr, call, prune
+from jiffy._engine.base import dtypes, split
+from jiffy._engine.core import Array, ClosedJaxpr, Params, Primitive, ShapedArray, as_array, state
+from jiffy._engine.core.concrete import constant
+from jiffy._engine.core.jaxpr import call, prune
 from jiffy._engine.core.staging import trace_flat
-from jiffy._engine.core.tracing import Params, Primitive, Trace, Tracer, state, use_trace
+from jiffy._engine.core.tracing import Trace, Tracer, use_trace
 from jiffy._engine.primitives.across_devices import exchanges
 from jiffy._engine.primitives.across_devices.collectives import Permutation, deal_p
 from jiffy._engine.primitives.across_devices.constraints import sharding_constraint_p
 from jiffy._engine.primitives.across_devices.replication import one_copy_p
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import move_axis, zeros
 from jiffy._engine.primitives.basic.reductions import reduce_or, reduce_sum
 from jiffy._engine.primitives.calls import control

@@ -14,19 +14,10 @@ from functools import partial
 from typing import Any
 
 from jiffy._engine.base import dtypes
-from jiffy._engine.base.lists import fixed_point, split
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.jaxpr import ClosedJaxpr, call, subprograms
+from jiffy._engine.core import Array, ClosedJaxpr, Params, Primitive
+from jiffy._engine.core.jaxpr import call, subprograms
 from jiffy._engine.core.staging import trace_flat
-from jiffy._engine.core.tracing import (
-    NO_EFFECTS,
-    MappedAxis,
-    Members,
-    NamedAxisEffect,
-    Params,
-    Primitive,
-    has_side_effects,
-)
+from jiffy._engine.core.tracing import NO_EFFECTS, MappedAxis, Members, NamedAxisEffect, has_side_effects
 from jiffy._engine.primitives.across_devices.collectives import dealt
 from jiffy._engine.primitives.across_devices.replication import one_copy_p
 from jiffy._engine.primitives.across_devices.side_by_side import is_one_callback, side_by_side_p
@@ -36,6 +27,7 @@ from jiffy._engine.primitives.calls import control
 from jiffy._engine.primitives.calls.callbacks import CALLBACKS, calls_back
 from jiffy._engine.transforms.batching import Dim, are_batched, batch_program, first_if
 from jiffy._engine.transforms.derivatives.jvp import jvp_flat, jvp_program, nonzero
+from jiffy._engine.transforms.derivatives.partial_eval import split_program
 from jiffy._engine.transforms.flops import flops_of
 
 SHORTEST_SCAN = 32
@@ -86,7 +78,7 @@ side_by_side_p.jvp, side_by_side_p.batch_with_axis = _jvp, _batch
 
 def _as_batch(axis: MappedAxis, results: Sequence[Array], program: ClosedJaxpr, mapped: Sequence[bool]) -> Any:
     """Results that do not depend on the device must be known not to, so they come from the first."""
-    varying = _varying(program, mapped)
+    varying = split_program(program, mapped).unknown_outputs
     if not axis.is_checked and calls_back(program.effects):
         varying = [True] * len(results)
     return [y if flag else one_copy_p.bind(y, axis=0) for y, flag in zip(results, varying)], first_if(varying)
@@ -142,26 +134,3 @@ def _nanoseconds(params: Params) -> float:
         elements = sum(var.aval.size for var in eqn.outvars)
         total += _nanoseconds(eqn.params) or 1 + elements / 4 + flops_of(eqn) / 32
     return total * max(params.get("length", 1), 1) if total else 0
-
-
-def _varying(program: Any, inputs: Sequence[bool]) -> list[bool]:
-    """Which outputs depend on the marked inputs."""
-    jaxpr = getattr(program, "jaxpr", program)
-    marked = {var for var, flag in zip(jaxpr.invars, inputs) if flag}
-    for eqn in jaxpr.eqns:
-        flags, params = [atom in marked for atom in eqn.invars], eqn.params
-        outputs = [any(flags)] * len(eqn.outvars)
-        if eqn.primitive in (control.jit_p, control.checkpoint_p, control.custom_jvp_call_p):
-            outputs = _varying(params.get("jaxpr") or params["call_jaxpr"], flags)
-        elif eqn.primitive is control.cond_p and not flags[0]:
-            outputs = list(map(any, zip(*[_varying(branch, flags[1:]) for branch in params["branches"]])))
-        elif eqn.primitive is control.scan_p:
-            consts, carry, xs = split(flags, params["num_consts"], params["num_carry"])
-            carry = fixed_point(carry, lambda now: _varying(params["jaxpr"], consts + now + xs))  # noqa: B023
-            outputs = carry + _varying(params["jaxpr"], consts + carry + xs)[len(carry) :]
-        elif eqn.primitive is control.while_p:
-            of_cond, of_body, carry = split(flags, params["cond_nconsts"], params["body_nconsts"])
-            carry = fixed_point(carry, lambda now: _varying(params["body_jaxpr"], of_body + now))  # noqa: B023
-            outputs = outputs if _varying(params["cond_jaxpr"], of_cond + carry)[0] else carry
-        marked.update(var for var, flag in zip(eqn.outvars, outputs) if flag)
-    return [atom in marked for atom in jaxpr.outvars]

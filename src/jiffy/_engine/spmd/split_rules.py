@@ -4,14 +4,12 @@ As in `einsum`, axes that go together share a label. An axis labelled None is ne
 results lack is reduced. An operand that lacks a label is the same for every piece.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.core.tracing import Params, Primitive
+from jiffy._engine.base import Shape
+from jiffy._engine.core import Params, Primitive
 from jiffy._engine.kernel.forms import Pointwise
 from jiffy._engine.primitives.across_devices import exchanges
 from jiffy._engine.primitives.across_devices.collectives import deal_p

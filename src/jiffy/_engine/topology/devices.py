@@ -8,8 +8,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
-from jiffy._engine.base import forks
-from jiffy._engine.base.config import Option, Reach, guards_transfers, positive_integer, settings
+from jiffy._engine.base import forks, settings
+from jiffy._engine.base.config import Option, Reach, guards_transfers, positive_integer
 
 
 class DeviceMemory(NamedTuple):

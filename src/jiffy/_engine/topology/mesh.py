@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jiffy._engine.base import config
-from jiffy._engine.topology.devices import CPU, Device, process_count
-from jiffy._engine.topology.devices import devices as all_devices
+from jiffy._engine.topology.devices import CPU, Device, devices as all_devices, process_count
 
 
 class Line(NamedTuple):

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.base.source import here
+from jiffy._engine.base import Shape, here
 from jiffy._engine.topology.devices import CPU, Device, first_device
 from jiffy._engine.topology.mesh import AbstractMesh, Line, Mesh, PartitionSpec, mesh_axes, mesh_in_scope
 

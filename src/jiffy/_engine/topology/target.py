@@ -1,7 +1,5 @@
 """The numbers of a machine that the compiler's choices depend on. Each back end adds its own in a subclass."""
 
-from __future__ import annotations
-
 
 class Target:
     """The defaults are those of an x86 core, and serve a GPU's thread too."""

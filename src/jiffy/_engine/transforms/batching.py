@@ -5,23 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jiffy._engine.base.source import here
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
-from jiffy._engine.core.concrete import as_array
-from jiffy._engine.core.jaxpr import ClosedJaxpr, call
+from jiffy._engine.base import here
+from jiffy._engine.core import Array, ClosedJaxpr, Params, Primitive, ShapedArray, as_array, shaped, state
+from jiffy._engine.core.jaxpr import call
 from jiffy._engine.core.staging import trace_flat
-from jiffy._engine.core.tracing import (
-    MappedAxis,
-    NamedAxisEffect,
-    Params,
-    Primitive,
-    Trace,
-    Tracer,
-    named_axis,
-    state,
-    use_trace,
-)
+from jiffy._engine.core.tracing import MappedAxis, NamedAxisEffect, Trace, Tracer, named_axis, use_trace
 from jiffy._engine.primitives.basic.families import batch_at
 from jiffy._engine.primitives.calls.callbacks import calls_back
 from jiffy._engine.transforms.editing import per_output

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, call
+from jiffy._engine.core import Array, ClosedJaxpr, Params, Primitive, state
+from jiffy._engine.core.jaxpr import Jaxpr, JaxprEqn, call
 from jiffy._engine.core.staging import trace_flat
-from jiffy._engine.core.tracing import Params, Primitive, Trace, has_side_effects, state, use_trace
+from jiffy._engine.core.tracing import Trace, has_side_effects, use_trace
 from jiffy._engine.primitives.calls.control import jit_p, scan_p, while_p
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core.jaxpr import ClosedJaxpr, JaxprEqn, Literal
-from jiffy._engine.core.tracing import Params, builtin_primitives
+from jiffy._engine.core import ClosedJaxpr, Params
+from jiffy._engine.core.jaxpr import JaxprEqn, Literal
+from jiffy._engine.core.tracing import builtin_primitives
 
 
 def exact_kind(value: Any) -> Any:

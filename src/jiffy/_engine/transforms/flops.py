@@ -1,7 +1,5 @@
 """Counting the floating-point operations of a program as it is written, before any simplification."""
 
-from __future__ import annotations
-
 import math
 
 from jiffy._engine.base import dtypes

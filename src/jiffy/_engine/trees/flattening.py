@@ -3,8 +3,6 @@
 Each traversal is its own loop, with leaves handled inline, because these run on every call of a transformed function.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 

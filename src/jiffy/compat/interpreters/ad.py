@@ -9,10 +9,15 @@ from typing import Any
 from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.tracing import Primitive, Rule, UndefinedPrimal, Zero
 from jiffy._engine.primitives.basic.elementwise import add_any as add_jaxvals
-from jiffy._engine.primitives.basic.families import add_tangents, bilinear_jvp, linear_jvp, zero_tangent
-from jiffy._engine.primitives.basic.families import instantiate as instantiate_zeros
-from jiffy._engine.primitives.basic.families import is_linear as is_undefined_primal
-from jiffy._engine.primitives.basic.families import zeros as zeros_like_aval
+from jiffy._engine.primitives.basic.families import (
+    add_tangents,
+    bilinear_jvp,
+    instantiate as instantiate_zeros,
+    is_linear as is_undefined_primal,
+    linear_jvp,
+    zero_tangent,
+    zeros as zeros_like_aval,
+)
 from jiffy._engine.transforms.derivatives.jvp import JVPTrace, JVPTracer
 from jiffy.compat.interpreters._rule_table import RuleTable
 

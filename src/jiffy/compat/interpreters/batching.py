@@ -8,8 +8,7 @@ from typing import Any
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.tracing import Primitive, Rule
-from jiffy._engine.primitives.basic.families import Elementwise, batch_at
-from jiffy._engine.primitives.basic.families import move_axis as moveaxis
+from jiffy._engine.primitives.basic.families import Elementwise, batch_at, move_axis as moveaxis
 from jiffy._engine.transforms.batching import BatchTrace, BatchTracer
 from jiffy.compat.interpreters._rule_table import RuleTable
 

@@ -11,12 +11,10 @@ from jiffy._engine.base import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.tracing import Primitive, Zero
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import batch_at, broadcast_shape, is_linear, unbroadcast, zeros
 from jiffy._engine.primitives.basic.reductions import reduce_prod, reduce_sum, reduce_xor
-from jiffy._engine.primitives.linalg import lu
-from jiffy._engine.primitives.linalg import matrices as mx
+from jiffy._engine.primitives.linalg import lu, matrices as mx
 from jiffy._engine.primitives.linalg.qr import geqrf_p
 from jiffy._naming import stored
 from jiffy.numpy import _arithmetic, _elementary

@@ -9,8 +9,7 @@ from jiffy._engine.base import dtypes
 from jiffy._engine.base.sizes import Shape
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.linalg import matrices as mx
 from jiffy._engine.primitives.linalg.family import shape_error
 from jiffy._engine.primitives.linalg.norm import euclidean_norm_p

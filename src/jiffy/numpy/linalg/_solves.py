@@ -15,8 +15,7 @@ from jiffy._engine.base import dtypes
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.linalg import lu
-from jiffy._engine.primitives.linalg import matrices as mx
+from jiffy._engine.primitives.linalg import lu, matrices as mx
 from jiffy._engine.primitives.linalg.family import check_square, shape_error
 from jiffy.numpy._comparison import where
 from jiffy.numpy._promotion import as_axes, ensure_array, ensure_arrays, widened, with_rank

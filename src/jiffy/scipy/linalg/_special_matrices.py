@@ -15,8 +15,7 @@ from jiffy._engine.base import dtypes
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.concrete import constant
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.linalg import matrices as mx
 from jiffy._engine.primitives.linalg.family import shape_error
 from jiffy.numpy._promotion import broadcast_shapes, broadcast_to, check_arraylike, promote_dtypes

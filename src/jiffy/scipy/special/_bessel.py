@@ -13,8 +13,7 @@ from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.concrete import constant
 from jiffy._engine.core.tracing import require_concrete
-from jiffy._engine.primitives.functions import special
-from jiffy._engine.primitives.functions import terms as t
+from jiffy._engine.primitives.functions import special, terms as t
 from jiffy._engine.primitives.functions.iteration import iterate, summed
 from jiffy._engine.primitives.functions.slopes import i1_over_x
 from jiffy._engine.primitives.functions.special import by_formula, scipy_special, slope

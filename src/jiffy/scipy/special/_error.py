@@ -12,8 +12,7 @@ from jiffy import lax
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives.basic import elementwise
-from jiffy._engine.primitives.functions import special
-from jiffy._engine.primitives.functions import terms as t
+from jiffy._engine.primitives.functions import special, terms as t
 from jiffy._engine.primitives.functions.special import by_formula, scipy_special, slope
 from jiffy._engine.primitives.functions.terms import Term, exp, formula, polynomial, where
 from jiffy._probability import normal

@@ -14,8 +14,7 @@ from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.concrete import constant
 from jiffy._engine.core.tracing import require_concrete
-from jiffy._engine.primitives.functions import stirling
-from jiffy._engine.primitives.functions import terms as t
+from jiffy._engine.primitives.functions import stirling, terms as t
 from jiffy._engine.primitives.functions.iteration import iterate
 from jiffy._engine.primitives.functions.special import by_formula, scipy_special, slope
 from jiffy._engine.primitives.functions.terms import Term, exp, first_of, formula, is_pole, is_whole, lgamma, log, where

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 from jax import lax, ops, random
 from jax.nn import initializers
-from jax.sharding import Mesh, NamedSharding
-from jax.sharding import PartitionSpec as P
+from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
 from numpy.testing import assert_allclose, assert_array_equal
 
 A = np.random.default_rng(0).uniform(1, 2, (4, 4)).astype(np.float32)

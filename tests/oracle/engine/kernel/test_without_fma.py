@@ -33,7 +33,7 @@ def nehalem():
         patch.setattr(host.llvm, "get_host_cpu_features", lambda: features)
         patch.setattr(host.llvm, "get_host_cpu_name", lambda: "nehalem")
         forget_the_processor()
-        assert not host.processor().has_fma
+        assert not host.processor().target.has_fma
         yield
     forget_the_processor()
 

@@ -3,8 +3,6 @@
 Generated code takes the arguments apart for each structure that was met lately, and the leaves' types then pick a plan.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from operator import attrgetter
@@ -14,16 +12,12 @@ import numpy as np
 
 from jiffy._engine.api import trace_cache
 from jiffy._engine.backends.interface import Executable
-from jiffy._engine.base import timeline
-from jiffy._engine.base.caches import BoundedCache
-from jiffy._engine.base.config import guards_transfers, settings
+from jiffy._engine.base import BoundedCache, settings, timeline
+from jiffy._engine.base.config import guards_transfers
 from jiffy._engine.base.source import hide_own_frames
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.concrete import ConcreteArray, as_array
-from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core import Array, ClosedJaxpr, ConcreteArray, ShapedArray, as_array, state
 from jiffy._engine.core.staging import hoist_constants
-from jiffy._engine.core.tracing import eval_trace, refuse_tracers, state
+from jiffy._engine.core.tracing import eval_trace, refuse_tracers
 from jiffy._engine.runtime.placing.placement import PlacedArray
 from jiffy._engine.runtime.running import execution
 from jiffy._engine.runtime.running.execution import start

@@ -13,8 +13,10 @@ from typing import Any
 from jiffy._engine.api.compiling.jit import PjitFunction
 from jiffy._engine.api.functions import check_callable, flatten_arrays
 from jiffy._engine.backends.cpu.measuring import Measurement, StepReport, measure
-from jiffy._engine.base.source import api_boundary, here
-from jiffy._engine.core.tracing import eval_trace, has_side_effects, state
+from jiffy._engine.base import here
+from jiffy._engine.base.source import api_boundary
+from jiffy._engine.core import state
+from jiffy._engine.core.tracing import eval_trace, has_side_effects
 from jiffy._engine.runtime.placing.placement import choose_device
 from jiffy._engine.runtime.running import execution, sharded
 

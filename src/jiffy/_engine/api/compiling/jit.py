@@ -28,13 +28,11 @@ from jiffy._engine.api.functions import (
     take_attributes,
 )
 from jiffy._engine.api.leaks import leak_checked
-from jiffy._engine.base import config, timeline
-from jiffy._engine.base.config import settings
-from jiffy._engine.base.source import api_boundary, here
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.base import config, here, settings, timeline
+from jiffy._engine.base.source import api_boundary
+from jiffy._engine.core import ClosedJaxpr, Primitive, ShapedArray, state
 from jiffy._engine.core.staging import trace_flat
-from jiffy._engine.core.tracing import Primitive, Tracer, eval_trace, named_axis, state
+from jiffy._engine.core.tracing import Tracer, eval_trace, named_axis
 from jiffy._engine.core.types_of import ShapeDtypeStruct, typeof
 from jiffy._engine.primitives.across_devices.constraints import asked_for
 from jiffy._engine.primitives.calls.control import jit_p

@@ -1,7 +1,5 @@
 """Saying why a jitted function is traced again: in the log when asked, and in one warning if it keeps happening."""
 
-from __future__ import annotations
-
 import reprlib
 import weakref
 from collections import Counter
@@ -12,9 +10,10 @@ from typing import Any
 
 from jiffy._engine.api.functions import argument_paths, keyword_names, name_of, positional_names
 from jiffy._engine.api.trace_cache import Signature, Traces
-from jiffy._engine.base.config import program_settings, settings
-from jiffy._engine.base.source import PACKAGE_FOLDER, here, log, warn
-from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.base import here, settings
+from jiffy._engine.base.config import program_settings
+from jiffy._engine.base.source import PACKAGE_FOLDER, log, warn
+from jiffy._engine.core import ShapedArray
 from jiffy._engine.core.jaxpr import is_computing
 from jiffy._engine.trees.structure import NoneType, TreeNode, child_keys
 

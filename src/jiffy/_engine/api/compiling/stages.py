@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from jiffy._engine.api.compiling.call_plans import Dispatcher, TracedFunction
 from jiffy._engine.api.functions import differences, flatten_arrays
 from jiffy._engine.backends.cpu.executable import llvm_text, schedule_text
-from jiffy._engine.base.source import here
-from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.base import here
+from jiffy._engine.core import ShapedArray, state
 from jiffy._engine.core.jaxpr import prune
-from jiffy._engine.core.tracing import eval_trace, state
+from jiffy._engine.core.tracing import eval_trace
 from jiffy._engine.core.types_of import ShapeDtypeStruct
 from jiffy._engine.primitives.across_devices.constraints import sharding_constraint_p
 from jiffy._engine.runtime.running import execution

@@ -20,17 +20,14 @@ from jiffy._engine.api.functions import (
     take_attributes,
     trace_tree,
 )
-from jiffy._engine.base import dtypes
+from jiffy._engine.base import dtypes, flagged, here, merge, split, unflagged
 from jiffy._engine.base.errors import UnexpectedTracerError
-from jiffy._engine.base.lists import flagged, merge, split, unflagged
-from jiffy._engine.base.source import api_boundary, here
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.concrete import ConcreteArray, as_array
-from jiffy._engine.core.jaxpr import ClosedJaxpr, call
+from jiffy._engine.base.source import api_boundary
+from jiffy._engine.core import Array, ClosedJaxpr, ConcreteArray, ShapedArray, as_array, state
+from jiffy._engine.core.jaxpr import call
 from jiffy._engine.core.ownership import renewed
 from jiffy._engine.core.staging import hoist_constants
-from jiffy._engine.core.tracing import Tracer, Zero, eval_trace, state
+from jiffy._engine.core.tracing import Tracer, Zero, eval_trace
 from jiffy._engine.core.types_of import typeof
 from jiffy._engine.primitives.across_devices import replication
 from jiffy._engine.primitives.across_devices.replication import Action

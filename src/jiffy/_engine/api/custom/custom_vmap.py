@@ -7,12 +7,12 @@ from typing import Any
 
 from jiffy._engine.api.derivatives.autodiff import linear_transpose
 from jiffy._engine.api.functions import RuleHolder, differences, flatten_arrays, name_of, signature_of, trace_tree
-from jiffy._engine.base.lists import either, flagged, merge, split, unflagged
-from jiffy._engine.base.source import api_boundary, here
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.jaxpr import ClosedJaxpr, call, prune
+from jiffy._engine.base import either, flagged, here, merge, split, unflagged
+from jiffy._engine.base.source import api_boundary
+from jiffy._engine.core import Array, ClosedJaxpr, Primitive, state
+from jiffy._engine.core.jaxpr import call, prune
 from jiffy._engine.core.staging import hoist_constants
-from jiffy._engine.core.tracing import MappedAxis, Primitive, eval_trace, state, use_trace
+from jiffy._engine.core.tracing import MappedAxis, eval_trace, use_trace
 from jiffy._engine.primitives.basic.families import batch_at, instantiate, is_linear, move_axis
 from jiffy._engine.primitives.calls.control import bind_scan, call_types
 from jiffy._engine.transforms.batching import Dim, are_batched, batch_flat, first_if, holder_batch, with_batch_axis

@@ -6,13 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jiffy._engine.api.derivatives.autodiff import linear_transpose, linearize
-from jiffy._engine.base.lists import fixed_point, split
-from jiffy._engine.base.source import here
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.jaxpr import ClosedJaxpr, call
+from jiffy._engine.base import fixed_point, here, split
+from jiffy._engine.core import Array, ClosedJaxpr, Primitive, ShapedArray
+from jiffy._engine.core.jaxpr import call
 from jiffy._engine.core.staging import hoist_constants, trace_flat
-from jiffy._engine.core.tracing import MappedAxis, Primitive, Zero
+from jiffy._engine.core.tracing import MappedAxis, Zero
 from jiffy._engine.primitives.across_devices.replication import Action, marked
 from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic.families import add_tangents, batch_at, instantiate, is_linear, zero_tangent

@@ -23,20 +23,16 @@ from jiffy._engine.api.functions import (
 )
 from jiffy._engine.api.leaks import leak_checked
 from jiffy._engine.api.maps.vmap import vmap
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.lists import flagged
-from jiffy._engine.base.source import api_boundary, here
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.concrete import as_array
-from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, call, live_equations
+from jiffy._engine.base import dtypes, flagged, here
+from jiffy._engine.base.source import api_boundary
+from jiffy._engine.core import Array, ClosedJaxpr, ShapedArray, as_array, state
+from jiffy._engine.core.jaxpr import Jaxpr, call, live_equations
 from jiffy._engine.core.ownership import renewed
-from jiffy._engine.core.tracing import UndefinedPrimal, Zero, state, use_trace
+from jiffy._engine.core.tracing import UndefinedPrimal, Zero, use_trace
 from jiffy._engine.core.types_of import typeof
 from jiffy._engine.primitives.across_devices import replication
 from jiffy._engine.primitives.across_devices.replication import Action
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import instantiate, scalar_like, zeros
 from jiffy._engine.primitives.calls.control import check_operands
 from jiffy._engine.transforms.derivatives.jvp import JVPTrace, JVPTracer, jvp_flat, nonzero, with_zeros

@@ -17,12 +17,10 @@ from jiffy._engine.api.functions import (
     positional_names,
 )
 from jiffy._engine.api.surroundings import traced_once
-from jiffy._engine.base.lists import flagged, merge, unflagged
-from jiffy._engine.base.source import here
-from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.base import flagged, here, merge, unflagged
+from jiffy._engine.core import ClosedJaxpr, Primitive
 from jiffy._engine.core.ownership import renewed
 from jiffy._engine.core.staging import hoist_constants, trace_flat
-from jiffy._engine.core.tracing import Primitive
 from jiffy._engine.primitives.calls.control import checkpoint_p, name_p
 from jiffy._engine.transforms.calls.saving import Policy
 from jiffy._engine.trees.flattening import tree_flatten, tree_map

@@ -16,11 +16,11 @@ import numpy as np
 from jiffy._engine.api.compiling.jit import jit
 from jiffy._engine.api.functions import as_positions, check_callable
 from jiffy._engine.api.leaks import leak_checked, watch
-from jiffy._engine.base.source import api_boundary, here
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.concrete import as_array
+from jiffy._engine.base import here
+from jiffy._engine.base.source import api_boundary
+from jiffy._engine.core import Array, as_array, state
 from jiffy._engine.core.ownership import renewed
-from jiffy._engine.core.tracing import MappedAxis, Tracer, named_axis, state, use_trace
+from jiffy._engine.core.tracing import MappedAxis, Tracer, named_axis, use_trace
 from jiffy._engine.primitives.across_devices.collectives import dealt, spread_batches
 from jiffy._engine.primitives.across_devices.replication import DeviceAxis, one_copy_p
 from jiffy._engine.primitives.basic import views
@@ -34,13 +34,13 @@ from jiffy._engine.spmd.running_apart import Devices
 from jiffy._engine.topology.devices import (
     Device,
     current_device,
+    devices as all_devices,
     first_device,
     local_devices,
     process_count,
     process_indices,
     roster,
 )
-from jiffy._engine.topology.devices import devices as all_devices
 from jiffy._engine.topology.mesh import (
     AbstractMesh,
     AxisType,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.api.maps.device_maps import shard_map, spec_along
-from jiffy._engine.base.source import here
+from jiffy._engine.base import here
 from jiffy._engine.runtime.placing.transfers import device_put
 from jiffy._engine.topology.mesh import (
     AbstractMesh,

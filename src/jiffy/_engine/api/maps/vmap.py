@@ -9,8 +9,9 @@ from typing import Any
 
 from jiffy._engine.api.functions import argument_paths, check_callable, looks_like
 from jiffy._engine.api.leaks import watch
-from jiffy._engine.base.source import here
-from jiffy._engine.core.concrete import as_array, is_array_like
+from jiffy._engine.base import here
+from jiffy._engine.core import as_array
+from jiffy._engine.core.concrete import is_array_like
 from jiffy._engine.core.ownership import renewed
 from jiffy._engine.core.tracing import MappedAxis, UndefinedPrimal, Zero, named_axis, use_trace
 from jiffy._engine.primitives.across_devices.collectives import SpreadBatch

@@ -1,15 +1,11 @@
 """The CPU as a back end. Its memory is NumPy's, and its work is done when a call returns."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from jiffy._engine.backends.cpu.native.memory import is_sole_owner
 from jiffy._engine.backends.interface import Backend, Executable
 from jiffy._engine.base import timeline
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.concrete import ConcreteArray
-from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core import ClosedJaxpr, ConcreteArray, ShapedArray
 
 
 class CpuBackend(Backend):

@@ -1,7 +1,5 @@
 """A compiled program, and the Python side of calling it."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -22,8 +20,7 @@ from jiffy._engine.backends.interface import Executable
 from jiffy._engine.base.dtypes import uint8
 from jiffy._engine.compiler.driver import compiling, dumper, make_schedule
 from jiffy._engine.compiler.loops.schedule import step_lines
-from jiffy._engine.core.avals import ShapedArray, shaped
-from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core import ClosedJaxpr, ShapedArray, shaped
 
 # In estimated instructions per call.
 WORTH_OPTIMISING = 5_000  # Below this a call is mostly dispatch, and the quickest code generator will do.

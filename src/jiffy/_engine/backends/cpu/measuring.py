@@ -15,7 +15,7 @@ from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.backends.cpu.native.threads import num_threads
 from jiffy._engine.base.source import file_and_line
 from jiffy._engine.compiler.loops.schedule import Call, Copy, Kernel, Nest, Schedule, Step, nests_in, reads_and_writes
-from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core import ClosedJaxpr
 from jiffy._engine.kernel.expr import RoutineCall
 
 _FLOPS = {"add": 1, "sub": 1, "mul": 1, "div": 1, "sqrt": 1, "fma": 2, "muladd": 2}

@@ -24,7 +24,7 @@ from jiffy._engine.base import timeline
 from jiffy._engine.base.c_api import address_of, immortal
 from jiffy._engine.base.source import warn
 from jiffy._engine.compiler.loops.schedule import Buffer, Call, Copy, Kernel, Schedule, reads_and_writes
-from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core import ClosedJaxpr
 
 MOST_RECORDS = 250_000
 RUNS_RECORDED = 100  # Of each step in each call, so that one long loop cannot fill the log.

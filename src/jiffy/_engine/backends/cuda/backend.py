@@ -1,7 +1,5 @@
 """A GPU as a back end, and finding it."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 from typing import Any
@@ -10,8 +8,7 @@ import numpy as np
 
 from jiffy._engine.backends.interface import Backend, Executable, Memory
 from jiffy._engine.base import dtypes
-from jiffy._engine.core.avals import ShapedArray, shaped
-from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core import ClosedJaxpr, ShapedArray, shaped
 
 
 class CudaBackend(Backend):

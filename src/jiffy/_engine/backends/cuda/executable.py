@@ -20,10 +20,10 @@ from jiffy._engine.backends.cuda.libraries import routines
 from jiffy._engine.backends.cuda.lowering.expansions import GpuLowering
 from jiffy._engine.backends.cuda.lowering.products import gemm_p
 from jiffy._engine.backends.interface import Executable, Memory
-from jiffy._engine.base.caches import BoundedCache
+from jiffy._engine.base import BoundedCache
 from jiffy._engine.compiler.driver import compiling, dumper, make_schedule
 from jiffy._engine.compiler.loops.schedule import Branch, Buffer, Call, Copy, Loop
-from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core import ClosedJaxpr
 
 LARGEST_GRAPH = 1024  # Launches. A counted loop is written out up to this many.
 LOOP_GRAPH = 64  # A longer loop is replayed in pieces of about this many.

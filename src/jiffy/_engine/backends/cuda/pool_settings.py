@@ -1,7 +1,5 @@
 """JAX's environment variables for a GPU's memory."""
 
-from __future__ import annotations
-
 import os
 
 from jiffy._engine.base.config import boolean

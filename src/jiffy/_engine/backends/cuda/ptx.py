@@ -1,7 +1,5 @@
 """From LLVM text to PTX. The driver compiles PTX for sm_80 for that card and every later one, with no toolkit."""
 
-from __future__ import annotations
-
 import hashlib
 from functools import cache
 from typing import Any

@@ -12,11 +12,9 @@ import numpy as np
 from jaxlib import version, xla_client
 
 from jiffy._engine.backends.interface import Backend, Executable
-from jiffy._engine.base import dtypes
+from jiffy._engine.base import Shape, dtypes
 from jiffy._engine.base.errors import JaxRuntimeError
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core import ClosedJaxpr, ShapedArray
 
 JAXLIB_VERSION = "0.10.2"  # The parts of it that are used here change between its releases.
 if version.__version__ != JAXLIB_VERSION:

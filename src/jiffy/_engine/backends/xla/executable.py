@@ -12,13 +12,13 @@ from typing import Any
 
 from jiffy._engine.backends.interface import Executable, Memory
 from jiffy._engine.backends.xla.printing import NoStableHloForm, module_text
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.lists import split
+from jiffy._engine.base import dtypes, split
 from jiffy._engine.compiler.driver import dumper
-from jiffy._engine.core.concrete import ConcreteArray, as_array, constant
-from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, call, live_equations
+from jiffy._engine.core import ClosedJaxpr, ConcreteArray, Params, as_array
+from jiffy._engine.core.concrete import constant
+from jiffy._engine.core.jaxpr import Jaxpr, JaxprEqn, Literal, Var, call, live_equations
 from jiffy._engine.core.staging import trace_flat
-from jiffy._engine.core.tracing import Params, evaluate_on_host
+from jiffy._engine.core.tracing import evaluate_on_host
 from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic.families import zeros
 from jiffy._engine.primitives.calls import control

@@ -1,7 +1,5 @@
 """Finding a PJRT client."""
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
 import os

@@ -4,8 +4,6 @@ A primitive is printed by the first of these that applies: a rule in `RULES`, wh
 then the operands; its own `expand`; its `Pointwise` kernel; a rule in `linalg`. Rules may bind primitives.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,13 +13,12 @@ import numpy as np
 
 from jiffy._engine.backends.xla.stablehlo import combining, linalg, moving, pointwise, syntax
 from jiffy._engine.backends.xla.stablehlo.writing import ModuleWriter, Value, declared, emit_many, region, retyped
-from jiffy._engine.base.source import describe, here
+from jiffy._engine.base import here
+from jiffy._engine.base.source import describe
 from jiffy._engine.compiler.driver import compiling
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.concrete import ConcreteArray
-from jiffy._engine.core.jaxpr import ClosedJaxpr, call, prune
-from jiffy._engine.core.tracing import Params, Primitive, state, use_trace
+from jiffy._engine.core import Array, ClosedJaxpr, ConcreteArray, Params, Primitive, ShapedArray, state
+from jiffy._engine.core.jaxpr import call, prune
+from jiffy._engine.core.tracing import use_trace
 from jiffy._engine.kernel.forms import Pointwise
 from jiffy._engine.primitives.across_devices.side_by_side import side_by_side_p
 from jiffy._engine.primitives.basic.regions import branch_p, loop_p

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jiffy._engine.base.source import here
+from jiffy._engine.base import here
 from jiffy._engine.compiler.graph.nodes import (
     COPY,
     UNKNOWN_TRIPS,
@@ -24,18 +24,9 @@ from jiffy._engine.compiler.graph.nodes import (
 )
 from jiffy._engine.compiler.graph.rewrites import NodeTracer, rewrite
 from jiffy._engine.compiler.graph.sparse_sums import SparseSums
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
-from jiffy._engine.core.concrete import ConcreteArray, as_array
-from jiffy._engine.core.jaxpr import ClosedJaxpr, call
-from jiffy._engine.core.tracing import (
-    Params,
-    Primitive,
-    Trace,
-    evaluate_on_host,
-    leaked,
-    use_trace,
-)
+from jiffy._engine.core import Array, ClosedJaxpr, ConcreteArray, Params, Primitive, ShapedArray, as_array, shaped
+from jiffy._engine.core.jaxpr import call
+from jiffy._engine.core.tracing import Trace, evaluate_on_host, leaked, use_trace
 from jiffy._engine.kernel.expr import is_opaque
 from jiffy._engine.kernel.forms import View
 from jiffy._engine.primitives.basic.elementwise import add_any

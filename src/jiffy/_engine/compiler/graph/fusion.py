@@ -4,8 +4,6 @@ The walk goes from results to inputs and tracks, for each node, the places where
 A node is stored when inlining it would repeat work that costs more than a trip through memory.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.tracing import Params, Primitive, has_side_effects, state
+from jiffy._engine.core import Params, Primitive, ShapedArray, state
+from jiffy._engine.core.tracing import has_side_effects
 from jiffy._engine.kernel.forms import Pointwise
 from jiffy._engine.primitives.basic.views import reshape_p
 from jiffy._engine.primitives.calls.control import optimization_barrier_p

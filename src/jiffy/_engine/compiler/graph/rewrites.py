@@ -1,20 +1,15 @@
 """Local simplifications, tried as each node is made. None of them changes a bit of any result."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base import Shape, dtypes
 from jiffy._engine.compiler.graph.nodes import ArrayNode, Constant
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.tracing import Params, Primitive, Tracer
+from jiffy._engine.core import Array, Params, Primitive, ShapedArray
+from jiffy._engine.core.tracing import Tracer
 from jiffy._engine.kernel.forms import Pointwise
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import stretch
 from jiffy._engine.primitives.indices.dynamic_slices import dynamic_slice_p
 

@@ -11,7 +11,7 @@ from functools import reduce
 from typing import Any
 
 from jiffy._engine.compiler.graph.nodes import ArrayNode, Constant
-from jiffy._engine.core.array import Array
+from jiffy._engine.core import Array
 from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.basic.elementwise import add
 from jiffy._engine.primitives.indices.dynamic_slices import dynamic_slice, dynamic_update_slice, dynamic_update_slice_p

@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from jiffy._engine.base.sizes import round_up
+from jiffy._engine.base import round_up
 from jiffy._engine.compiler.graph.nodes import Region
 from jiffy._engine.compiler.loops.nests import coefficient
 from jiffy._engine.compiler.loops.schedule import (

@@ -33,7 +33,7 @@ from jiffy._engine.compiler.loops.schedule import (
     Schedule,
     Step,
 )
-from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.core import ShapedArray
 from jiffy._engine.kernel.forms import Contraction
 from jiffy._engine.topology.target import Target
 

@@ -9,16 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.dtypes import DType
+from jiffy._engine.base import DType, dtypes
 from jiffy._engine.base.source import Source
 from jiffy._engine.base.subnormals import flushed
 from jiffy._engine.compiler.graph.fusion import SHORT_AXIS, fits_registers, register_limit
 from jiffy._engine.compiler.graph.nodes import ArrayNode, Constant, Operation
 from jiffy._engine.compiler.loops.schedule import Buffer, BufferKind, Load, Nest, Store
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.kernel import expr as ex
-from jiffy._engine.kernel import index as ix
+from jiffy._engine.core import ShapedArray
+from jiffy._engine.kernel import expr as ex, index as ix
 from jiffy._engine.kernel.expr import Expr, Pair
 from jiffy._engine.kernel.forms import Pointwise, Put, View
 from jiffy._engine.kernel.index import Derived, Index, IndexLike, LoopCounter, Position

@@ -7,11 +7,9 @@ from typing import Literal, NamedTuple, final
 
 import numpy as np
 
-from jiffy._engine.base.dtypes import DType
-from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base import DType, Shape
 from jiffy._engine.base.source import Source, describe
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.tracing import Params, Primitive
+from jiffy._engine.core import Params, Primitive, ShapedArray
 from jiffy._engine.kernel.expr import Expr, Fold, Indexed, RoutineCall, walk
 from jiffy._engine.kernel.index import IndexLike
 

@@ -11,7 +11,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from jiffy._engine.base.sizes import round_up
+from jiffy._engine.base import round_up
 from jiffy._engine.compiler.loops.schedule import (
     Branch,
     Buffer,

@@ -1,7 +1,5 @@
 """The scaled modified Bessel functions: a polynomial in x*x up to a switch, and one in 1 / x beyond it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from jiffy._engine.kernel import expr as ex

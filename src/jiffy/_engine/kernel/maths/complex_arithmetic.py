@@ -1,7 +1,5 @@
 """Complex division, modulus and square root, without needless overflow."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from jiffy._engine.kernel import expr as ex

@@ -4,8 +4,6 @@ The inverse functions and tanh follow Kahan, "Branch Cuts for Complex Elementary
 zero picks the side of a cut.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import wraps
@@ -14,8 +12,7 @@ from typing import Any
 from jiffy._engine.base import dtypes
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel.expr import Expr, Pair, fma, muladd, select
-from jiffy._engine.kernel.maths import exponentials as growth
-from jiffy._engine.kernel.maths import logarithms, trigonometry
+from jiffy._engine.kernel.maths import exponentials as growth, logarithms, trigonometry
 from jiffy._engine.kernel.maths.complex_arithmetic import complex_divide, complex_sqrt, hypot
 from jiffy._engine.kernel.maths.floats import exact_product
 

@@ -1,7 +1,5 @@
 """erf, erfc, the scaled erfcx, and the inverse of erf."""
 
-from __future__ import annotations
-
 import math
 
 from jiffy._engine.base.dtypes import float32

@@ -1,7 +1,5 @@
 """exp and its relatives. Each writes its argument as k ln 2 + r with a small r, and builds 2**k from bits."""
 
-from __future__ import annotations
-
 import math
 
 from jiffy._engine.kernel import expr as ex

@@ -1,7 +1,5 @@
 """What the routines share: polynomials, the bits of a float, and sums and products without rounding error."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Mapping
 from functools import reduce

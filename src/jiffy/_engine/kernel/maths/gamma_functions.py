@@ -3,8 +3,6 @@
 Beside their zeros on the negative axis the error is a few ulps of 1, not of the result.
 """
 
-from __future__ import annotations
-
 import math
 
 from jiffy._engine.kernel import expr as ex

@@ -1,7 +1,5 @@
 """log, log1p and the inverse hyperbolic functions. Each writes its argument as m / 2**n, with m near 1."""
 
-from __future__ import annotations
-
 import math
 
 from jiffy._engine.base.dtypes import float32, int32

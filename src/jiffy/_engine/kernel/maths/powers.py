@@ -1,7 +1,5 @@
 """pow and cbrt. Both round so closely that a result which is a float, like 10 ** 3, comes out exactly."""
 
-from __future__ import annotations
-
 import math
 
 from jiffy._engine.base.dtypes import float32, float64

@@ -1,7 +1,5 @@
 """The circular functions and their inverses."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

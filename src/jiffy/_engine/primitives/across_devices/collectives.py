@@ -7,14 +7,11 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.source import here
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
+from jiffy._engine.base import dtypes, here
+from jiffy._engine.core import Array, Primitive, ShapedArray, shaped, state
 from jiffy._engine.core.concrete import constant
-from jiffy._engine.core.tracing import MappedAxis, NamedAxisEffect, Primitive, Rule, named_axis_size, state
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.core.tracing import MappedAxis, NamedAxisEffect, Rule, named_axis_size
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import batch_at, linear_jvp, move_axis
 from jiffy._engine.primitives.basic.reductions import Reduce, reduce_max, reduce_min, reduce_sum
 from jiffy._engine.primitives.indices import indexing

@@ -1,13 +1,10 @@
 """Asking for a value in a program to be laid out in a certain way."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.jaxpr import ClosedJaxpr
-from jiffy._engine.core.tracing import MappedAxis, Primitive
+from jiffy._engine.core import Array, ClosedJaxpr, Primitive
+from jiffy._engine.core.tracing import MappedAxis
 from jiffy._engine.topology.mesh import PartitionSpec, mesh_axes
 from jiffy._engine.topology.sharding import NamedSharding, Sharding, as_far_as_it_divides
 

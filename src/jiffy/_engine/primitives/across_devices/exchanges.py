@@ -1,14 +1,12 @@
 """What a process's part of a program exchanges with the other processes of a `Line`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.tracing import Effect, Primitive
+from jiffy._engine.core import Primitive, ShapedArray
+from jiffy._engine.core.tracing import Effect
 from jiffy._engine.primitives.calls.control import stacked
 from jiffy._engine.topology.devices import roster
 from jiffy._engine.topology.mesh import Line

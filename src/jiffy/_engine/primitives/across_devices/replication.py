@@ -7,17 +7,14 @@ only when the map meets these operations: it is whatever has no batch axis.
 That is so along a checked axis. Along any other, such as `pmap`'s, every device's copy is a value of its own.
 """
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from jiffy._engine.base import dtypes
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.concrete import as_array
-from jiffy._engine.core.tracing import MappedAxis, NamedAxisEffect, Primitive, Tracer, Zero, named_axis, state
+from jiffy._engine.core import Array, Primitive, as_array, state
+from jiffy._engine.core.tracing import MappedAxis, NamedAxisEffect, Tracer, Zero, named_axis
 from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic.families import batch_at, is_linear, linear_jvp, move_axis, zero_tangent
 from jiffy._engine.primitives.basic.reductions import reduce_sum

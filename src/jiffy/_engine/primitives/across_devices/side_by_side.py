@@ -1,16 +1,12 @@
 """A program that each device runs by itself. `spmd/` transforms it, and `runtime/` runs it on threads."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.base.lists import flagged, merge, unflagged
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.concrete import as_array
-from jiffy._engine.core.jaxpr import ClosedJaxpr, call
+from jiffy._engine.base import flagged, merge, unflagged
+from jiffy._engine.core import Array, ClosedJaxpr, Primitive, as_array
+from jiffy._engine.core.jaxpr import call
 from jiffy._engine.core.staging import trace_flat
-from jiffy._engine.core.tracing import Primitive
 from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.basic.families import batch_at
 from jiffy._engine.primitives.calls import control

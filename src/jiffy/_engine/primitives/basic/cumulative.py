@@ -7,17 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.subnormals import Flush
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, as_axis
-from jiffy._engine.core.concrete import as_array
-from jiffy._engine.core.tracing import Primitive
+from jiffy._engine.base import Flush, dtypes
+from jiffy._engine.core import Array, Primitive, ShapedArray, as_array
+from jiffy._engine.core.avals import as_axis
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel.forms import Operand, Output, Put, Writer
 from jiffy._engine.kernel.index import Position
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import check_kind, linear_jvp
 
 # A longer float32 sum restarts after each block, so that its rounding error does not grow with its length.

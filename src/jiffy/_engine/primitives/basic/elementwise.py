@@ -9,13 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.dtypes import DType, bool_
-from jiffy._engine.base.subnormals import Flush
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
-from jiffy._engine.core.concrete import ConcreteArray, as_array, constant, without_mask
-from jiffy._engine.core.tracing import Zero, evaluate_on_host, state
+from jiffy._engine.base import DType, Flush, dtypes
+from jiffy._engine.base.dtypes import bool_
+from jiffy._engine.core import Array, ConcreteArray, ShapedArray, as_array, shaped, state
+from jiffy._engine.core.concrete import constant, without_mask
+from jiffy._engine.core.tracing import Zero, evaluate_on_host
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel.expr import Expr, Pair
 from jiffy._engine.kernel.maths.complex_arithmetic import complex_divide, complex_sqrt, hypot

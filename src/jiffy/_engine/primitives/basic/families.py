@@ -9,15 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.caches import BoundedCache
-from jiffy._engine.base.dtypes import PYTHON_SCALARS, DType
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.base.source import here
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
-from jiffy._engine.core.concrete import ConcreteArray, as_array, constant
-from jiffy._engine.core.tracing import Primitive, Rule, UndefinedPrimal, Zero, builtin_primitives, state
+from jiffy._engine.base import BoundedCache, DType, Shape, dtypes, here
+from jiffy._engine.base.dtypes import PYTHON_SCALARS
+from jiffy._engine.core import Array, ConcreteArray, Primitive, ShapedArray, as_array, shaped, state
+from jiffy._engine.core.concrete import constant
+from jiffy._engine.core.tracing import Rule, UndefinedPrimal, Zero, builtin_primitives
 from jiffy._engine.kernel.forms import Pointwise
 
 _KIND_NAMES = {"b": "boolean", "i": "signed integer", "u": "unsigned integer", "f": "floating", "c": "complex"}

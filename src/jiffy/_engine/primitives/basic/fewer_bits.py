@@ -1,15 +1,12 @@
 """Rounding to a float format with fewer bits, without changing the dtype."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
 
 from jiffy._engine.base import dtypes
-from jiffy._engine.core.array import Array
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.core import Array
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import Elementwise
 
 

@@ -9,20 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.dtypes import DType
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.base.source import here
-from jiffy._engine.base.subnormals import Flush
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
-from jiffy._engine.core.concrete import as_array
-from jiffy._engine.core.tracing import Primitive, UndefinedPrimal
+from jiffy._engine.base import DType, Flush, Shape, dtypes, here
+from jiffy._engine.core import Array, Primitive, ShapedArray, as_array, shaped
+from jiffy._engine.core.tracing import UndefinedPrimal
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel.forms import Operand, Reduction
 from jiffy._engine.kernel.index import Position
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import check_kind, constant_jvp, full, linear_jvp, scalar_like
 
 # A longer reduction is done in blocks. That bounds the rounding error of sums and gives threads something to share,

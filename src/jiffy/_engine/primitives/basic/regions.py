@@ -1,8 +1,6 @@
 """What loops and branches expand to."""
 
-from __future__ import annotations
-
-from jiffy._engine.core.tracing import Primitive
+from jiffy._engine.core import Primitive
 
 # Only the compiler sees these two. They take Python functions, which it runs to build the regions of its graph.
 # loop: `step(*carry)` returns (keep_going, advance), and `advance()` the next carry. `trips` is a count or None, and

@@ -1,18 +1,13 @@
 """Cutting an array into pieces. As one primitive its transpose is one concatenation, not a sum of padded arrays."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.base.source import here
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.tracing import Primitive
+from jiffy._engine.base import Shape, here
+from jiffy._engine.core import Array, Primitive, ShapedArray
 from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.basic.families import instantiate, linear_jvp
 

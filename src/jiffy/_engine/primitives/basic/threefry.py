@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base.dtypes import DType, key_dtype, uint32, uint64
-from jiffy._engine.core.avals import ShapedArray, shaped
+from jiffy._engine.base import DType
+from jiffy._engine.base.dtypes import key_dtype, uint32, uint64
+from jiffy._engine.core import ShapedArray, shaped
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel.expr import Expr
 from jiffy._engine.primitives.basic.families import Elementwise, broadcast_shape, constant_jvp, type_error

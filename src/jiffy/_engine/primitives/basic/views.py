@@ -10,15 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.dtypes import DType
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
-from jiffy._engine.core.concrete import as_array
-from jiffy._engine.core.tracing import Primitive, UndefinedPrimal
-from jiffy._engine.kernel import expr as ex
-from jiffy._engine.kernel import index as ix
+from jiffy._engine.base import DType, Shape, dtypes
+from jiffy._engine.core import Array, Primitive, ShapedArray, as_array, shaped
+from jiffy._engine.core.tracing import UndefinedPrimal
+from jiffy._engine.kernel import expr as ex, index as ix
 from jiffy._engine.kernel.expr import Const
 from jiffy._engine.kernel.forms import Operand, Output, Put, View, Writer
 from jiffy._engine.kernel.index import Position

@@ -3,18 +3,15 @@
 Their `callback` parameter takes one NumPy array for each operand and returns one for each of `result_avals`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from jiffy._engine.base import here
 from jiffy._engine.base.errors import JaxRuntimeError
-from jiffy._engine.base.source import here
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.tracing import Effect, Primitive, eval_trace, use_trace
+from jiffy._engine.core import Array, Primitive, ShapedArray
+from jiffy._engine.core.tracing import Effect, eval_trace, use_trace
 from jiffy._engine.primitives.basic.families import batch_at, batch_size
 
 HostFunction = Callable[..., Sequence[np.ndarray]]

@@ -6,18 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.config import settings
-from jiffy._engine.base.lists import split
-from jiffy._engine.base.source import here
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
-from jiffy._engine.core.concrete import as_array
-from jiffy._engine.core.jaxpr import ClosedJaxpr, call, subprograms
+from jiffy._engine.base import dtypes, here, settings, split
+from jiffy._engine.core import Array, ClosedJaxpr, Primitive, ShapedArray, as_array, shaped, state
+from jiffy._engine.core.jaxpr import call, subprograms
 from jiffy._engine.core.staging import hoist_constants, trace_flat
-from jiffy._engine.core.tracing import NO_EFFECTS, Primitive, Tracer, Zero, check_floats, eval_trace, leaked, state
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.core.tracing import NO_EFFECTS, Tracer, Zero, check_floats, eval_trace, leaked
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import Elementwise, instantiate, is_linear, scalar_like, zeros
 from jiffy._engine.primitives.basic.regions import branch_p, loop_p
 from jiffy._engine.primitives.indices.dynamic_slices import dynamic_slice, dynamic_update_slice

@@ -10,8 +10,7 @@ import numpy as np
 
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.subnormals import flushed
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
+from jiffy._engine.core import Array, ShapedArray, shaped
 from jiffy._engine.core.tracing import Rule
 from jiffy._engine.kernel.expr import Pair
 from jiffy._engine.primitives.basic.elementwise import (

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jiffy._engine.base import dtypes
-from jiffy._engine.core.array import Array
+from jiffy._engine.core import Array
 from jiffy._engine.core.concrete import constant
 from jiffy._engine.core.tracing import concrete_value
 from jiffy._engine.primitives.basic import elementwise as el

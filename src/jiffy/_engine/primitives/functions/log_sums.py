@@ -1,12 +1,10 @@
 """The running logarithm of a sum of exponentials."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
 
-from jiffy._engine.core.array import Array
+from jiffy._engine.core import Array
 from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic.cumulative import Cumulative
 from jiffy._engine.primitives.functions import elementary

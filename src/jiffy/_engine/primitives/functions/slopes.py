@@ -1,7 +1,5 @@
 """The slopes of the scaled functions. Their closed forms cancel at large arguments, where asymptotic series step in."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import operator

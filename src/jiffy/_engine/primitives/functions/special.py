@@ -11,9 +11,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from jiffy._engine.base.source import here
-from jiffy._engine.base.subnormals import Flush
-from jiffy._engine.core.array import Array
+from jiffy._engine.base import Flush, here
+from jiffy._engine.core import Array
 from jiffy._engine.core.tracing import Rule
 from jiffy._engine.primitives.basic.elementwise import add, mul, neg, square
 from jiffy._engine.primitives.basic.families import Elementwise

@@ -1,7 +1,5 @@
 """Pieces of Stirling's formula. Differences of `lgamma` lose their digits at large arguments, and these do not."""
 
-from __future__ import annotations
-
 import math
 from fractions import Fraction
 from functools import cache

@@ -11,7 +11,7 @@ from functools import wraps
 from typing import Any
 
 from jiffy._engine.base import dtypes
-from jiffy._engine.core.array import Array
+from jiffy._engine.core import Array
 from jiffy._engine.core.concrete import constant
 from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic.families import broadcast_shape, stretch

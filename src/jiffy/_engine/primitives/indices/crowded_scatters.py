@@ -9,14 +9,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.dtypes import DType
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import shaped
-from jiffy._engine.core.tracing import Params
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.base import DType, Shape, dtypes
+from jiffy._engine.core import Array, Params, shaped
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.cumulative import LONGEST_PLAIN_SUM, cummax
 from jiffy._engine.primitives.basic.families import batch_at, full, move_axis, zeros
 from jiffy._engine.primitives.basic.reductions import reduce_max

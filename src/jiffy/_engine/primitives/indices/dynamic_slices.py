@@ -1,7 +1,5 @@
 """Reading and writing a box whose corner is known only at run time. The corner is clamped so that the box fits."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Sequence
@@ -9,13 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
-from jiffy._engine.core.tracing import Primitive
-from jiffy._engine.kernel import expr as ex
-from jiffy._engine.kernel import index as ix
+from jiffy._engine.base import Shape, dtypes
+from jiffy._engine.core import Array, Primitive, ShapedArray, shaped
+from jiffy._engine.kernel import expr as ex, index as ix
 from jiffy._engine.kernel.expr import Const
 from jiffy._engine.kernel.forms import Operand, Output, Put, View, Writer
 from jiffy._engine.kernel.index import Position

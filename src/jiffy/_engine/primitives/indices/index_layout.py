@@ -11,11 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.base.source import here
-from jiffy._engine.kernel import expr as ex
-from jiffy._engine.kernel import index as ix
+from jiffy._engine.base import Shape, dtypes, here
+from jiffy._engine.kernel import expr as ex, index as ix
 from jiffy._engine.kernel.forms import Operand
 from jiffy._engine.kernel.index import Position
 from jiffy._engine.primitives.basic.families import type_error

@@ -12,19 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.base.source import here
-from jiffy._engine.base.subnormals import Flush
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
-from jiffy._engine.core.tracing import Primitive, UndefinedPrimal, Zero
+from jiffy._engine.base import Flush, Shape, dtypes, here
+from jiffy._engine.core import Array, Primitive, ShapedArray, shaped
+from jiffy._engine.core.tracing import UndefinedPrimal, Zero
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel.expr import Const
 from jiffy._engine.kernel.forms import Operand, Output, Put, View, Writer
 from jiffy._engine.kernel.index import Position
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.cumulative import LONGEST_PLAIN_SUM
 from jiffy._engine.primitives.basic.families import (
     batch_at,

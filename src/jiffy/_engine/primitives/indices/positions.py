@@ -3,16 +3,12 @@
 This is one primitive, and not the few that it expands to, so that `checkify` can see the index before it is changed.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
+from jiffy._engine.base import Shape, dtypes
+from jiffy._engine.core import Array, ShapedArray, shaped
 from jiffy._engine.core.concrete import constant
 from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic.families import Elementwise, check_kind

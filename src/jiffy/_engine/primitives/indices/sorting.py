@@ -11,14 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.source import here
+from jiffy._engine.base import dtypes, here
 from jiffy._engine.base.subnormals import flushed
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
-from jiffy._engine.core.tracing import Primitive, Zero
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.core import Array, Primitive, ShapedArray, shaped
+from jiffy._engine.core.tracing import Zero
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import all_batched_first, check_kind, type_error, zero_tangent
 from jiffy._engine.primitives.basic.reductions import argmax_p, reduce_sum
 from jiffy._engine.primitives.indices import indexing

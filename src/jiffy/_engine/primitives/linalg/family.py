@@ -1,7 +1,5 @@
 """What the linear-algebra primitives share: leading batch axes, and evaluation by LAPACK one matrix at a time."""
 
-from __future__ import annotations
-
 import importlib
 import math
 from collections.abc import Callable, Sequence
@@ -10,18 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes, forks
-from jiffy._engine.base.dtypes import DType
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.base.source import here
-from jiffy._engine.base.subnormals import Flush
+from jiffy._engine.base import DType, Flush, Shape, dtypes, forks, here
 from jiffy._engine.base.system_threads import on_ample_stack
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
-from jiffy._engine.core.concrete import ConcreteArray, constant
-from jiffy._engine.core.tracing import Primitive, Rule, eval_trace, use_trace
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.core import Array, ConcreteArray, Primitive, ShapedArray, shaped
+from jiffy._engine.core.concrete import constant
+from jiffy._engine.core.tracing import Rule, eval_trace, use_trace
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import all_batched_first, check_kind, check_same_dtype, move_axis
 
 # From this many small matrices on, NumPy calls that span the batch beat a LAPACK call for each matrix.

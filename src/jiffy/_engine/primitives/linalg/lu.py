@@ -3,22 +3,17 @@
 Pivots are LAPACK's, counted from zero: step k exchanges row k with row `pivots[k]`, which is not before it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from jiffy._engine.base import dtypes
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
+from jiffy._engine.core import Array, ShapedArray, shaped
 from jiffy._engine.core.tracing import Zero
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import add_tangents, instantiate, type_error, zero_tangent
-from jiffy._engine.primitives.linalg import matrices as mx
-from jiffy._engine.primitives.linalg import unrolled
+from jiffy._engine.primitives.linalg import matrices as mx, unrolled
 from jiffy._engine.primitives.linalg.family import MatrixPrimitive, check_square, routine, shape_error
 from jiffy._engine.primitives.linalg.triangular import check_linear_in_last, triangular_solve
 

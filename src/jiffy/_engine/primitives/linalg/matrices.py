@@ -1,15 +1,10 @@
 """Matrix notation over the basic primitives, for derivative rules. Leading axes are batch axes throughout."""
 
-from __future__ import annotations
-
 from typing import Any
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.dtypes import DType
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.core.array import Array
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.base import DType, Shape, dtypes
+from jiffy._engine.core import Array
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import scalar_like, stretch
 from jiffy._engine.primitives.basic.reductions import reduce_sum
 from jiffy._engine.primitives.products.dot import dot_general

@@ -1,19 +1,12 @@
 """The Euclidean norm, without the overflow and underflow of squaring."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.dtypes import DType
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.base.subnormals import Flush
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.tracing import Primitive
+from jiffy._engine.base import DType, Flush, Shape, dtypes
+from jiffy._engine.core import Array, Primitive, ShapedArray
 from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic.families import check_kind, in_single_precision, scalar_like
 from jiffy._engine.primitives.basic.reductions import reduce_sum, restore_axes

@@ -1,19 +1,14 @@
 """QR factorisation and products of Householder reflectors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.source import here
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
+from jiffy._engine.base import dtypes, here
+from jiffy._engine.core import Array, ShapedArray, shaped
 from jiffy._engine.core.tracing import Zero
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import add_tangents, instantiate, zero_tangent
 from jiffy._engine.primitives.linalg import matrices as mx
 from jiffy._engine.primitives.linalg.family import MatrixPrimitive, routine, shape_error, workspace

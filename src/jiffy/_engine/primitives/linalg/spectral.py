@@ -12,14 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.dtypes import DType
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.base.source import here
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.base import DType, Shape, dtypes, here
+from jiffy._engine.core import Array, ShapedArray, shaped
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import check_kind, instantiate
 from jiffy._engine.primitives.basic.reductions import argmax_p
 from jiffy._engine.primitives.linalg import matrices as mx

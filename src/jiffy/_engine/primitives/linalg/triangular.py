@@ -3,21 +3,16 @@
 The derivative of Cholesky's factor follows Murray, "Differentiation of the Cholesky decomposition" (2016).
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.core import Array, ShapedArray
 from jiffy._engine.core.tracing import Zero
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import add_tangents, check_kind, instantiate, is_linear, type_error
-from jiffy._engine.primitives.linalg import matrices as mx
-from jiffy._engine.primitives.linalg import unrolled
+from jiffy._engine.primitives.linalg import matrices as mx, unrolled
 from jiffy._engine.primitives.linalg.family import MatrixPrimitive, check_square, not_a_number, routine, shape_error
 
 

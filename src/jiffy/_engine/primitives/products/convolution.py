@@ -12,19 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.dtypes import DType
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.base.source import here
-from jiffy._engine.base.subnormals import Flush
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
-from jiffy._engine.core.concrete import ConcreteArray
-from jiffy._engine.core.tracing import Primitive, eval_trace, use_trace
+from jiffy._engine.base import DType, Flush, Shape, dtypes, here
+from jiffy._engine.core import Array, ConcreteArray, Primitive, ShapedArray, shaped
+from jiffy._engine.core.tracing import eval_trace, use_trace
 from jiffy._engine.kernel.forms import Contraction, Operand, Product
 from jiffy._engine.kernel.index import Position
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import (
     bilinear_jvp,
     check_kind,

@@ -11,19 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
+from jiffy._engine.base import DType, Shape, dtypes
 from jiffy._engine.base.config import numpy_dtype_promotion
-from jiffy._engine.base.dtypes import DType
 from jiffy._engine.base.errors import TypePromotionError
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
-from jiffy._engine.core.concrete import as_array
-from jiffy._engine.core.tracing import Primitive
+from jiffy._engine.core import Array, Primitive, ShapedArray, as_array, shaped
 from jiffy._engine.kernel.forms import Contraction, Operand, Product
 from jiffy._engine.kernel.index import Position
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import bilinear_jvp, check_kind, is_linear, type_error, zeros
 from jiffy._engine.primitives.basic.reductions import numpy_product, reduce_or, reduce_sum
 

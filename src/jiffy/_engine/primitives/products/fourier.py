@@ -1,7 +1,5 @@
 """Discrete Fourier transforms over the last axes. They are SciPy's, called from compiled programs too."""
 
-from __future__ import annotations
-
 import enum
 import importlib
 import math
@@ -10,15 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.base.source import here
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
+from jiffy._engine.base import Shape, dtypes, here
+from jiffy._engine.core import Array, Primitive, ShapedArray, shaped
 from jiffy._engine.core.concrete import constant
-from jiffy._engine.core.tracing import Primitive, UndefinedPrimal
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.core.tracing import UndefinedPrimal
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import linear_jvp, move_axis, zeros
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jiffy._engine.base import dtypes
-from jiffy._engine.core.array import Array
+from jiffy._engine.core import Array
 from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic.families import full
 from jiffy._engine.primitives.basic.reductions import reduce_max

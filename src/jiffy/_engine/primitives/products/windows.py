@@ -1,7 +1,5 @@
 """Sliding windows, and the sums and extremes over them that pooling needs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import reduce
@@ -10,18 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.base.source import here
-from jiffy._engine.base.subnormals import Flush
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.tracing import Primitive, Tracer, UndefinedPrimal
+from jiffy._engine.base import Flush, Shape, dtypes, here
+from jiffy._engine.core import Array, Primitive, ShapedArray
+from jiffy._engine.core.tracing import Tracer, UndefinedPrimal
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel.forms import Operand, View
 from jiffy._engine.kernel.index import Position
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import (
     check_kind,
     full,

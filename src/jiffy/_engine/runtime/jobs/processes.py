@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base.source import here
+from jiffy._engine.base import here
 from jiffy._engine.runtime.jobs.store import JobStore
 from jiffy._engine.topology.mesh import Line
 

@@ -11,7 +11,7 @@ import itertools
 import math
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from jiffy._engine.base.errors import JaxRuntimeError
@@ -150,16 +150,11 @@ class _Keeper:
         self._running.remove(request.rank)
 
 
-def _parts(key: str) -> Key:
-    """Keys are paths. The empty one stands for nothing, and not for everything."""
-    return tuple(filter(None, key.split("/"))) or ("",)
-
-
 class JobStore:
-    """A process's access to the store. The public methods are those that JAX's libraries call on its client."""
+    """A process's access to the store."""
 
     def __init__(self, peers: Any, may_use_threads: bool) -> None:
-        self._rank, self._everyone = peers.rank, frozenset(range(peers.size))
+        self.rank, self.everyone = peers.rank, frozenset(range(peers.size))
         self._post, self._lock = _Post(peers, _REQUEST, _REPLY), threading.Lock()
         self._numbers = itertools.count()
         self._answers: dict[int, Any] = {}
@@ -174,11 +169,11 @@ class JobStore:
         if self._trouble:
             raise RuntimeError(self._trouble)
 
-    def _ask(self, action: str, *args: Any, milliseconds: float = math.inf) -> Any:
+    def ask(self, action: str, *args: Any, milliseconds: float = math.inf) -> Any:
         with self._lock:
             self._check()
             number = next(self._numbers)
-            self._post.send(_Request(self._rank, number, milliseconds / 1000, action, args), 0)
+            self._post.send(_Request(self.rank, number, milliseconds / 1000, action, args), 0)
         pauses = _pauses()
         while number not in self._answers:
             time.sleep(next(pauses))
@@ -193,15 +188,15 @@ class JobStore:
     def _tell(self, action: str, *args: Any) -> None:
         with self._lock:
             if self.is_open:
-                self._post.send(_Request(self._rank, None, math.inf, action, args), 0)
+                self._post.send(_Request(self.rank, None, math.inf, action, args), 0)
 
     def meet(self, name: str) -> bool:
         """Wait at a barrier for every process. Gives whether all of them waited, or some only passed by."""
-        return self._ask("barrier", name, self._everyone)
+        return self.ask("barrier", name, self.everyone)
 
     def pass_by(self, name: str) -> None:
         """Count as having reached a barrier, without waiting."""
-        self._tell("barrier", name, self._everyone)
+        self._tell("barrier", name, self.everyone)
 
     def close(self) -> None:
         """The first process waits here for all the others."""
@@ -211,43 +206,3 @@ class JobStore:
             self._post.flush()
         if self._keeper is not None:
             self._keeper.result()
-
-    def wait_at_barrier(self, barrier_id: str, timeout_in_ms: int, process_ids: Sequence[int] | None = None) -> None:
-        members = frozenset(map(int, () if process_ids is None else process_ids)) or self._everyone
-        if self._rank not in members or not members <= self._everyone:
-            raise JaxRuntimeError(
-                f"INVALID_ARGUMENT: process {self._rank} of {len(self._everyone)} cannot wait at a barrier for "
-                f"processes {sorted(members)}."
-            )
-        self._ask("barrier", str(barrier_id), members, milliseconds=timeout_in_ms)
-
-    def key_value_set_bytes(self, key: str, value: bytes, allow_overwrite: bool = False) -> None:
-        self._ask("set", _parts(key), bytes(memoryview(value)), bool(allow_overwrite))
-
-    def blocking_key_value_get_bytes(self, key: str, timeout_in_ms: int) -> bytes:
-        return self._ask("get", _parts(key), milliseconds=timeout_in_ms)
-
-    def key_value_try_get_bytes(self, key: str) -> bytes:
-        return self._ask("look", _parts(key))
-
-    def key_value_dir_get_bytes(self, key: str) -> list[tuple[str, bytes]]:
-        return self._ask("list", _parts(key))
-
-    def key_value_increment(self, key: str, increment: int) -> int:
-        return self._ask("add", _parts(key), int(increment))
-
-    def key_value_delete(self, key: str) -> None:
-        """Delete a key, and every key below it."""
-        self._ask("delete", _parts(key))
-
-    def key_value_set(self, key: str, value: str, allow_overwrite: bool = False) -> None:
-        self.key_value_set_bytes(key, value.encode(), allow_overwrite)
-
-    def blocking_key_value_get(self, key: str, timeout_in_ms: int) -> str:
-        return self.blocking_key_value_get_bytes(key, timeout_in_ms).decode()
-
-    def key_value_try_get(self, key: str) -> str:
-        return self.key_value_try_get_bytes(key).decode()
-
-    def key_value_dir_get(self, key: str) -> list[tuple[str, str]]:
-        return [(name, value.decode()) for name, value in self.key_value_dir_get_bytes(key)]

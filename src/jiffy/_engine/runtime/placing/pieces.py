@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.base.source import here
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.concrete import ConcreteArray, as_array, constant
+from jiffy._engine.base import Shape, dtypes, here
+from jiffy._engine.core import Array, ConcreteArray, as_array
+from jiffy._engine.core.concrete import constant
 from jiffy._engine.runtime.placing.placement import from_own_part, moved
 from jiffy._engine.runtime.placing.transfers import device_put
 from jiffy._engine.topology.devices import roster

@@ -5,23 +5,20 @@ An operation runs where its committed operands are, or else on the default devic
 A plain `ConcreteArray` counts as uncommitted and on the first device, which is all there is to know on a CPU alone.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from jiffy._engine.backends.interface import Backend, Memory
+from jiffy._engine.base import here
 from jiffy._engine.base.config import (
     guards_transfers,
     transfer_guard_device_to_device,
     transfer_guard_device_to_host,
 )
-from jiffy._engine.base.source import here
-from jiffy._engine.core import capsules, upper
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.concrete import ConcreteArray, DeletedArray, deleted
+from jiffy._engine.core import ConcreteArray, ShapedArray, capsules, upper
+from jiffy._engine.core.concrete import DeletedArray, deleted
 from jiffy._engine.runtime.placing import transfer_guards
 from jiffy._engine.runtime.placing.backends import backend_of
 from jiffy._engine.topology.devices import CPU, Device, current_device, first_device, roster

@@ -4,8 +4,6 @@ The library's own constants are not transfers, though an eager function makes th
 counts as arriving from the host only if it equals host data among the arguments of the user's call.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from types import FrameType
@@ -13,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from jiffy._engine.base import here
 from jiffy._engine.base.config import Option, transfer_guard_host_to_device
 from jiffy._engine.base.dtypes import PYTHON_SCALARS, kind
 from jiffy._engine.base.errors import JaxRuntimeError
-from jiffy._engine.base.source import PACKAGE_FOLDER, here
+from jiffy._engine.base.source import PACKAGE_FOLDER
 from jiffy._engine.base.subnormals import quiet
-from jiffy._engine.core.concrete import ConcreteArray
+from jiffy._engine.core import ConcreteArray
 from jiffy._engine.trees.flattening import tree_leaves
 
 # Calls that ask for a transfer in so many words.

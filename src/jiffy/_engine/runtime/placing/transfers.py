@@ -1,18 +1,14 @@
 """Putting arrays on devices, and getting them back."""
 
-from __future__ import annotations
-
 import gc
 from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
+from jiffy._engine.base import dtypes, here
 from jiffy._engine.base.config import guards_transfers, transfer_guard_device_to_device
-from jiffy._engine.base.source import here
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.concrete import ConcreteArray, as_array
-from jiffy._engine.core.tracing import Tracer, eval_trace, state
+from jiffy._engine.core import Array, ConcreteArray, as_array, state
+from jiffy._engine.core.tracing import Tracer, eval_trace
 from jiffy._engine.primitives.across_devices.constraints import sharding_constraint_p
 from jiffy._engine.runtime.placing import transfer_guards
 from jiffy._engine.runtime.placing.placement import PlacedArray, from_own_part, labelled, moved

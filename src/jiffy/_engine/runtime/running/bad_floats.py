@@ -1,13 +1,11 @@
 """`debug_nans` and `debug_infs` for compiled code: finding the operation behind a bad result."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.jaxpr import ClosedJaxpr, call
-from jiffy._engine.core.tracing import Params, Primitive, Trace, check_floats, eval_trace, use_trace
+from jiffy._engine.core import Array, ClosedJaxpr, Params, Primitive
+from jiffy._engine.core.jaxpr import call
+from jiffy._engine.core.tracing import Trace, check_floats, eval_trace, use_trace
 from jiffy._engine.primitives.across_devices.side_by_side import side_by_side_p
 from jiffy._engine.primitives.basic.regions import branch_p, loop_p
 from jiffy._engine.transforms.editing import bind_on, without_effects

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.base.system_threads import Task
-from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.core import ClosedJaxpr
 from jiffy._engine.primitives.across_devices.side_by_side import is_one_callback, side_by_side_p
 from jiffy._engine.runtime.running import execution
 

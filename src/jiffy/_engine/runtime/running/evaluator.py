@@ -6,13 +6,10 @@ from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from jiffy._engine.base.config import settings
-from jiffy._engine.core import upper
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.base import settings
+from jiffy._engine.core import Array, ClosedJaxpr, Params, Primitive, ShapedArray, state, upper
 from jiffy._engine.core.staging import trace_flat
-from jiffy._engine.core.tracing import Params, Primitive, check_floats, evaluate_on_host, refuse_tracers, state
+from jiffy._engine.core.tracing import check_floats, evaluate_on_host, refuse_tracers
 from jiffy._engine.primitives.calls.control import check_operands, jit_p, scan_p, while_p
 from jiffy._engine.primitives.products.fourier import fft_p
 from jiffy._engine.runtime.placing.placement import SMALL_ELEMENTS, PlacedArray, choose_device, moved

@@ -7,11 +7,10 @@ from functools import partial
 from typing import Any
 
 from jiffy._engine.backends.interface import Executable, Memory
-from jiffy._engine.base import timeline
-from jiffy._engine.base.config import settings
+from jiffy._engine.base import settings, timeline
 from jiffy._engine.base.source import log
-from jiffy._engine.core.concrete import ConcreteArray
-from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, subprograms
+from jiffy._engine.core import ClosedJaxpr, ConcreteArray
+from jiffy._engine.core.jaxpr import Jaxpr, subprograms
 from jiffy._engine.core.tracing import refuse_tracers
 from jiffy._engine.primitives.across_devices.constraints import sharding_constraint_p
 from jiffy._engine.runtime.placing.backends import backend_of

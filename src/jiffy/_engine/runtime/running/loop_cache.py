@@ -1,13 +1,11 @@
 """The compiled code of eager loops, by the structure of their programs, so that a fresh lambda compiles nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from typing import Any
 
 from jiffy._engine.backends.interface import Executable
-from jiffy._engine.base.caches import BoundedCache
-from jiffy._engine.core.jaxpr import ClosedJaxpr
+from jiffy._engine.base import BoundedCache
+from jiffy._engine.core import ClosedJaxpr
 from jiffy._engine.transforms.equality import running_parameters, structure
 
 LOOPS_KEPT = 512

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base.source import here
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, subprograms
+from jiffy._engine.base import here
+from jiffy._engine.core import Array, ClosedJaxpr
+from jiffy._engine.core.jaxpr import Jaxpr, subprograms
 from jiffy._engine.core.tracing import is_readable
 from jiffy._engine.primitives.across_devices.constraints import asked_for
 from jiffy._engine.primitives.across_devices.exchanges import Exchange

@@ -8,16 +8,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jiffy._engine.base import dtypes
+from jiffy._engine.base import dtypes, here, split
 from jiffy._engine.base.errors import UnexpectedTracerError
-from jiffy._engine.base.lists import split
-from jiffy._engine.base.source import here
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.concrete import as_array
-from jiffy._engine.core.jaxpr import ClosedJaxpr, call
+from jiffy._engine.core import Array, ClosedJaxpr, Params, Primitive, ShapedArray, as_array, state
+from jiffy._engine.core.jaxpr import call
 from jiffy._engine.core.staging import StagingTrace, hoist_constants, trace_flat
-from jiffy._engine.core.tracing import MappedAxis, Params, Primitive, Trace, Zero, named_axis, state, use_trace
+from jiffy._engine.core.tracing import MappedAxis, Trace, Zero, named_axis, use_trace
 from jiffy._engine.primitives.basic.families import add_tangents, batch_at, move_axis, zero_tangent
 from jiffy._engine.primitives.basic.reductions import reduce_sum
 from jiffy._engine.primitives.calls.control import as_function, custom_jvp_call_p, custom_lin_p, row

@@ -1,15 +1,13 @@
 """How `jit` and `checkpoint`, which just call their `jaxpr`, go through each transformation."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from jiffy._engine.base.lists import flagged, merge, unflagged
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.jaxpr import ClosedJaxpr, JaxprEqn, prune
-from jiffy._engine.core.tracing import MappedAxis, Primitive
+from jiffy._engine.base import flagged, merge, unflagged
+from jiffy._engine.core import Array, ClosedJaxpr, Primitive
+from jiffy._engine.core.jaxpr import JaxprEqn, prune
+from jiffy._engine.core.tracing import MappedAxis
 from jiffy._engine.primitives.basic.families import is_linear
 from jiffy._engine.primitives.calls.control import checkpoint_p, jit_p
 from jiffy._engine.transforms.batching import batch_program, first_if, holder_batch

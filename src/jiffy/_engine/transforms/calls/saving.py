@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jiffy._engine.base.lists import flagged, merge, unflagged
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var, call, prune
+from jiffy._engine.base import flagged, merge, unflagged
+from jiffy._engine.core import Array, ClosedJaxpr, Params, Primitive
+from jiffy._engine.core.jaxpr import Jaxpr, JaxprEqn, Var, call, prune
 from jiffy._engine.core.staging import trace_flat
-from jiffy._engine.core.tracing import Params, Primitive, has_side_effects
+from jiffy._engine.core.tracing import has_side_effects
 from jiffy._engine.primitives.calls.control import checkpoint_p, cond_p, scan_p
 from jiffy._engine.transforms.control.cond import sharing_results
 from jiffy._engine.transforms.control.selected import selected_p

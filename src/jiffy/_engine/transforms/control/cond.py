@@ -8,15 +8,12 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.lists import either, flagged, merge, split, unflagged
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.jaxpr import ClosedJaxpr, JaxprEqn, Var, call, prune
+from jiffy._engine.base import dtypes, either, flagged, merge, split, unflagged
+from jiffy._engine.core import Array, ClosedJaxpr, ShapedArray
+from jiffy._engine.core.jaxpr import JaxprEqn, Var, call, prune
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import MappedAxis
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import is_linear, zeros
 from jiffy._engine.primitives.calls.control import cond_p
 from jiffy._engine.transforms.batching import Dim, batch_program, first_if, holder_batch

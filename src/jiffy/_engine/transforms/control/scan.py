@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.base.lists import fixed_point, flagged, merge, split, unflagged
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.jaxpr import ClosedJaxpr, JaxprEqn, call, prune
+from jiffy._engine.base import fixed_point, flagged, merge, split, unflagged
+from jiffy._engine.core import Array, ClosedJaxpr
+from jiffy._engine.core.jaxpr import JaxprEqn, call, prune
 from jiffy._engine.core.staging import hoist_constants, trace_flat
 from jiffy._engine.core.tracing import MappedAxis, UndefinedPrimal, Zero
 from jiffy._engine.primitives.basic.families import add_tangents, batch_at, instantiate, is_linear, move_axis, zeros

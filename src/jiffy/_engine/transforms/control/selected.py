@@ -11,13 +11,11 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.lists import flagged, merge, split, unflagged
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var, call, prune
+from jiffy._engine.base import dtypes, flagged, merge, split, unflagged
+from jiffy._engine.core import Array, ClosedJaxpr, Primitive, ShapedArray
+from jiffy._engine.core.jaxpr import Jaxpr, JaxprEqn, Var, call, prune
 from jiffy._engine.core.staging import trace_flat
-from jiffy._engine.core.tracing import MappedAxis, NamedAxisEffect, Primitive, UndefinedPrimal, named_axis
+from jiffy._engine.core.tracing import MappedAxis, NamedAxisEffect, UndefinedPrimal, named_axis
 from jiffy._engine.primitives.across_devices.collectives import Collective
 from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic.families import batch_at, instantiate, is_linear, move_axis, zeros

@@ -8,22 +8,16 @@ axes, as many as its depth says, and is shared along the rest.
 - What has an effect runs for the taken examples, one by one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.config import settings
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.jaxpr import ClosedJaxpr, JaxprEqn, call, subprograms
+from jiffy._engine.base import Shape, dtypes, settings
+from jiffy._engine.core import Array, ClosedJaxpr, ShapedArray
+from jiffy._engine.core.jaxpr import JaxprEqn, call, subprograms
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import MappedAxis, NamedAxisEffect
 from jiffy._engine.primitives.across_devices.side_by_side import side_by_side_p
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import batch_at, zeros
 from jiffy._engine.primitives.basic.reductions import argmax_p, reduce_or
 from jiffy._engine.primitives.calls.callbacks import pure_callback_p

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.base.lists import either, fixed_point, flagged, merge, split, unflagged
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.jaxpr import ClosedJaxpr, JaxprEqn, Var, call, prune
+from jiffy._engine.base import either, fixed_point, flagged, merge, split, unflagged
+from jiffy._engine.core import Array, ClosedJaxpr
+from jiffy._engine.core.jaxpr import JaxprEqn, Var, call, prune
 from jiffy._engine.core.tracing import MappedAxis, has_side_effects
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import batch_at, instantiate
 from jiffy._engine.primitives.basic.reductions import reduce_or
 from jiffy._engine.primitives.calls.control import as_lane_step, flat_while, running_of, while_p

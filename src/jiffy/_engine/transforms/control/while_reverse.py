@@ -13,12 +13,11 @@ from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
+from jiffy._engine.base import either, fixed_point, flagged, here, split, unflagged
 from jiffy._engine.base.dtypes import float32, int32
-from jiffy._engine.base.lists import either, fixed_point, flagged, split, unflagged
-from jiffy._engine.base.source import here
-from jiffy._engine.core.array import Array
+from jiffy._engine.core import Array, ClosedJaxpr
 from jiffy._engine.core.concrete import constant
-from jiffy._engine.core.jaxpr import ClosedJaxpr, call, prune
+from jiffy._engine.core.jaxpr import call, prune
 from jiffy._engine.core.tracing import UndefinedPrimal, Zero, has_side_effects
 from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic.families import add_tangents, is_linear, scalar_like, zeros

@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.lists import either, flagged
-from jiffy._engine.base.source import here
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.concrete import ConcreteArray, as_array
-from jiffy._engine.core.jaxpr import ClosedJaxpr, call
+from jiffy._engine.base import dtypes, either, flagged, here
+from jiffy._engine.core import Array, ClosedJaxpr, ConcreteArray, Params, Primitive, as_array, state
+from jiffy._engine.core.jaxpr import call
 from jiffy._engine.core.staging import trace_flat
-from jiffy._engine.core.tracing import Params, Primitive, Trace, Tracer, Zero, concrete_value, state, use_trace
+from jiffy._engine.core.tracing import Trace, Tracer, Zero, concrete_value, use_trace
 from jiffy._engine.primitives.basic.families import instantiate, zero_tangent
 from jiffy._engine.transforms.editing import per_output
 

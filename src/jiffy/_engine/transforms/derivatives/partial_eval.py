@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from jiffy._engine.base.lists import either, flagged, merge, unflagged
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.concrete import as_array
-from jiffy._engine.core.jaxpr import ClosedJaxpr, call, prune
+from jiffy._engine.base import either, flagged, merge, unflagged
+from jiffy._engine.core import Array, ClosedJaxpr, Params, Primitive, ShapedArray, as_array, state
+from jiffy._engine.core.jaxpr import call, prune
 from jiffy._engine.core.staging import JitTracer, StagingTrace, hoist_constants, trace_flat
-from jiffy._engine.core.tracing import Params, Primitive, has_side_effects, state, use_trace
+from jiffy._engine.core.tracing import has_side_effects, use_trace
 from jiffy._engine.transforms.editing import bind_on, per_output
 
 

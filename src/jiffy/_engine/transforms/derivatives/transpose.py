@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.lists import either, flagged, merge, unflagged
+from jiffy._engine.base import dtypes, either, flagged, merge, unflagged
 from jiffy._engine.base.source import describe
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.concrete import as_array
-from jiffy._engine.core.jaxpr import ClosedJaxpr, Literal, Var
+from jiffy._engine.core import Array, ClosedJaxpr, as_array, state
+from jiffy._engine.core.jaxpr import Literal, Var
 from jiffy._engine.core.staging import trace_flat
-from jiffy._engine.core.tracing import UndefinedPrimal, Zero, state
+from jiffy._engine.core.tracing import UndefinedPrimal, Zero
 from jiffy._engine.primitives.basic.elementwise import add_any, convert, convert_element_type
 from jiffy._engine.primitives.basic.families import instantiate, is_linear
 from jiffy._engine.primitives.calls.control import custom_lin_p

@@ -12,10 +12,8 @@ LLVM text and returns True, or declines. Operands must be left as they are. The 
 Every other call goes back into Python, to the primitive's `evaluate`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
-from jiffy._engine.core.tracing import Primitive
+from jiffy._engine.core import Primitive
 
 native_calls: dict[Primitive, Callable[..., bool]] = {}

@@ -11,7 +11,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from jiffy._engine.base.sizes import round_up
+from jiffy._engine.base import round_up
 
 LONGEST_UNCUT = 2000  # In lines. A loop with a shorter body keeps its values in registers.
 PART_LINES = 400  # LLVM's schedulers take time in the square of a block's loads and stores.

@@ -17,7 +17,7 @@ from jiffy._engine.backends.cpu.codegen.vectorising import VectorPlan
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.backends.cpu.native.support import DATA_OFFSET
 from jiffy._engine.backends.host_calls import host_function
-from jiffy._engine.base.sizes import round_up
+from jiffy._engine.base import round_up
 from jiffy._engine.base.system_threads import stop_if_interrupted
 from jiffy._engine.compiler.loops.schedule import (
     Branch,

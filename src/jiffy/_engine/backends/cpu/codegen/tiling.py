@@ -16,12 +16,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
-from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base import Shape
 from jiffy._engine.compiler.graph.nodes import ArrayNode
 from jiffy._engine.compiler.loops.nests import Elements, coefficient, region_nest, word, write
 from jiffy._engine.compiler.loops.schedule import Buffer, For, Nest, Store, loads_in
-from jiffy._engine.kernel import expr as ex
-from jiffy._engine.kernel import index as ix
+from jiffy._engine.kernel import expr as ex, index as ix
 from jiffy._engine.kernel.forms import Product
 from jiffy._engine.kernel.index import IndexLike, Position
 

@@ -10,7 +10,7 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
-from jiffy._engine.base.dtypes import DType
+from jiffy._engine.base import DType
 from jiffy._engine.compiler.loops.nests import coefficient
 from jiffy._engine.compiler.loops.schedule import Access, Buffer
 from jiffy._engine.kernel.index import Index

@@ -5,8 +5,6 @@ would change what other threads compute meanwhile, in the user's own SciPy calls
 one thread go to a second instance of the library, which has no threads and which nothing else can see.
 """
 
-from __future__ import annotations
-
 import ctypes
 import importlib
 import os

@@ -15,10 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.dtypes import DType
-from jiffy._engine.base.sizes import Shape, round_up
-from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.base import DType, Shape, dtypes, round_up
+from jiffy._engine.core import ShapedArray
 
 SIGNATURE = "internal void {}(ptr %pointers, i64 %start, i64 %stop, ptr %scratch) nounwind"
 _TRANSPOSED_AT_ONCE = 8  # Columns. With more, a power-of-two stride evicts the lines that are being written.

@@ -1,7 +1,5 @@
 """The numbers of a processor."""
 
-from __future__ import annotations
-
 from jiffy._engine.topology.target import Target
 
 

@@ -1,7 +1,5 @@
 """The processor that code is generated for."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ Kernels arrive already vectorised, with common expressions merged and invariants
 run: only code generation, and the one pass that turns small stack slots into registers.
 """
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import weakref

@@ -1,7 +1,5 @@
 """Memory for results and arenas. Fresh pages cost more than most arithmetic on them, so large blocks are reused."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections import deque

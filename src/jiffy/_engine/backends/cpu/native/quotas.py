@@ -1,7 +1,5 @@
 """The limits on CPU time that Linux's control groups put on this process, as `docker run --cpus` and Kubernetes do."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath

@@ -1,7 +1,5 @@
 """Loads `support.ll`, and does the parts of its job that Python can: starting threads and wrapping programs."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import re
@@ -17,9 +15,8 @@ from jiffy._engine.backends.cpu.native import linking
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.backends.cpu.native.host import processor
 from jiffy._engine.backends.cpu.native.threads import MOST_THREADS, num_threads
-from jiffy._engine.base import forks, system_threads
+from jiffy._engine.base import forks, round_up, system_threads
 from jiffy._engine.base.c_api import address_of, immortal, python_api
-from jiffy._engine.base.sizes import round_up
 from jiffy._engine.llvm import rare_maths
 
 DATA_OFFSET = object.__basicsize__  # Where a NumPy array object keeps the address of its elements.

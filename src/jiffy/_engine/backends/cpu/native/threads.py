@@ -1,7 +1,5 @@
 """How many threads compiled code uses."""
 
-from __future__ import annotations
-
 import importlib
 import math
 import os

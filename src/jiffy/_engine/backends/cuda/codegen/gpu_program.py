@@ -10,7 +10,7 @@ from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.backends.cuda.codegen.lanes import Lanes, LaneWriter, as_lanes
 from jiffy._engine.backends.cuda.codegen.launches import launches
 from jiffy._engine.backends.cuda.codegen.resident import ResidentWriter, can_reside, homes_of
-from jiffy._engine.base.sizes import round_up
+from jiffy._engine.base import round_up
 from jiffy._engine.compiler.loops.schedule import Branch, Buffer, Copy, Kernel, Loop, Schedule, all_steps, nests_in
 from jiffy._engine.llvm.expressions import Module
 

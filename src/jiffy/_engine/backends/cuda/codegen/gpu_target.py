@@ -1,7 +1,5 @@
 """The numbers of NVIDIA's GPUs, from sm_80 on."""
 
-from __future__ import annotations
-
 from jiffy._engine.topology.target import Target
 
 

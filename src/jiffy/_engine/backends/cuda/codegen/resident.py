@@ -14,7 +14,7 @@ from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.backends.cuda.codegen.launches import Launch
 from jiffy._engine.backends.cuda.codegen.team_writer import TeamWriter
 from jiffy._engine.backends.cuda.codegen.teams import TeamPlan, steps_of
-from jiffy._engine.base.sizes import round_up
+from jiffy._engine.base import round_up
 from jiffy._engine.compiler.loops.schedule import (
     Branch,
     Buffer,

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
-from jiffy._engine.base.dtypes import DType, int32, int64
-from jiffy._engine.base.sizes import round_up
+from jiffy._engine.base import DType, round_up
+from jiffy._engine.base.dtypes import int32, int64
 from jiffy._engine.compiler.loops.schedule import Buffer
 from jiffy._engine.kernel.expr import Fold, Rarely, Routine
 from jiffy._engine.kernel.index import Derived, IndexAtom

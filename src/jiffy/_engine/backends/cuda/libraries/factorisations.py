@@ -3,12 +3,10 @@
 Each function takes NumPy's and `scipy.linalg`'s counterparts, the operands and the parameters, and gives the results.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
-from jiffy._engine.core.tracing import Primitive
+from jiffy._engine.core import Primitive
 from jiffy._engine.primitives.linalg.lu import getrf_p, swap_rows_p
 from jiffy._engine.primitives.linalg.spectral import eigh_p, svd_p
 from jiffy._engine.primitives.linalg.triangular import cholesky_p, triangular_solve_p

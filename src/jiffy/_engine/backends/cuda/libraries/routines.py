@@ -1,7 +1,5 @@
 """The operations that are not kernels: cuBLAS, cuFFT, cuSOLVER, Thrust, NCCL, and whatever must visit the host."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress

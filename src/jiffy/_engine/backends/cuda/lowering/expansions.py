@@ -14,11 +14,9 @@ from jiffy._engine.compiler.graph.nodes import Operation
 from jiffy._engine.compiler.loops.grouping import Grouper
 from jiffy._engine.compiler.loops.lowering import Lowering
 from jiffy._engine.compiler.loops.schedule import Buffer
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.tracing import Params, Primitive
+from jiffy._engine.core import Array, Params, Primitive
 from jiffy._engine.kernel.expr import is_opaque
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.cumulative import LONGEST_PLAIN_SUM, Cumulative
 from jiffy._engine.primitives.basic.families import scalar_like
 from jiffy._engine.primitives.basic.reductions import Reduce

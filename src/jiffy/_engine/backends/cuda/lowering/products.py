@@ -11,16 +11,13 @@ from typing import Any, NamedTuple
 
 from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.backends.cuda.codegen.teams import takes_a_thread_each
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base import Shape, dtypes
 from jiffy._engine.compiler.graph.nodes import ArrayNode
 from jiffy._engine.compiler.loops.grouping import Grouper
 from jiffy._engine.compiler.loops.nests import Elements, coefficient, region_nest, word
 from jiffy._engine.compiler.loops.schedule import Buffer, Call, Load, Store, loads_in
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.tracing import Primitive, state
-from jiffy._engine.kernel import expr as ex
-from jiffy._engine.kernel import index as ix
+from jiffy._engine.core import Array, Primitive, state
+from jiffy._engine.kernel import expr as ex, index as ix
 from jiffy._engine.kernel.forms import Product
 from jiffy._engine.kernel.index import IndexLike, LoopCounter, Position
 from jiffy._engine.primitives.basic import views

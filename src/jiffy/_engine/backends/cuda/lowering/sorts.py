@@ -9,12 +9,10 @@ import numpy as np
 
 from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.base import dtypes
-from jiffy._engine.core.array import Array
+from jiffy._engine.core import Array, Primitive
 from jiffy._engine.core.concrete import constant
-from jiffy._engine.core.tracing import Primitive
 from jiffy._engine.kernel.expr import is_opaque
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import move_axis, scalar_like
 from jiffy._engine.primitives.basic.regions import loop_p
 from jiffy._engine.primitives.calls.control import row

@@ -11,15 +11,12 @@ import numpy as np
 from jiffy._engine.backends.xla.stablehlo import syntax
 from jiffy._engine.backends.xla.stablehlo.pointwise import widened
 from jiffy._engine.backends.xla.stablehlo.writing import Lines, emit, emit_many, region
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
+from jiffy._engine.base import Shape, dtypes
+from jiffy._engine.core import Array, Primitive, ShapedArray, shaped
 from jiffy._engine.core.concrete import constant
-from jiffy._engine.core.tracing import Primitive, Rule, builtin_primitives
+from jiffy._engine.core.tracing import Rule, builtin_primitives
 from jiffy._engine.kernel import expr as ex
-from jiffy._engine.primitives.basic import cumulative, reductions, views
-from jiffy._engine.primitives.basic import elementwise as el
+from jiffy._engine.primitives.basic import cumulative, elementwise as el, reductions, views
 from jiffy._engine.primitives.basic.families import move_axis, zeros
 from jiffy._engine.primitives.indices import sorting
 from jiffy._engine.primitives.products import convolution, dot, unpadded_sums, windows

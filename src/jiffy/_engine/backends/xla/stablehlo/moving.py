@@ -1,7 +1,5 @@
 """The primitives that move elements: views, slices, gathers and scatters."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import partial, reduce
@@ -11,15 +9,11 @@ import numpy as np
 
 from jiffy._engine.backends.xla.stablehlo import syntax
 from jiffy._engine.backends.xla.stablehlo.writing import emit, emit_many, origins, region
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.dtypes import DType
-from jiffy._engine.base.sizes import Shape
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
+from jiffy._engine.base import DType, Shape, dtypes
+from jiffy._engine.core import Array, Primitive, ShapedArray, shaped
 from jiffy._engine.core.concrete import constant
-from jiffy._engine.core.tracing import Primitive, Rule
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.core.tracing import Rule
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import full, zeros
 from jiffy._engine.primitives.basic.reductions import reduce_and
 from jiffy._engine.primitives.calls import control

@@ -9,16 +9,13 @@ import numpy as np
 
 from jiffy._engine.backends.xla.stablehlo import syntax
 from jiffy._engine.backends.xla.stablehlo.writing import emit, retyped
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.dtypes import DType
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.base import DType, dtypes
+from jiffy._engine.core import Array, Params, Primitive, ShapedArray
 from jiffy._engine.core.concrete import constant
-from jiffy._engine.core.tracing import Params, Primitive, Rule
+from jiffy._engine.core.tracing import Rule
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel.expr import Const, Expr, Pair, Parameter, Rarely, RoutineCall, RoutineResult
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import stretch
 from jiffy._engine.primitives.functions import elementary
 

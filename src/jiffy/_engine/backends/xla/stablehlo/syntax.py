@@ -1,15 +1,12 @@
 """How MLIR's text spells types, constants, attributes and strings."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes
-from jiffy._engine.base.dtypes import DType
-from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.base import DType, dtypes
+from jiffy._engine.core import ShapedArray
 
 MOST_READABLE_ELEMENTS = 16  # A larger constant is written as its bytes.
 

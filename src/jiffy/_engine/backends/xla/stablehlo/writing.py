@@ -9,10 +9,8 @@ from typing import Any
 
 from jiffy._engine.backends.xla.stablehlo import syntax
 from jiffy._engine.base.source import file_and_line
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.concrete import ConcreteArray, as_array
-from jiffy._engine.core.tracing import Trace, Tracer, leaked, state
+from jiffy._engine.core import Array, ConcreteArray, ShapedArray, as_array, state
+from jiffy._engine.core.tracing import Trace, Tracer, leaked
 
 Lines = list[str]
 

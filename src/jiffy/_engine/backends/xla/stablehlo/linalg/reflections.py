@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from jiffy._engine.backends.xla.stablehlo.linalg import steps
 from jiffy._engine.backends.xla.stablehlo.linalg.steps import column, column_numbers, repeat, row, row_numbers
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import shaped
-from jiffy._engine.core.tracing import Primitive, Rule
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.core import Array, Primitive, shaped
+from jiffy._engine.core.tracing import Rule
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import stretch, zeros
 from jiffy._engine.primitives.basic.reductions import reduce_and
-from jiffy._engine.primitives.linalg import matrices as mx
-from jiffy._engine.primitives.linalg import qr, spectral, triangular
+from jiffy._engine.primitives.linalg import matrices as mx, qr, spectral, triangular
 from jiffy._engine.primitives.linalg.norm import euclidean_norm_p
 
 

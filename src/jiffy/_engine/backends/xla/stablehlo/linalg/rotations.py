@@ -15,17 +15,15 @@ import numpy as np
 from jiffy._engine.backends.xla.stablehlo.linalg import steps
 from jiffy._engine.backends.xla.stablehlo.linalg.reflections import column_norms
 from jiffy._engine.base import dtypes
-from jiffy._engine.core.array import Array
+from jiffy._engine.core import Array, Primitive
 from jiffy._engine.core.concrete import constant
-from jiffy._engine.core.tracing import Primitive, Rule
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.core.tracing import Rule
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import stretch
 from jiffy._engine.primitives.basic.reductions import reduce_max, reduce_or
 from jiffy._engine.primitives.basic.regions import loop_p
 from jiffy._engine.primitives.indices import sorting
-from jiffy._engine.primitives.linalg import matrices as mx
-from jiffy._engine.primitives.linalg import qr, spectral
+from jiffy._engine.primitives.linalg import matrices as mx, qr, spectral
 from jiffy._engine.primitives.linalg.family import not_a_number
 
 MOST_SWEEPS = 50  # Convergence is quadratic, and about ten sweeps are usual.

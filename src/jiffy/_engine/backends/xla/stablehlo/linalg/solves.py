@@ -9,16 +9,13 @@ from jiffy._engine.backends.xla.stablehlo.linalg import steps
 from jiffy._engine.backends.xla.stablehlo.linalg.steps import column, column_numbers, repeat, row, row_numbers
 from jiffy._engine.backends.xla.stablehlo.writing import emit
 from jiffy._engine.base import dtypes
-from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import shaped
-from jiffy._engine.core.tracing import Primitive, Rule
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.core import Array, Primitive, shaped
+from jiffy._engine.core.tracing import Rule
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import stretch, zeros
 from jiffy._engine.primitives.basic.reductions import reduce_and
 from jiffy._engine.primitives.indices import sorting
-from jiffy._engine.primitives.linalg import lu, triangular
-from jiffy._engine.primitives.linalg import matrices as mx
+from jiffy._engine.primitives.linalg import lu, matrices as mx, triangular
 from jiffy._engine.primitives.linalg.family import not_a_number
 
 

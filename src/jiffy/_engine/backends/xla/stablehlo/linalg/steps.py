@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jiffy._engine.base import dtypes
-from jiffy._engine.core.array import Array
+from jiffy._engine.core import Array
 from jiffy._engine.core.concrete import constant
-from jiffy._engine.primitives.basic import elementwise as el
-from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.reductions import argmax_p
 from jiffy._engine.primitives.basic.regions import loop_p
 from jiffy._engine.primitives.indices.dynamic_slices import dynamic_slice, dynamic_update_slice
