@@ -9,7 +9,6 @@ over only the compiled code of an earlier trace that came out the same.
 """
 
 import weakref
-from collections.abc import Hashable
 from contextlib import suppress
 from functools import partial
 from types import FunctionType, MethodType
@@ -27,7 +26,7 @@ class Signature(NamedTuple):
 
     in_tree: PyTreeDef
     avals: tuple[ShapedArray, ...]
-    statics: tuple[tuple[int | str, Hashable, Hashable], ...]  # Position or keyword, `exact_kind` and value.
+    statics: tuple[Any, ...]  # Of `Static`.
     trace_key: int
     axes: Any
 

@@ -1,7 +1,7 @@
 """What every back end offers. The runtime knows nothing else of them, and they know nothing of each other."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,10 @@ class Executable(ABC):
     overwrites: Sequence[int] = ()  # The donated inputs whose memory it writes to.
 
     @abstractmethod
-    def run(self, inputs: list[Memory], starting: Callable[[], object] | None = None) -> list[Memory]:
+    def run(self, inputs: list[Memory], donated: Iterable[ConcreteArray] = ()) -> list[Memory]:
         """Start on contents of exactly the program's types. The results need not be ready yet.
 
-        It calls `starting` first, as soon as it has all the memory that it needs.
+        It deletes the `donated` arrays first, as soon as it has all the memory that it needs.
         """
 
 

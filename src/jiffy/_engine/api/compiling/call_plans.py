@@ -4,8 +4,9 @@ Generated code takes the arguments apart for each structure that was met lately,
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from operator import attrgetter
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,19 +16,20 @@ from jiffy._engine.backends.interface import Executable
 from jiffy._engine.base import BoundedCache, settings, timeline
 from jiffy._engine.base.config import guards_transfers
 from jiffy._engine.base.source import hide_own_frames
+from jiffy._engine.base.unrolling import unrolled
 from jiffy._engine.core import Array, ClosedJaxpr, ConcreteArray, ShapedArray, as_array, state
 from jiffy._engine.core.staging import hoist_constants
 from jiffy._engine.core.tracing import eval_trace, refuse_tracers
 from jiffy._engine.runtime.placing.placement import PlacedArray
 from jiffy._engine.runtime.running import execution
-from jiffy._engine.runtime.running.execution import start
 from jiffy._engine.topology.devices import CPU, Device, plain_calls
+from jiffy._engine.transforms.equality import exact_kind
+from jiffy._engine.trees.flattening import tree_flatten
 from jiffy._engine.trees.specialising import specialised_flatten, specialised_unflatten
 from jiffy._engine.trees.structure import PyTreeDef
 
 LAYOUTS_TRIED = 8  # Each that does not fit delays a call by about a tenth of what the slow way takes.
 
-_serial_of_type = attrgetter("aval.serial")
 # As the slot's own reader, it refuses a placed or deleted array, a tracer, and any object that passes attributes on.
 _plain_value = vars(ConcreteArray)["_value"].__get__
 _CONVERTED = (np.ndarray, np.generic, int, float, complex)
@@ -43,6 +45,15 @@ class TracedFunction:
         self.in_tree, self.out_tree, self.name, self.calls = in_tree, out_tree, name, 0
 
 
+@dataclass(frozen=True, slots=True)
+class Static:
+    """A static argument. It is one leaf, whatever its value holds."""
+
+    place: int | str
+    kind: Hashable
+    value: Any
+
+
 class CallPlan(NamedTuple):
     """`run` takes arrays on any device. An `executable` is there if it can be given those of the CPU directly."""
 
@@ -50,6 +61,7 @@ class CallPlan(NamedTuple):
     executable: Executable | None
     donated: tuple[int, ...]
     out_avals: list[ShapedArray]
+    wrap: Callable[..., list[Array]]
     unflatten: Callable[[Sequence[Any]], Any]
 
 
@@ -57,66 +69,67 @@ class _Layout(NamedTuple):
     """What signatures share if they differ only in their leaves' shapes and dtypes."""
 
     call_key: int
-    statics: Hashable
+    statics: tuple[int, ...]  # The places of static arguments among the leaves, last first.
     converted: tuple[tuple[int, type], ...]  # The leaves that are Python's or NumPy's values, with their classes.
     in_tree: PyTreeDef
     flatten: Callable[[Any], list[Any] | None]
-    plans: BoundedCache[tuple[int, ...], CallPlan]
+    serials: Callable[[list[Any]], tuple[int, ...]]
+    values: Callable[..., list[np.ndarray]]
+    plans: BoundedCache[Hashable, CallPlan]
+    kinds: dict[int, tuple[Any, Hashable]]  # Of the latest static values. A large one's is slow to find.
 
 
 class Dispatcher:
     """A function that runs by plan if it can, and otherwise by `_call`, which ends in `_run_and_remember`."""
 
     _layouts: tuple[_Layout, ...] = ()  # Latest first.
-    _has_statics = False
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            statics: Hashable = ()
-            if self._has_statics:
-                args, kwargs, statics = self._take_statics(args, kwargs)
-            may_repeat = state.trace is eval_trace and not timeline.active
-            for call_key, known_statics, converted, _, flatten, plans in self._layouts if may_repeat else ():
-                if call_key != settings.call_key or known_statics != statics:
+            layouts = self._layouts if state.trace is eval_trace and not timeline.active else ()
+            for call_key, statics, converted, _, flatten, serials, read, plans, kinds in layouts:
+                leaves: Any = flatten((args, kwargs)) if call_key == settings.call_key else None
+                if leaves is None:
                     continue
-                leaves: Any = flatten((args, kwargs))
+                chosen: tuple[Any, ...] = ()
                 try:
+                    for n in statics:
+                        if (latest := kinds[n])[0] is not (value := leaves.pop(n)):
+                            latest = kinds[n] = value, exact_kind(value)
+                        chosen += latest
                     for n, cls in converted:
                         leaves[n] = as_array(leaves[n]) if type(leaves[n]) is cls else None
-                    run, executable, donated, avals, unflatten = plans[tuple(map(_serial_of_type, leaves))]
-                except (AttributeError, KeyError, TypeError):  # Another structure, or leaves of other types.
+                    run, executable, donated, avals, wrap, unflatten = plans[serials(leaves) + chosen]
+                except (AttributeError, KeyError, TypeError):  # Leaves of other types.
                     continue
                 try:
-                    values = None if executable is None else list(map(_plain_value, leaves))
+                    values = None if executable is None else read(_plain_value, leaves)
                 except (AttributeError, TypeError):
                     values = None
                 if executable is not None and values is not None:
-                    results = start(executable, CPU, leaves, values, donated) if donated else executable.run(values)
-                    return unflatten(list(map(ConcreteArray, avals, results)))
+                    if donated and executable.overwrites:
+                        execution.take_over(executable, CPU, leaves, values)
+                    results = executable.run(values, donated and map(leaves.__getitem__, donated))
+                    return unflatten(wrap(ConcreteArray, avals, results))
                 if all([isinstance(x, ConcreteArray) for x in leaves]):
                     return unflatten(run(leaves))
-            return self._call(args, kwargs, statics)
+            return self._call(args, kwargs)
         except Exception as error:
             hide_own_frames(error)
             raise
 
-    def _take_statics(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any, Any]:
-        """The arguments that are not static, and a key for the others."""
-        return args, kwargs, ()
-
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], statics: Any) -> Any:
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
 
     def _run_and_remember(
         self,
         trace: TracedFunction,
-        leaves: list[Any],
+        arguments: Any,
         inputs: list[Array],
-        statics: Hashable,
         donated: tuple[int, ...],
         device: Device | None = None,
     ) -> Any:
-        """`inputs` are the `leaves` as arrays. `device` is one that the user named."""
+        """`inputs` are the leaves of `arguments`, but for `Static` ones. `device` is one that the user named."""
         program, name = trace.program, trace.name
         refuse_tracers((*trace.captured, *inputs))
         run = partial(
@@ -126,20 +139,25 @@ class Dispatcher:
         is_direct = is_direct and not any(type(x) is PlacedArray for x in inputs)  # Or it was compiled for elsewhere.
         results = trace.out_tree.unflatten(run(inputs))
         trace.calls += 1
-        converted = tuple([(n, type(x)) for n, x in enumerate(leaves) if isinstance(x, _CONVERTED)])
-        is_ordinary = len(converted) + sum(isinstance(x, Array) for x in leaves) == len(leaves)
         # Generating code would be wasted on a function that is called once.
-        if trace.calls > 1 and is_ordinary and not (state.axes or timeline.active or guards_transfers()):
+        if trace.calls > 1 and not (state.axes or timeline.active or guards_transfers()):
             executable = execution.compiled(program, name, donated) if is_direct else None
-            plan = CallPlan(run, executable, donated, program.out_avals, specialised_unflatten(trace.out_tree))
-            layout = self._layout(trace.in_tree, statics, converted)
-            layout.plans.add(tuple(map(_serial_of_type, inputs)), plan)
+            wrap = unrolled("f, xs, ys: [...]", "f(xs[{n}], ys[{n}])", len(program.out_avals))
+            plan = CallPlan(run, executable, donated, program.out_avals, wrap, specialised_unflatten(trace.out_tree))
+            self._remember(plan, *tree_flatten(arguments), inputs)
         return results
 
-    def _layout(self, in_tree: PyTreeDef, statics: Hashable, converted: tuple[tuple[int, type], ...]) -> _Layout:
-        key = settings.call_key, statics, converted, in_tree
+    def _remember(self, plan: CallPlan, leaves: list[Any], tree: PyTreeDef, inputs: list[Array]) -> None:
+        kinds = {n: (x.value, x.kind) for n, x in reversed(list(enumerate(leaves))) if type(x) is Static}
+        leaves = [x for x in leaves if type(x) is not Static]
+        if not all(isinstance(x, (Array, *_CONVERTED)) for x in leaves):
+            return
+        converted = tuple([(n, type(x)) for n, x in enumerate(leaves) if isinstance(x, _CONVERTED)])
+        key = settings.call_key, tuple(kinds), converted, tree
         layout = next((layout for layout in self._layouts if layout[:4] == key), None)
         if layout is None:
-            layout = _Layout(*key, specialised_flatten(in_tree), BoundedCache(trace_cache.SIGNATURES_KEPT))
+            serials = unrolled("xs: (...)", "xs[{n}].aval.serial", len(leaves))
+            readers = specialised_flatten(tree), serials, unrolled("f, xs: [...]", "f(xs[{n}])", len(leaves))
+            layout = _Layout(*key, *readers, BoundedCache(trace_cache.SIGNATURES_KEPT), dict(kinds))
             self._layouts = layout, *self._layouts[: LAYOUTS_TRIED - 1]
-        return layout
+        layout.plans.add(layout.serials(inputs) + tuple(chain(*kinds.values())), plan)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import importlib
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from types import MethodType
 from typing import Any
 
 from jiffy._engine.api import trace_cache
 from jiffy._engine.api.compiling import retracing
-from jiffy._engine.api.compiling.call_plans import Dispatcher, TracedFunction
+from jiffy._engine.api.compiling.call_plans import Dispatcher, Static, TracedFunction
 from jiffy._engine.api.functions import (
     Flat,
     argument_paths,
@@ -70,6 +70,12 @@ def _positions_and_names(fun: Any, option: str, numbers: Any, names: Any) -> tup
     return positions, keywords
 
 
+def _put_back(statics: dict[Any, Any], args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    rest, count = iter(args), len(args) + sum(type(place) is int for place in statics)
+    named = {place: value for place, value in statics.items() if type(place) is str}
+    return tuple([statics[n] if n in statics else next(rest) for n in range(count)]), kwargs | named
+
+
 class PjitFunction(Dispatcher):
     """A jitted function."""
 
@@ -84,48 +90,36 @@ class PjitFunction(Dispatcher):
             self._donated_positions
         ):
             raise ValueError(f"{here()}: an argument of {self._name} cannot be both static and donated.")
-        self._has_statics = bool(self._static_positions or self._static_names)
         self._device: Any = None  # Where it was told to run.
         self._shardings: tuple[Any, Any] = None, None  # Of the arguments and the results, over several devices.
-        self._kinds: dict[int | str, tuple[Any, Hashable, Any]] = {}  # The latest of each static argument.
         self._traces = self._shared_traces = trace_cache.traces_of(fun)
         if trace_cache.has_state(fun):
             self._traces = trace_cache.Traces()
         _wrappers[id(self)] = self
 
-    def _take_statics(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any], Any]:
-        count = len(args)
-        positions = sorted({n % count for n in self._static_positions if -count <= n < count})
-        found = [(n, args[n]) for n in positions] + [
-            (name, kwargs[name]) for name in self._static_names if name in kwargs
-        ]
-        statics = []
-        for place, value in found:
-            if (latest := self._kinds.get(place)) is not None and latest[2] is value:
-                statics.append(latest)
-                continue
-            try:
-                hash(value)
-                hashable = not isinstance(value, Tracer)
-            except TypeError:
-                hashable = False
-            if not hashable:
-                names: dict[Any, Any] = dict(enumerate(positional_names(self._fun)))
-                name = names.get(place, place)
-                raise ValueError(
-                    f"{here()}: static argument {name!r} of {self._name} must be hashable, but it is a "
-                    f"{type(value).__name__}. Use a tuple or a Python number, or pass it as an ordinary argument."
-                )
-            statics.append((place, exact_kind(value), value))
-            self._kinds[place] = statics[-1]
-        dynamic = tuple([arg for n, arg in enumerate(args) if n not in positions])
+    def _take_statics(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Any, tuple[Static, ...]]:
+        """The arguments that are not static, and the others."""
+        if not (self._static_positions or self._static_names):
+            return args, kwargs, ()
+        positions = sorted({n % len(args) for n in self._static_positions if -len(args) <= n < len(args)})
+        statics = [self._static(n, args[n]) for n in positions]
+        statics += [self._static(name, kwargs[name]) for name in self._static_names if name in kwargs]
         keywords = {name: value for name, value in kwargs.items() if name not in self._static_names}
-        return dynamic, keywords, tuple(statics)
+        return tuple([arg for n, arg in enumerate(args) if n not in positions]), keywords, tuple(statics)
+
+    def _static(self, place: int | str, value: Any) -> Static:
+        with suppress(TypeError):
+            hash(value)
+            if not isinstance(value, Tracer):
+                return Static(place, exact_kind(value), value)
+        names: dict[Any, Any] = dict(enumerate(positional_names(self._fun)))
+        raise ValueError(
+            f"{here()}: static argument {names.get(place, place)!r} of {self._name} must be hashable, but it is a "
+            f"{type(value).__name__}. Use a tuple or a Python number, or pass it as an ordinary argument."
+        )
 
     def _paths(self, in_tree: PyTreeDef, statics: Any) -> list[str]:
-        return argument_paths(self._fun, in_tree, [place for place, _, _ in statics if type(place) is int])
+        return argument_paths(self._fun, in_tree, [s.place for s in statics if type(s.place) is int])
 
     def _traced(
         self, in_tree: PyTreeDef, avals: tuple[ShapedArray, ...], statics: Any, will_run: bool
@@ -156,12 +150,7 @@ class PjitFunction(Dispatcher):
         of_args, of_results = self._shardings
         if of_args is not None:
             args = device_put(tuple(args), tuple(of_args) if type(of_args) is list else of_args)
-        args, kwargs = list(args), dict(kwargs)
-        for place, _, value in statics:
-            if type(place) is int:
-                args.insert(place, value)
-            else:
-                kwargs[place] = value
+        args, kwargs = _put_back({s.place: s.value for s in statics}, args, kwargs)
         result = self._fun(*args, **kwargs)
         return result if of_results is None else device_put(result, of_results)
 
@@ -170,7 +159,7 @@ class PjitFunction(Dispatcher):
         if not (self._donated_positions or self._donated_names):
             return ()
         args, kwargs = in_tree.children()
-        skipped = [place for place, _, _ in statics if type(place) is int]
+        skipped = [s.place for s in statics if type(s.place) is int]
         count = len(args.children()) + len(skipped)
         chosen = {n + count * (n < 0) for n in self._donated_positions} | set(self._donated_names)
         places: list[Any] = [n for n in range(count) if n not in skipped]
@@ -180,7 +169,8 @@ class PjitFunction(Dispatcher):
         ]
         return tuple(n for n, place in enumerate(owners) if place in chosen)
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], statics: Any) -> Any:
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        args, kwargs, statics = self._take_statics(args, kwargs)
         if settings.disable_jit:
             return self._apply(statics, args, kwargs)
         leaves, in_tree = tree_flatten((args, kwargs))
@@ -192,7 +182,8 @@ class PjitFunction(Dispatcher):
         program = traced.program
         if state.trace is not eval_trace:
             return traced.out_tree.unflatten(jit_p.bind(*traced.captured, *inputs, jaxpr=program, name=self._name))
-        return self._run_and_remember(traced, leaves, inputs, statics, self._donated(in_tree, statics), self._device)
+        arguments = _put_back({s.place: s for s in statics}, args, kwargs)
+        return self._run_and_remember(traced, arguments, inputs, self._donated(in_tree, statics), self._device)
 
     def _trace_abstractly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[TracedFunction, Any]:
         args, kwargs, statics = self._take_statics(args, kwargs)
@@ -224,7 +215,6 @@ class PjitFunction(Dispatcher):
     def clear_cache(self) -> None:
         """Forget this function's traces and compiled code."""
         self._traces.clear()
-        self._kinds.clear()
         self._layouts = ()
 
     def _cache_size(self) -> int:

@@ -92,7 +92,7 @@ def _changes(function: Any, old: Signature, new: Signature) -> Iterator[str]:
                 yield f"{path} changed from {_type_text(before)} to {_type_text(after)}"
     else:
         yield _structure_change(_arguments(function, old), _arguments(function, new))
-    statics = [{_name(function, place): (kind, value) for place, kind, value in s.statics} for s in (old, new)]
+    statics = [{_name(function, x.place): (x.kind, x.value) for x in s.statics} for s in (old, new)]
     for name in statics[0] | statics[1]:
         if statics[0].get(name) != statics[1].get(name):
             yield _value_change(f"static argument {name}", *(s[name][1] if name in s else _ABSENT for s in statics))
@@ -126,7 +126,7 @@ def _name(function: Any, place: int | str) -> str:
 
 
 def _static_positions(signature: Signature) -> list[int]:
-    return [place for place, _, _ in signature.statics if isinstance(place, int)]
+    return [x.place for x in signature.statics if isinstance(x.place, int)]
 
 
 def _arguments(function: Any, signature: Signature) -> dict[str, TreeNode]:

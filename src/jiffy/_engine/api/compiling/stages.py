@@ -20,7 +20,6 @@ from jiffy._engine.topology.devices import current_device, default_backend
 from jiffy._engine.topology.mesh import PartitionSpec
 from jiffy._engine.topology.sharding import NamedSharding, SingleDeviceSharding, is_spread
 from jiffy._engine.transforms.flops import count_flops
-from jiffy._engine.trees.flattening import tree_leaves
 
 
 class MemoryAnalysis(NamedTuple):
@@ -155,11 +154,11 @@ class Compiled(_Stage, Dispatcher):
         sizes = (sum(a.size * a.storage.itemsize for a in avals) for avals in (program.in_avals, program.out_avals))
         return MemoryAnalysis(next(sizes), next(sizes), self._executable.temporary_bytes)
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], statics: Any) -> Any:
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if state.trace is not eval_trace:
             raise TypeError(f"{here()}: a compiled function cannot be transformed. Use the jitted function instead.")
         program, (inputs, tree) = self._traced.program, flatten_arrays((args, kwargs), "(args, kwargs)")
         given, wanted = (tree, [x.aval for x in inputs]), (self.in_tree, program.in_avals)
         if problem := differences("(args, kwargs)", given, wanted, "{} but was compiled as {}"):
             raise TypeError(f"{here()}: {problem}.")
-        return self._run_and_remember(self._traced, tree_leaves((args, kwargs)), inputs, (), self._donated)
+        return self._run_and_remember(self._traced, (args, kwargs), inputs, self._donated)

@@ -1,7 +1,6 @@
 """A compiled program, and the Python side of calling it."""
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,17 +9,15 @@ import numpy as np
 from jiffy._engine.backends.cpu.codegen.cpu_lowering import CpuLowering
 from jiffy._engine.backends.cpu.codegen.program_writer import ProgramWriter
 from jiffy._engine.backends.cpu.lapack import recipes  # noqa: F401 (it registers its calls)
-from jiffy._engine.backends.cpu.native import (
-    linking,
-    memory,
-    support,
-)
+from jiffy._engine.backends.cpu.native import linking, memory, support
 from jiffy._engine.backends.cpu.native.host import processor
 from jiffy._engine.backends.interface import Executable
 from jiffy._engine.base.dtypes import uint8
+from jiffy._engine.base.unrolling import unrolled
 from jiffy._engine.compiler.driver import compiling, dumper, make_schedule
 from jiffy._engine.compiler.loops.schedule import step_lines
 from jiffy._engine.core import ClosedJaxpr, ShapedArray, shaped
+from jiffy._engine.core.concrete import ConcreteArray
 
 # In estimated instructions per call.
 WORTH_OPTIMISING = 5_000  # Below this a call is mostly dispatch, and the quickest code generator will do.
@@ -80,14 +77,15 @@ class CpuExecutable(Executable):
         ]
         if not writer.arena_on_stack:
             self._allocators.append(_allocator(shaped((writer.arena_bytes,), uint8), aligned=True))
+        self._call_each = unrolled("fs: [...]", "fs[{n}]()", len(self._allocators))
         self._places = [(b.home.kind, b.home.position, a.shape) for b, a in zip(schedule.outputs, program.out_avals)]
         self._is_plain = all(kind == "output" for kind, _, _ in self._places)
         self.overwrites, self._has_arena = schedule.overwritten, not writer.arena_on_stack
 
-    def run(self, inputs: list[np.ndarray], starting: Callable[[], object] | None = None) -> list[np.ndarray]:
-        fresh = list(map(operator.call, self._allocators))
-        if starting is not None:
-            starting()
+    def run(self, inputs: list[np.ndarray], donated: Iterable[ConcreteArray] = ()) -> list[np.ndarray]:
+        fresh = self._call_each(self._allocators)
+        for array in donated:
+            array.delete()
         self._enter(*inputs, *fresh)
         if self._is_plain:
             return fresh[:-1] if self._has_arena else fresh

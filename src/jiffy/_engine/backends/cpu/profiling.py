@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ from jiffy._engine.base.c_api import address_of, immortal
 from jiffy._engine.base.source import warn
 from jiffy._engine.compiler.loops.schedule import Buffer, Call, Copy, Kernel, Schedule, reads_and_writes
 from jiffy._engine.core import ClosedJaxpr
+from jiffy._engine.core.concrete import ConcreteArray
 
 MOST_RECORDS = 250_000
 RUNS_RECORDED = 100  # Of each step in each call, so that one long loop cannot fill the log.
@@ -168,6 +169,6 @@ class LoggingExecutable(CpuExecutable):
         super().__init__(program, name, donated, write=lambda *args: _LoggingWriter(*args, name, labels))  # type: ignore[call-arg]
         self._labels = {id(label): label for label in labels}
 
-    def run(self, inputs: list[np.ndarray], starting: Callable[[], object] | None = None) -> list[np.ndarray]:
+    def run(self, inputs: list[np.ndarray], donated: Iterable[ConcreteArray] = ()) -> list[np.ndarray]:
         _log().labels.update(self._labels)
-        return super().run(inputs, starting)
+        return super().run(inputs, donated)

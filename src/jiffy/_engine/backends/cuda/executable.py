@@ -6,7 +6,7 @@ straight run of launches is recorded as a CUDA graph the second time that it mee
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ from jiffy._engine.base import BoundedCache
 from jiffy._engine.compiler.driver import compiling, dumper, make_schedule
 from jiffy._engine.compiler.loops.schedule import Branch, Buffer, Call, Copy, Loop
 from jiffy._engine.core import ClosedJaxpr
+from jiffy._engine.core.concrete import ConcreteArray
 
 LARGEST_GRAPH = 1024  # Launches. A counted loop is written out up to this many.
 LOOP_GRAPH = 64  # A longer loop is replayed in pieces of about this many.
@@ -180,13 +181,13 @@ class CudaExecutable(Executable):
         chosen, runs = self._reader(branch.chooser), [self._replayed(self._sequence(b)).run for b in branch.branches]
         return HostAction(lambda addresses: runs[chosen(addresses)](addresses), None)
 
-    def run(self, inputs: list[Memory], starting: Callable[[], object] | None = None) -> list[Memory]:
+    def run(self, inputs: list[Memory], donated: Iterable[ConcreteArray] = ()) -> list[Memory]:
         runtime = self._runtime
         with runtime.lock:
             memories = [*inputs, *map(runtime.allocate, self._sizes), *self._constants]
             memories.append(runtime.allocate(self.temporary_bytes))
-            if starting is not None:
-                starting()
+            for array in donated:
+                array.delete()
             addresses = [memory.ptr for memory in memories]
             self._run(addresses + [addresses[-1] + offset for offset in self._temporaries])
         return [memories[slot] for slot in self._results]

@@ -7,7 +7,7 @@ and steers any loop or branch that holds one, and each run of equations between 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from jiffy._engine.backends.interface import Executable, Memory
@@ -45,9 +45,9 @@ class XlaExecutable(Executable):
         self.backend, self.name = backend, name
         self._run = self._compiled(program)
 
-    def run(self, inputs: list[Memory], starting: Callable[[], object] | None = None) -> list[Memory]:
-        if starting is not None:
-            starting()
+    def run(self, inputs: list[Memory], donated: Iterable[ConcreteArray] = ()) -> list[Memory]:
+        for array in donated:
+            array.delete()
         return list(self._run(inputs))
 
     def _compiled(self, program: ClosedJaxpr) -> Run:

@@ -68,19 +68,11 @@ def mesh_of(program: ClosedJaxpr, device: Any) -> Any:
     return device and device.mesh
 
 
-def start(
-    executable: Executable, device: Device, args: Sequence[Any], inputs: list[Memory], donated: Sequence[int]
-) -> list[Memory]:
-    """Run on the arguments' memory, and delete the donated ones. Memory that is shared is copied, not overwritten."""
-
-    def give_up() -> None:
-        for n in donated:
-            args[n].delete()
-
+def take_over(executable: Executable, device: Device, args: Sequence[Any], inputs: list[Memory]) -> None:
+    """Among `inputs`, put a copy in place of memory that the executable overwrites and something else can see."""
     for n in executable.overwrites:
         inputs[n] = None  # It would count as sharing.
         inputs[n] = backend_of(device).unshared(args[n])
-    return executable.run(inputs, give_up)
 
 
 def run_on(
@@ -91,7 +83,9 @@ def run_on(
     args: Sequence[Any],
     donated: Sequence[int] = (),
 ) -> list[ConcreteArray]:
-    results = start(executable, device, args, [memory_on(device, x) for x in args], donated)
+    inputs = [memory_on(device, x) for x in args]
+    take_over(executable, device, args, inputs)
+    results = executable.run(inputs, [args[n] for n in donated])
     return [holding(memory, aval, device, committed) for memory, aval in zip(results, program.out_avals)]
 
 
