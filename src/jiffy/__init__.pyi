@@ -38,7 +38,6 @@ from . import (
     typing as typing,
 )
 from ._engine.api.callback_functions import effects_barrier as effects_barrier, pure_callback as pure_callback
-from ._engine.api.compiling.explain import explain as explain
 from ._engine.api.compiling.jit import (
     clear_caches as clear_caches,
     disable_jit as disable_jit,
@@ -68,7 +67,6 @@ from ._engine.api.derivatives.remat import checkpoint as checkpoint, checkpoint_
 from ._engine.api.maps.device_maps import pmap as pmap, shard_map as shard_map
 from ._engine.api.maps.mesh_axes import smap as smap
 from ._engine.api.maps.vmap import vmap as vmap
-from ._engine.api.naming import named_call as named_call, named_scope as named_scope
 from ._engine.backends.cpu.native.threads import num_threads as num_threads
 from ._engine.base.config import (
     check_bounds as check_bounds,
@@ -121,6 +119,8 @@ from ._engine.topology.devices import (
 )
 from ._engine.topology.mesh import make_mesh as make_mesh, set_mesh as set_mesh
 from ._engine.topology.sharding import NamedSharding as NamedSharding, Shard as Shard
+from ._explaining import explain as explain
+from ._scopes import named_call as named_call, named_scope as named_scope
 from ._second_names import (
     host_count as host_count,
     host_id as host_id,

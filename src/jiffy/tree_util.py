@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from jiffy._engine.trees.flattening import (
@@ -19,18 +20,16 @@ from jiffy._engine.trees.flattening import (
 from jiffy._engine.trees.registry import (
     Container,
     DictKey,
+    Flatten,
     FlattenedIndexKey,
     GetAttrKey,
     Partial,
     SequenceKey,
+    Unflatten,
     containers,
     keystr,
-    register_dataclass,
+    register_container,
     register_pytree_node,
-    register_pytree_node_class,
-    register_pytree_with_keys,
-    register_pytree_with_keys_class,
-    register_static,
 )
 from jiffy._engine.trees.structure import PyTreeDef
 from jiffy._naming import publish_all as _publish_all
@@ -48,7 +47,78 @@ __all__ = [
 KeyEntry = TypeVar("KeyEntry")
 KeyPath = tuple[KeyEntry, ...]
 
+_Class = TypeVar("_Class", bound=type)
 _UNSET: Any = object()
+
+
+def register_pytree_with_keys(
+    nodetype: type, flatten_with_keys: Flatten, unflatten_func: Unflatten, flatten_func: Flatten | None = None
+) -> None:
+    """Like `register_pytree_node`, where the children come as (key, child) pairs."""
+
+    def without_keys(node: Any) -> tuple[list[Any], Any]:
+        pairs, metadata = flatten_with_keys(node)
+        return [child for _, child in pairs], metadata
+
+    register_pytree_node(nodetype, flatten_func or without_keys, unflatten_func, flatten_with_keys)
+
+
+def register_pytree_node_class(cls: Any) -> Any:
+    """Class decorator: register by the method `tree_flatten` and the class method `tree_unflatten`."""
+    register_pytree_node(cls, lambda node: node.tree_flatten(), cls.tree_unflatten)
+    return cls
+
+
+def register_pytree_with_keys_class(cls: Any) -> Any:
+    """Class decorator: register by `tree_flatten_with_keys`, `tree_unflatten` and, if there, `tree_flatten`."""
+    plain = (lambda node: node.tree_flatten()) if hasattr(cls, "tree_flatten") else None
+    register_pytree_with_keys(cls, lambda node: node.tree_flatten_with_keys(), cls.tree_unflatten, plain)
+    return cls
+
+
+def register_static(cls: _Class) -> _Class:
+    """Make instances part of the structure: they have no leaves, and jit compares them by value."""
+    register_container(cls, Container(lambda node: ((), node), lambda node, _: node))
+    return cls
+
+
+def _check_fields(nodetype: type, expected: set[str], listed: Sequence[str]) -> None:
+    problems = {
+        "missing": expected.difference(listed),
+        "unexpected": set(listed) - expected,
+        "listed twice": {name for name in listed if listed.count(name) > 1},
+    }
+    found = "; ".join(f"{problem}: {sorted(names)}" for problem, names in problems.items() if names)
+    if found:
+        raise ValueError(f"data_fields and meta_fields must cover the init fields of {nodetype.__name__} ({found}).")
+
+
+def register_dataclass(
+    nodetype: _Class,
+    data_fields: Sequence[str] | None = None,
+    meta_fields: Sequence[str] | None = None,
+    drop_fields: Sequence[str] = (),
+) -> _Class:
+    """Make a dataclass a container. Unless they are listed, fields with `static` metadata are the structure."""
+    is_dataclass = dataclasses.is_dataclass(nodetype)
+    declared = dataclasses.fields(nodetype) if is_dataclass else ()
+    fields = [field for field in declared if field.init and field.name not in drop_fields]
+    if data_fields is None and meta_fields is None and is_dataclass:
+        meta_fields = [field.name for field in fields if field.metadata.get("static")]
+        data_fields = [field.name for field in fields if not field.metadata.get("static")]
+    if data_fields is None or meta_fields is None:
+        raise TypeError("Give both data_fields and meta_fields. Only a dataclass can go without, and then omits both.")
+    data, meta = tuple(data_fields), tuple(meta_fields)
+    if is_dataclass:
+        _check_fields(nodetype, {field.name for field in fields}, data + meta)
+    names, keys = meta + data, tuple(map(GetAttrKey, data))
+    container = Container(
+        lambda node: ([getattr(node, name) for name in data], tuple([getattr(node, name) for name in meta])),
+        lambda metadata, children: nodetype(**dict(zip(names, (*metadata, *children)))),
+        keys=lambda metadata, count: keys,
+    )
+    register_container(nodetype, container)
+    return nodetype
 
 
 def is_tree_node(typ: type) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.base import dtypes
+from jiffy._engine.base.dtypes import index_dtype
 from jiffy._engine.base.sizes import Shape
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
@@ -18,7 +19,7 @@ from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.basic.families import scalar_like, type_error
 from jiffy._engine.primitives.indices import dynamic_slices
-from jiffy._engine.primitives.indices.positions import index_dtype, position, stray_index
+from jiffy._engine.primitives.indices.positions import position, stray_index
 from jiffy.lax._shapes import expand_dims, unstack
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from jiffy import lax
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.config import settings
+from jiffy._engine.base.dtypes import index_dtype
 from jiffy._engine.base.errors import NonConcreteBooleanIndexError
 from jiffy._engine.base.sizes import Shape
 from jiffy._engine.base.source import here
@@ -18,7 +19,7 @@ from jiffy._engine.core.array import Array
 from jiffy._engine.core.concrete import constant, without_mask
 from jiffy._engine.core.tracing import Tracer, concrete_value, is_readable
 from jiffy._engine.primitives.indices import positions
-from jiffy._engine.primitives.indices.positions import index_dtype, stray_index
+from jiffy._engine.primitives.indices.positions import stray_index
 from jiffy.numpy._bounds import check_in_bounds
 from jiffy.numpy._conversion import asarray
 from jiffy.numpy._promotion import common_shape

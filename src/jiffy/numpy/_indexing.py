@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from jiffy import lax
 from jiffy._engine.base import dtypes
+from jiffy._engine.base.dtypes import index_dtype
 from jiffy._engine.base.sizes import Shape
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array
@@ -16,7 +17,6 @@ from jiffy._engine.core.evaluation import holds_much_more
 from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.tracing import eval_trace, state
 from jiffy._engine.primitives.basic.elementwise import convert
-from jiffy._engine.primitives.indices.positions import index_dtype
 from jiffy.numpy._conversion import asarray
 from jiffy.numpy._creation import filled
 from jiffy.numpy._index_parsing import Policy, Selection, parse_index, policy_for
@@ -40,7 +40,7 @@ def windows_of(selection: Selection, shape: Shape) -> Windows:
     """A slice with a step of 1 is an axis of the window. One with a longer step is an axis of the grid."""
     entries, advanced = selection.entries, selection.advanced_shape
     arrays = [entry for entry in entries if isinstance(entry, Array)]
-    dtype = dtypes.int64 if any(array.itemsize == 8 for array in arrays) else index_dtype(max(shape, default=0))
+    dtype = dtypes.int64 if any(array.itemsize == 8 for array in arrays) else index_dtype(*shape)
     spans = [(axis, entry) for axis, entry in enumerate(entries) if type(entry) is range]
     before = selection.advanced_position
     strided = [axis for axis, span in spans if span.step != 1]

@@ -8,11 +8,11 @@ import numpy as np
 
 from jiffy import lax
 from jiffy._engine.base import dtypes
+from jiffy._engine.base.dtypes import index_dtype
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
 from jiffy._engine.core.tracing import is_readable
-from jiffy._engine.primitives.indices.positions import index_dtype
 from jiffy.numpy._creation import filled
 from jiffy.numpy._index_parsing import as_index_array, normalise, policy_for
 from jiffy.numpy._indexing import fill_value_for, read

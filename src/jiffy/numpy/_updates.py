@@ -7,12 +7,12 @@ from typing import Any
 
 from jiffy import lax
 from jiffy._engine.base import dtypes
+from jiffy._engine.base.dtypes import index_dtype
 from jiffy._engine.base.source import here, warn
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.concrete import ConcreteArray
 from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.primitives.basic.elementwise import convert
-from jiffy._engine.primitives.indices.positions import index_dtype
 from jiffy._naming import stored
 from jiffy.lax._hints import laid_out
 from jiffy.numpy import _arithmetic, _comparison

@@ -47,6 +47,8 @@ def looks_like(function: Any, wrapper: Callable[..., Any]) -> Any:
 class RuleHolder:
     """A function with a user's rule. It has the wrapped one's methods too, so that kinds of rule can be stacked."""
 
+    _signature: Any = None
+
     def __init__(self, fun: Callable[..., Any]) -> None:
         take_attributes(self, fun)
         self.fun = fun
@@ -55,6 +57,20 @@ class RuleHolder:
         if name.startswith("__") or "fun" not in vars(self):
             raise AttributeError(name)
         return getattr(self.fun, name)
+
+    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """The arguments with keywords and defaults put in their places, since rules take them by position."""
+        code = getattr(self.fun, "__code__", None)
+        if not kwargs and code is not None and len(args) == code.co_argcount:
+            return args
+        self._signature = self._signature or signature_of(self.fun)
+        if self._signature is None and not kwargs:
+            return args
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        if unplaced := kwargs.keys() & bound.kwargs.keys():
+            raise TypeError(f"{here()}: a rule takes arguments by position, but {sorted(unplaced)} are keyword-only.")
+        return bound.args
 
 
 def as_positions(argnums: Any) -> tuple[int, ...]:

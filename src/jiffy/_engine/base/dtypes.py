@@ -138,6 +138,11 @@ def narrow(dtype: DType) -> DType:
     return dtype if settings.enable_x64 else _NARROWED.get(dtype, dtype)
 
 
+def index_dtype(*sizes: int) -> np.dtype:
+    """The narrower of int32 and int64 that holds every position along these axes, and their sizes."""
+    return int32 if max(sizes, default=0) < 2**31 - 1 else int64
+
+
 def canonicalize_dtype(dtype: Any, allow_extended_dtype: bool = False) -> DType:
     """The dtype that arrays really get when `dtype` is asked for: 64-bit types narrow unless x64 is on."""
     dtype = to_dtype(dtype)

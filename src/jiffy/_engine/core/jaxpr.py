@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from jiffy._engine.base.lists import flagged
 from jiffy._engine.base.source import Source
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.concrete import ConcreteArray, as_array
@@ -61,6 +62,10 @@ class JaxprEqn:
 
     def replace(self, **changes: Any) -> JaxprEqn:
         return JaxprEqn(**{name: getattr(self, name) for name in self.__slots__} | changes)
+
+    def pruned(self, inputs: Sequence[bool], outputs: Sequence[bool], **params: Any) -> JaxprEqn:
+        invars, outvars = flagged(inputs, self.invars), flagged(outputs, self.outvars)
+        return self.replace(invars=invars, outvars=outvars, params=self.params | params)
 
     def __repr__(self) -> str:
         return "\n".join(_equation_lines(self, {}))
@@ -203,7 +208,7 @@ def live_equations(eqns: Sequence[JaxprEqn], outputs: Sequence[Any]) -> tuple[li
         if needed.isdisjoint(eqn.outvars) and not has_side_effects(eqn.effects):
             continue
         if eqn.primitive.prune is not None:
-            _, eqn = eqn.primitive.prune([var in needed for var in eqn.outvars], eqn)
+            eqn = eqn.primitive.prune([var in needed for var in eqn.outvars], eqn)
         needed.update(eqn.invars)
         kept.append(eqn)
     kept.reverse()

@@ -44,7 +44,7 @@ class Primitive:
     batch_with_axis(axis, operands, dims)   the same, given the `MappedAxis`, and called even if nothing is batched
     partial_eval(trace, *operands)      splits a primitive that holds a program into known and unknown halves
     stage(trace, *operands)             records the primitive, if that takes more than one plain equation
-    prune(used_outputs, eqn)            (used_inputs, smaller equation), for dead-code elimination
+    prune(used_outputs, eqn)            a smaller equation, for dead-code elimination
 
     The compiler takes the first of these that applies, and otherwise calls `evaluate` from the compiled program:
 

@@ -12,7 +12,7 @@ from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import MappedAxis, NamedAxisEffect, Trace, Tracer, named_axis, use_trace
 from jiffy._engine.primitives.basic.families import batch_at
 from jiffy._engine.primitives.calls.callbacks import calls_back
-from jiffy._engine.transforms.editing import per_output
+from jiffy._engine.transforms.editing import Forced, with_forced
 
 Dim = int | None
 
@@ -97,12 +97,11 @@ def are_batched(dims: Sequence[Dim]) -> list[bool]:
 
 
 def batch_program(
-    program: ClosedJaxpr, axis: MappedAxis, dims: Sequence[Dim], forced: Sequence[bool] | bool = False
+    program: ClosedJaxpr, axis: MappedAxis, dims: Sequence[Dim], forced: Forced = False
 ) -> tuple[ClosedJaxpr, list[bool]]:
     """The program over a batch, and which outputs are batched (along their first axis): at least the `forced` ones."""
-    forced_outputs = per_output(forced, program)
 
-    def make() -> tuple[ClosedJaxpr, list[bool]]:
+    def make(forced_outputs: Sequence[bool]) -> tuple[ClosedJaxpr, list[bool]]:
         flags: list[bool] = []
 
         def batched(*args: Array) -> list[Array]:
@@ -113,13 +112,7 @@ def batch_program(
         avals = [with_batch_axis(aval, dim, axis.size) for aval, dim in zip(program.in_avals, dims)]
         return trace_flat(batched, avals), flags
 
-    key = ("batch", axis, tuple(dims))
-    if any(forced_outputs):
-        natural, flags = batch_program(program, axis, dims)
-        if all(flag or not force for flag, force in zip(flags, forced_outputs)):
-            return natural, flags
-        return program.derived((key, forced_outputs), make)
-    return program.derived(key, make)
+    return with_forced(program, forced, ("batch", axis, tuple(dims)), make, lambda made: made[1])
 
 
 def _involves(axis: MappedAxis, effects: frozenset[Any]) -> bool:

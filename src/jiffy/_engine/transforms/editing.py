@@ -5,15 +5,24 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from jiffy._engine.base.lists import either
 from jiffy._engine.core import Array, ClosedJaxpr, Params, Primitive, state
 from jiffy._engine.core.jaxpr import Jaxpr, JaxprEqn, call
 from jiffy._engine.core.staging import trace_flat
-from jiffy._engine.core.tracing import Trace, has_side_effects, use_trace
+from jiffy._engine.core.tracing import Rule, Trace, has_side_effects, use_trace
 from jiffy._engine.primitives.calls.control import jit_p, scan_p, while_p
 
+Forced = Sequence[bool] | bool
 
-def per_output(flags: Sequence[bool] | bool, program: ClosedJaxpr) -> tuple[bool, ...]:
-    return (flags,) * len(program.outvars) if isinstance(flags, bool) else tuple(flags)
+
+def with_forced(program: ClosedJaxpr, forced: Forced, key: Any, make: Rule, flags_of: Rule) -> Any:
+    """`make(flags)`, remembered. What is made with no output forced will do if it has those flagged anyway."""
+    count = len(program.outvars)
+    wanted = (forced,) * count if isinstance(forced, bool) else tuple(forced)
+    natural = program.derived(key, lambda: make((False,) * count))
+    if either(flags_of(natural), wanted) == flags_of(natural):
+        return natural
+    return program.derived((key, wanted), lambda: make(wanted))
 
 
 def rebound(program: ClosedJaxpr, inputs: Sequence[Any], outputs: Sequence[Any]) -> ClosedJaxpr:

@@ -6,13 +6,8 @@ Each traversal is its own loop, with leaves handled inline, because these run on
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
-from jiffy._engine.trees.registry import Partial, containers, keystr, register_pytree_node, sorted_keys
-from jiffy._engine.trees.structure import LEAF, PyTreeDef, TreeNode, leaf_paths
-
-__all__ = [
-    "LEAF", "MAX_DEPTH", "Partial", "PyTreeDef", "broadcast_prefix", "keystr", "leaf_paths", "register_pytree_node",
-    "tree_flatten", "tree_flatten_with_path", "tree_leaves", "tree_map", "tree_structure", "tree_unflatten",
-]  # fmt: skip
+from jiffy._engine.trees.registry import containers, sorted_keys
+from jiffy._engine.trees.structure import LEAF, PyTreeDef, TreeNode
 
 IsLeaf = Callable[[Any], Any] | None
 KeyPath = tuple[Any, ...]

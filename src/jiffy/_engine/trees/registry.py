@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import functools
-import importlib
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
 
 Flatten = Callable[[Any], tuple[Iterable[Any], Any]]
 Unflatten = Callable[[Any, Any], Any]
-C = TypeVar("C", bound=type)
 
 
 class _PathKey:
@@ -191,7 +189,7 @@ class _ContainerOfType(dict[type, Any]):
 containers = _ContainerOfType(registered)
 
 
-def _register(nodetype: type, container: Container) -> None:
+def register_container(nodetype: type, container: Container) -> None:
     if not isinstance(nodetype, type):
         raise TypeError(f"Only a class can be registered as a pytree node, but got {nodetype!r}.")
     if nodetype in registered:
@@ -205,78 +203,7 @@ def register_pytree_node(
     """Make a class a container. `flatten_func` gives (children, metadata); `unflatten_func` takes them reversed."""
     if not callable(flatten_func) or not callable(unflatten_func):
         raise TypeError(f"Registering {nodetype} needs a function to flatten it and a function to rebuild it.")
-    _register(nodetype, Container(flatten_func, unflatten_func, flatten_with_keys_func))
-
-
-def register_pytree_with_keys(
-    nodetype: type, flatten_with_keys: Flatten, unflatten_func: Unflatten, flatten_func: Flatten | None = None
-) -> None:
-    """Like `register_pytree_node`, where the children come as (key, child) pairs."""
-
-    def without_keys(node: Any) -> tuple[list[Any], Any]:
-        pairs, metadata = flatten_with_keys(node)
-        return [child for _, child in pairs], metadata
-
-    register_pytree_node(nodetype, flatten_func or without_keys, unflatten_func, flatten_with_keys)
-
-
-def register_pytree_node_class(cls: Any) -> Any:
-    """Class decorator: register by the method `tree_flatten` and the class method `tree_unflatten`."""
-    register_pytree_node(cls, lambda node: node.tree_flatten(), cls.tree_unflatten)
-    return cls
-
-
-def register_pytree_with_keys_class(cls: Any) -> Any:
-    """Class decorator: register by `tree_flatten_with_keys`, `tree_unflatten` and, if there, `tree_flatten`."""
-    plain = (lambda node: node.tree_flatten()) if hasattr(cls, "tree_flatten") else None
-    register_pytree_with_keys(cls, lambda node: node.tree_flatten_with_keys(), cls.tree_unflatten, plain)
-    return cls
-
-
-def register_static(cls: C) -> C:
-    """Make instances part of the structure: they have no leaves, and jit compares them by value."""
-    _register(cls, Container(lambda node: ((), node), lambda node, _: node))
-    return cls
-
-
-def _check_fields(nodetype: type, expected: set[str], listed: Sequence[str]) -> None:
-    problems = {
-        "missing": expected.difference(listed),
-        "unexpected": set(listed) - expected,
-        "listed twice": {name for name in listed if listed.count(name) > 1},
-    }
-    found = "; ".join(f"{problem}: {sorted(names)}" for problem, names in problems.items() if names)
-    if found:
-        raise ValueError(f"data_fields and meta_fields must cover the init fields of {nodetype.__name__} ({found}).")
-
-
-def register_dataclass(
-    nodetype: C,
-    data_fields: Sequence[str] | None = None,
-    meta_fields: Sequence[str] | None = None,
-    drop_fields: Sequence[str] = (),
-) -> C:
-    """Make a dataclass a container. Unless they are listed, fields with `static` metadata are the structure."""
-    dataclasses = importlib.import_module("dataclasses")
-    is_dataclass = dataclasses.is_dataclass(nodetype)
-    fields = dataclasses.fields(nodetype) if is_dataclass else ()
-    fields = [field for field in fields if field.init and field.name not in drop_fields]
-    if data_fields is None and meta_fields is None and is_dataclass:
-        meta_fields = [field.name for field in fields if field.metadata.get("static")]
-        data_fields = [field.name for field in fields if not field.metadata.get("static")]
-    if data_fields is None or meta_fields is None:
-        raise TypeError("Give both data_fields and meta_fields. Only a dataclass can go without, and then omits both.")
-    data, meta = tuple(data_fields), tuple(meta_fields)
-    if is_dataclass:
-        _check_fields(nodetype, {field.name for field in fields}, data + meta)
-    names, keys = meta + data, tuple(map(GetAttrKey, data))
-    container = Container(
-        lambda node: ([getattr(node, name) for name in data], tuple([getattr(node, name) for name in meta])),
-        lambda metadata, children: nodetype(**dict(zip(names, (*metadata, *children)))),
-        keys=lambda metadata, count: keys,
-    )
-    _register(nodetype, container)
-    return nodetype
+    register_container(nodetype, Container(flatten_func, unflatten_func, flatten_with_keys_func))
 
 
 class _Unmerged:

@@ -133,7 +133,7 @@ class PyTreeDef:
     """The containers of a pytree, with a hole for each leaf."""
 
     __slots__ = ("_root", "num_leaves", "_hash", "_flatten", "_unflatten", "__weakref__")
-    _flatten: Callable[[Any], list[Any] | None]  # These two are set by `pytree_codegen`, when first asked for.
+    _flatten: Callable[[Any], list[Any] | None]  # These two are set by `specialising.py`, when first asked for.
     _unflatten: Callable[[Sequence[Any]], Any]
 
     def __init__(self, root: TreeNode, num_leaves: int) -> None:

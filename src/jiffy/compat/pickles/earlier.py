@@ -34,7 +34,7 @@ _FOLDERS = {
         "transforms.derivatives",
     ),
 }  # fmt: skip
-# The files that changed their names or were divided.
+# The files that changed their names or were divided. A leading dot leads out of the engine.
 _FILES = {
     "backends.cpu.threads": ("backends.cpu.native.threads",),
     "core.array": ("core.concrete", "core.types_of"),
@@ -42,10 +42,12 @@ _FILES = {
     "core.device": ("topology.devices",),
     "core.pytree": ("trees.flattening",),
     "core.pytree_def": ("trees.structure",),
-    "core.pytree_registry": ("trees.registry",),
+    "core.pytree_registry": ("trees.registry", ".tree_util"),
     "core.transfers": ("runtime.placing.transfers", "primitives.across_devices.constraints"),
     "transforms.callbacks": ("api.callback_functions",),
+    "transforms.explain": ("._explaining",),
     "transforms.jit": ("api.compiling.jit", "api.compiling.call_plans"),
+    "transforms.naming": ("._scopes",),
     "transforms.programs": ("transforms.editing", "base.lists"),
     "transforms.spmd": ("api.maps.device_maps",),
 }
@@ -82,7 +84,8 @@ def _look_up(module: str, name: str) -> Any:
     successors = _FILES.get(path) or [f"{each}.{file}" for each in _FOLDERS.get(folder, ())]
     for successor in () if name.startswith("__") else successors:
         with suppress(ModuleNotFoundError, KeyError):
-            return vars(importlib.import_module(_ENGINE + successor))[_NEW_NAMES.get(f"{path}.{name}", name)]
+            found = importlib.import_module("." + successor, "jiffy._engine")
+            return vars(found)[_NEW_NAMES.get(f"{path}.{name}", name)]
     raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
 

@@ -109,7 +109,7 @@ class Dispatcher:
                 if executable is not None and values is not None:
                     if donated and executable.overwrites:
                         execution.take_over(executable, CPU, leaves, values)
-                    results = executable.run(values, donated and map(leaves.__getitem__, donated))
+                    results = executable.run(values, map(leaves.__getitem__, donated) if donated else ())
                     return unflatten(wrap(ConcreteArray, avals, results))
                 if all([isinstance(x, ConcreteArray) for x in leaves]):
                     return unflatten(run(leaves))

@@ -16,7 +16,6 @@ from jiffy._engine.api.functions import (
     name_of,
     positional_names,
     positional_paths,
-    signature_of,
     take_attributes,
     trace_tree,
 )
@@ -137,7 +136,6 @@ class _Call:
 
 class _CustomRule(RuleHolder):
     symbolic_zeros = False
-    _signature: Any = None
 
     def __init__(
         self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()
@@ -148,20 +146,6 @@ class _CustomRule(RuleHolder):
 
     def __class_getitem__(cls, item: Any) -> type:
         return cls
-
-    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        """The arguments with keywords and defaults put in their places, since rules take them by position."""
-        code = getattr(self.fun, "__code__", None)
-        if not kwargs and code is not None and len(args) == code.co_argcount:
-            return args
-        self._signature = self._signature or signature_of(self.fun)
-        if self._signature is None and not kwargs:
-            return args
-        bound = self._signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        if unplaced := kwargs.keys() & bound.kwargs.keys():
-            raise TypeError(f"{here()}: a rule takes arguments by position, but {sorted(unplaced)} are keyword-only.")
-        return bound.args
 
     def _call(self, args: tuple[Any, ...]) -> Any:
         trace = state.trace

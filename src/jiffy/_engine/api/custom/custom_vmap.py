@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jiffy._engine.api.derivatives.autodiff import linear_transpose
-from jiffy._engine.api.functions import RuleHolder, differences, flatten_arrays, name_of, signature_of, trace_tree
+from jiffy._engine.api.functions import RuleHolder, differences, flatten_arrays, name_of, trace_tree
 from jiffy._engine.base import either, flagged, here, merge, split, unflagged
 from jiffy._engine.base.source import api_boundary
 from jiffy._engine.core import Array, ClosedJaxpr, Primitive, state
@@ -103,14 +103,7 @@ class custom_vmap(RuleHolder):
             raise AttributeError(
                 f"The custom_vmap function {name_of(self)} has no rule yet. Give it one with def_vmap."
             )
-        if kwargs:
-            bound = signature_of(self.fun).bind(*args, **kwargs)
-            bound.apply_defaults()
-            if unplaced := kwargs.keys() & bound.kwargs.keys():
-                raise TypeError(
-                    f"{here()}: a rule takes arguments by position, but {sorted(unplaced)} are keyword-only."
-                )
-            args = bound.args
+        args = self._positional(args, kwargs) if kwargs else args
         leaves, in_tree = flatten_arrays(args, f"{name_of(self)}'s arguments")
         if state.trace is eval_trace:
             return self.fun(*in_tree.unflatten(leaves))

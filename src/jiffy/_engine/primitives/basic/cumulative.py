@@ -14,7 +14,7 @@ from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel.forms import Operand, Output, Put, Writer
 from jiffy._engine.kernel.index import Position
 from jiffy._engine.primitives.basic import elementwise as el, views
-from jiffy._engine.primitives.basic.families import check_kind, linear_jvp
+from jiffy._engine.primitives.basic.families import check_kind, linear_jvp, scalar_like
 
 # A longer float32 sum restarts after each block, so that its rounding error does not grow with its length.
 # Blocks are short so that the processor can overlap their chains of additions. One that divides the length is best.
@@ -92,9 +92,12 @@ class Cumulative(Primitive):
             return el.convert(self(el.convert(x, wide), axis, reverse), x.dtype)
         if self.form is None:
             return scan_by_pairs(lambda a, b: [self.pairwise(*a, *b)], [x], axis, reverse)[0]
-        if self.pairwise is not el.add or x.dtype.char not in "fF" or x.shape[axis] <= LONGEST_PLAIN_SUM:
+        if not self.is_rounded_sum(x) or x.shape[axis] <= LONGEST_PLAIN_SUM:
             return NotImplemented
-        return views.rev(_sum_in_blocks(views.rev(x, (axis,)), axis), (axis,)) if reverse else _sum_in_blocks(x, axis)
+        return in_blocks(self, x, axis, reverse, next((n for n in SUM_BLOCKS if x.shape[axis] % n == 0), SUM_BLOCKS[0]))
+
+    def is_rounded_sum(self, x: Array) -> bool:
+        return self.pairwise is el.add and x.dtype.char in "fF"
 
     def _write(self, out: Output, x: Operand, axis: int, reverse: bool) -> None:
         length, combine = x.shape[axis], self.pairwise.form.element
@@ -111,22 +114,29 @@ class Cumulative(Primitive):
         out.region((*before, length - 1, *after), advance, (axis,))
 
 
-def _sum_in_blocks(x: Array, axis: int) -> Array:
+def in_blocks(scan: Cumulative, x: Array, axis: int, reverse: bool, block: int) -> Array:
+    """Scan within each block, scan the blocks' totals, and bring each total into the block after it."""
+    if reverse:
+        return views.rev(in_blocks(scan, views.rev(x, (axis,)), axis, False, block), (axis,))
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    block = next((n for n in SUM_BLOCKS if length % n == 0), SUM_BLOCKS[0])
     count = -(-length // block)
 
     def padded(values: Array, low: int, high: int) -> Array:
-        return views.pad(values, 0, [(low, high, 0) if a == axis else (0, 0, 0) for a in range(values.ndim)])
+        config = [(low, high, 0) if a == axis else (0, 0, 0) for a in range(values.ndim)]
+        return views.pad(values, scalar_like(0, values.dtype), config)
 
-    blocks = views.reshape(padded(x, 0, count * block - length), (*before, count, block, *after))
-    within = cumsum(blocks, axis + 1)
-    # In double precision a block ends on exactly the value that the next starts from, so a sum of
-    # non-negative numbers never steps down, which sampling and searching rely on.
-    wide = np.promote_types(x.dtype, np.float64)
-    totals = el.convert(views.slice_axis(within, axis + 1, block - 1, block), wide)
-    sums = el.convert(el.add(el.convert(within, wide), cumsum(padded(totals, 1, -1), axis)), x.dtype)
-    return views.slice_axis(views.reshape(sums, (*before, count * block, *after)), axis, 0, length)
+    within = scan(views.reshape(padded(x, 0, count * block - length), (*before, count, block, *after)), axis + 1)
+    totals = views.slice_axis(within, axis + 1, block - 1, block)
+    if scan.is_rounded_sum(x):
+        # In double precision a block ends on exactly the value that the next starts from, so a sum of
+        # non-negative numbers never steps down, which sampling and searching rely on.
+        wide = np.promote_types(x.dtype, np.float64)
+        starts = scan(padded(el.convert(totals, wide), 1, -1), axis)
+        result = el.convert(el.add(el.convert(within, wide), starts), x.dtype)
+    else:
+        is_first = el.eq(views.iota(dtypes.int32, within.shape, axis), 0)
+        result = el.select(is_first, within, scan.pairwise(padded(scan(totals, axis), 1, -1), within))
+    return views.slice_axis(views.reshape(result, (*before, count * block, *after)), axis, 0, length)
 
 
 cumsum = Cumulative("cumsum", el.NUMBERS, el.add, np.add)

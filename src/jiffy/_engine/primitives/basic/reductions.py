@@ -11,7 +11,7 @@ import numpy as np
 
 from jiffy._engine.base import DType, Flush, Shape, dtypes, here
 from jiffy._engine.core import Array, Primitive, ShapedArray, as_array, shaped
-from jiffy._engine.core.tracing import UndefinedPrimal
+from jiffy._engine.core.tracing import Rule, UndefinedPrimal
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel.forms import Operand, Reduction
 from jiffy._engine.kernel.index import Position
@@ -107,7 +107,7 @@ class Reduce(Primitive):
         if dtypes.is_narrow_float(x.dtype):
             return el.convert(self(el.convert(x, dtypes.float32), axes), x.dtype)
         if dtypes.kind(x.dtype) == "c" and self.op != "add":
-            return by_halving(self.pairwise, x, axes)
+            return _by_halving(lambda a, b: [self.pairwise.bind(*a, *b)], [x], axes)[0]
         block = LAST_AXIS_BLOCK if math.prod(x.shape[long_axes[-1] + 1 :]) == 1 else OTHER_AXIS_BLOCK
         inner = [axis for axis in long_axes if math.prod(x.shape[a] for a in axes if a >= axis) <= block]
         if inner == long_axes:
@@ -130,17 +130,18 @@ class Reduce(Primitive):
         return self.pairwise.bind(total, self(views.slice_axis(x, axis, whole, length), axes))
 
 
-def by_halving(pairwise: Primitive, x: Array, axes: Shape) -> Array:
-    """Reduce a non-empty array with a binary primitive alone, so that its rules are the only ones needed."""
-    kept = _without(x.shape, axes)
-    length = math.prod(x.shape[axis] for axis in axes)
-    x = views.reshape(views.transpose(x, (*axes, *_without(range(x.ndim), axes))), (length, *kept))
-    while length > 1:
-        half = length // 2
-        paired = pairwise.bind(views.slice_axis(x, 0, 0, half), views.slice_axis(x, 0, half, 2 * half))
-        x = views.concatenate([paired, views.slice_axis(x, 0, length - 1, length)], 0) if length % 2 else paired
-        length -= half
-    return views.reshape(x, kept)
+def _by_halving(combine: Rule, arrays: Sequence[Array], axes: Shape) -> list[Array]:
+    """Reduce non-empty arrays together. `combine` takes a list of first halves and one of second halves."""
+    for axis in sorted(axes, reverse=True):
+        while (length := arrays[0].shape[axis]) > 1:
+            half = length // 2
+            paired = combine(*([views.slice_axis(x, axis, n, n + half) for x in arrays] for n in (0, half)))
+            # One that is left over waits. As a partner, a 1 would bring a zero tangent to multiply an infinity by.
+            arrays = [
+                views.concatenate([new, views.slice_axis(old, axis, length - 1, length)], axis) if length % 2 else new
+                for new, old in zip(paired, arrays)
+            ]
+    return [views.reshape(x, _without(x.shape, axes)) for x in arrays]
 
 
 reduce_sum = Reduce("reduce_sum", "add", el.NUMBERS, el.add, np.add)
@@ -159,18 +160,9 @@ def _sum_transpose(cotangent: Array, x: UndefinedPrimal, axes: Shape) -> list[Ar
 def _prod_jvp(primals: Sequence[Array], tangents: Sequence[Array], axes: Shape) -> tuple[Array, Array]:
     # Dividing the product by each factor fails at zeros. The product rule, applied to halves, does not.
     (x,), (dx,) = primals, tangents
-    result = reduce_prod(x, axes)
-    for axis in sorted(axes, reverse=True):
-        while x.shape[axis] > 1:
-            half, odd = divmod(length := x.shape[axis], 2)
-            (a, b), (da, db) = ([views.slice_axis(v, axis, n, n + half) for n in (0, half)] for v in (x, dx))
-            paired = el.mul(a, b), el.add(el.mul(da, b), el.mul(a, db))
-            # One that is left over waits. As a partner, a 1 would bring a zero tangent to multiply an infinity by.
-            x, dx = (
-                views.concatenate([new, views.slice_axis(old, axis, length - 1, length)], axis) if odd else new
-                for new, old in zip(paired, (x, dx))
-            )
-    return result, reduce_sum(dx, axes)
+    if not x.size:
+        return reduce_prod(x, axes), reduce_sum(dx, axes)
+    return reduce_prod(x, axes), _by_halving(lambda a, b: el.mul.jvp(*zip(a, b)), [x, dx], axes)[1]
 
 
 def _extreme_jvp(primitive: Reduce) -> Any:
@@ -212,7 +204,7 @@ def _arg_extreme(name: str, extreme: Reduce, find: Any) -> Primitive:
         found = el.eq(x, restore_axes(extreme(x, axes), x.shape, axes))
         found = el.or_(found, el.ne(x, x)) if dtypes.kind(x.dtype) == "f" else found
         last = x.shape[axes[0]] - 1
-        counter = dtypes.int32 if last < 2**31 else dtypes.int64
+        counter = dtypes.index_dtype(last)
         places = el.select(found, views.iota(counter, x.shape, axes[0]), scalar_like(last, counter))
         return el.convert(reduce_min(places, axes), index_dtype)
 

@@ -446,7 +446,7 @@ def _numpy_iota(dtype: DType, shape: Shape, dimension: int) -> np.ndarray:
 
 
 def _iota_element(index: Position, dtype: DType, shape: Shape, dimension: int) -> Any:
-    counted = dtype if dtypes.is_integer(dtype) else dtypes.int32 if shape[dimension] < 2**31 else dtypes.int64
+    counted = dtype if dtypes.is_integer(dtype) else dtypes.index_dtype(shape[dimension])
     return ex.convert(ex.index_value(index[dimension], counted), dtype)
 
 

@@ -35,10 +35,6 @@ COLUMN_BLOCK_BYTES, COLUMN_BLOCKS, FEWEST_BLOCKED_WINDOWS = 128, (4, 2), 1024
 _ELEMENTS, _ROWS = ScatterDimensionNumbers((), (0,), (0,)), ScatterDimensionNumbers((1,), (0,), (0,))
 
 
-def _counter(count: int) -> DType:
-    return dtypes.int32 if count < 2**31 else dtypes.int64
-
-
 def _column(x: Array) -> Array:
     return views.reshape(x, (x.size, 1))
 
@@ -50,7 +46,7 @@ class _Rows:
         thin, shape = scatter_layout(x.shape, indices.shape, updates.shape, numbers).thinned()
         self.order = sorted(range(updates.ndim), key=lambda dim: shape[dim] == 1)
         self.shape: Shape = tuple([updates.shape[dim] for dim in self.order])
-        places = views.reshape(views.iota(_counter(size := math.prod(thin)), (size,), 0), thin)
+        places = views.reshape(views.iota(dtypes.index_dtype(size := math.prod(thin)), (size,), 0), thin)
         sizes, mode = scatter_layout(thin, indices.shape, shape, numbers).sizes, CLIP if mode is CLIP else FILL_OR_DROP
         found = gather(places, indices, GatherDimensionNumbers(*numbers), sizes, mode, -1)
         self.keys = views.reshape(found, (found.size,))  # Where each row lands, or -1 if it is dropped.
@@ -65,7 +61,7 @@ class _Rows:
 
     def leaders(self) -> Array:
         """For each row, as a column, the first row with the same key."""
-        counts = views.iota(_counter(self.keys.size), self.keys.shape, 0)
+        counts = views.iota(dtypes.index_dtype(self.keys.size), self.keys.shape, 0)
         keys, order = sort_p.bind(self.keys, counts, dimension=0, is_stable=True, num_keys=1)
         run_starts = cummax(el.select(el.ne(keys, views.pad(keys, 0, [(1, -1, 0)])), counts, 0), 0)
         firsts = read_back(order, _column(run_starts), order.shape, _ELEMENTS, CLIP)
@@ -73,7 +69,7 @@ class _Rows:
 
     def may_be_crowded(self) -> Array:
         """True if too many rows share a key for a plain sum, and now and then when they only share a bucket."""
-        buckets, counter = self.keys.size | 1, _counter(self.keys.size)  # Odd, because strides seldom are.
+        buckets, counter = self.keys.size | 1, dtypes.index_dtype(self.keys.size)  # Odd, because strides seldom are.
         ones = full(shaped(self.keys.shape, counter), 1)
         counts = scatter_add_p(zeros(shaped((buckets,), counter)), _column(el.rem(self.keys, buckets)), ones, _ELEMENTS)
         return el.gt(reduce_max(counts, (0,)), LONGEST_PLAIN_SUM)

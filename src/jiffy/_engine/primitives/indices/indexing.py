@@ -346,7 +346,7 @@ def _survives(x: ShapedArray, indices: Array, updates: ShapedArray, params: dict
     """Which updates no later one overwrites. Axes along which that cannot change have length 1."""
     thin, shape = _layout(x, indices, updates, params["dimension_numbers"]).thinned()
     count = shaped(shape, dtypes.int32).size
-    counter = dtypes.int32 if count < 2**31 else dtypes.int64
+    counter = dtypes.index_dtype(count)
     labels = views.reshape(views.iota(counter, (count,), 0), shape)
     # Only places that were written are read back, so the cost follows the updates and not the operand.
     owners = scatter_p.bind(views.uninitialised_p.bind(aval=shaped(thin, counter)), indices, labels, **params)
@@ -412,7 +412,7 @@ def _corner_table(starts: Sequence[Array], dims: Sequence[Any], room: Sequence[i
         return zeros(shaped((size, 0), dtypes.int32)), ()
     moving = [starts[axis] for axis in axes]
     if len({start.dtype for start in moving}) > 1:
-        wide = dtypes.int32 if max(room) < 2**31 else dtypes.int64
+        wide = dtypes.index_dtype(*room)
         limits = [min(room[axis], dtypes.highest(start.dtype)) for axis, start in zip(axes, moving)]
         moving = [el.convert(el.clamp(0, start, limit), wide) for start, limit in zip(moving, limits)]
     return views.concatenate([views.broadcast_in_dim(s, (size, 1), range(s.ndim)) for s in moving], 1), axes

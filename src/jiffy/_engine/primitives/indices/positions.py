@@ -14,13 +14,8 @@ from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic.families import Elementwise, check_kind
 
 
-def index_dtype(size: int) -> np.dtype:
-    """The narrower of int32 and int64 that holds every position along an axis, and its size."""
-    return dtypes.int32 if size < 2**31 - 1 else dtypes.int64
-
-
 def _position_dtype(given: np.dtype, size: int) -> np.dtype:
-    return dtypes.int64 if given.itemsize == 8 else index_dtype(size)
+    return dtypes.int64 if given.itemsize == 8 else dtypes.index_dtype(size)
 
 
 def _position_type(index: ShapedArray, shape: Shape, axis: int, **_: Any) -> ShapedArray:

@@ -142,7 +142,7 @@ def _sort_type(*operands: ShapedArray, dimension: int, is_stable: bool, num_keys
 
 def _sort_jvp(primals: Sequence[Array], tangents: Sequence[Any], dimension: int, **params: Any) -> tuple[Any, Any]:
     shape = primals[0].shape
-    positions = views.iota(dtypes.int32 if shape[dimension] < 2**31 else dtypes.int64, shape, dimension)
+    positions = views.iota(dtypes.index_dtype(shape[dimension]), shape, dimension)
     *results, order = sort_p.bind(*primals, positions, dimension=dimension, **params)
     return results, [t if type(t) is Zero else take_along(t, order, dimension) for t in tangents]
 
@@ -161,10 +161,9 @@ def _expand_sort(*operands: Array, dimension: int, is_stable: bool, num_keys: in
     return [take_along(x, order, dimension) for x in operands]
 
 
-def _prune_sort(used: Sequence[bool], eqn: Any) -> tuple[list[bool], Any]:
+def _prune_sort(used: Sequence[bool], eqn: Any) -> Any:
     kept = [wanted or n < eqn.params["num_keys"] for n, wanted in enumerate(used)]
-    invars, outvars = ([var for var, keep in zip(side, kept) if keep] for side in (eqn.invars, eqn.outvars))
-    return kept, eqn if all(kept) else eqn.replace(invars=invars, outvars=outvars)
+    return eqn if all(kept) else eqn.pruned(kept, kept)
 
 
 sort_p = Primitive(

@@ -82,7 +82,7 @@ def numpy_windows(x: np.ndarray, window: Shape, strides: Shape, dilation: Shape)
 def _places(shape: Shape) -> Array:
     """The row-major position of each element."""
     size = math.prod(shape)
-    return views.reshape(views.iota(dtypes.int32 if size < 2**31 else dtypes.int64, (size,), 0), shape)
+    return views.reshape(views.iota(dtypes.index_dtype(size), (size,), 0), shape)
 
 
 def _overlap(window: Shape, strides: Shape, dilation: Shape) -> int:

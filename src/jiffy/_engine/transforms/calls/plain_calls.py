@@ -46,12 +46,11 @@ def _batch(call_p: Primitive, axis: MappedAxis, args: Any, dims: Any, jaxpr: Clo
     return call_p.bind(*args, jaxpr=program, **params), first_if(flags)
 
 
-def _prune(used_outputs: list[bool], eqn: JaxprEqn) -> tuple[list[bool], JaxprEqn]:
+def _prune(used_outputs: list[bool], eqn: JaxprEqn) -> JaxprEqn:
     if all(used_outputs):
-        return [True] * len(eqn.invars), eqn
+        return eqn
     program, used_inputs = prune(eqn.params["jaxpr"], used_outputs)
-    invars, outvars = flagged(used_inputs, eqn.invars), flagged(used_outputs, eqn.outvars)
-    return used_inputs, eqn.replace(invars=invars, outvars=outvars, params=eqn.params | {"jaxpr": program})
+    return eqn.pruned(used_inputs, used_outputs, jaxpr=program)
 
 
 for _call_p, _split in ((jit_p, _partial_eval), (checkpoint_p, split_checkpoint)):

@@ -125,14 +125,13 @@ def _batch(axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], bra
     return merge(differs, chosen, [args[n] for n in kept]), result_dims
 
 
-def _prune(used_outputs: list[bool], eqn: JaxprEqn) -> tuple[list[bool], JaxprEqn]:
+def _prune(used_outputs: list[bool], eqn: JaxprEqn) -> JaxprEqn:
     branches = eqn.params["branches"]
     used = reduce(either, (prune(branch, used_outputs)[1] for branch in branches))
     if all(used) and all(used_outputs):
-        return [True, *used], eqn
-    params = {"branches": tuple(prune(branch, used_outputs, used)[0] for branch in branches)}
-    invars, outvars = flagged([True, *used], eqn.invars), flagged(used_outputs, eqn.outvars)
-    return [True, *used], eqn.replace(invars=invars, outvars=outvars, params=params)
+        return eqn
+    branches = tuple(prune(branch, used_outputs, used)[0] for branch in branches)
+    return eqn.pruned([True, *used], used_outputs, branches=branches)
 
 
 cond_p.jvp = _jvp

@@ -142,17 +142,16 @@ def _batch(
     return results, first_if(of_carry) + [1 if flag else None for flag in flags[num_carry:]]
 
 
-def _prune(used_outputs: list[bool], eqn: JaxprEqn) -> tuple[list[bool], JaxprEqn]:
+def _prune(used_outputs: list[bool], eqn: JaxprEqn) -> JaxprEqn:
     if all(used_outputs):
-        return [True] * len(eqn.invars), eqn
+        return eqn
     body, num_consts, num_carry = eqn.params["jaxpr"], eqn.params["num_consts"], eqn.params["num_carry"]
     of_carry, of_ys = split(used_outputs, num_carry)
     of_carry = fixed_point(of_carry, lambda flags: prune(body, flags + of_ys)[1][num_consts:])
     keep = [False] * num_consts + of_carry + [False] * (len(eqn.invars) - num_consts - num_carry)
     body, used_inputs = prune(body, of_carry + of_ys, keep)
-    params = eqn.params | {"jaxpr": body, "num_consts": sum(used_inputs[:num_consts]), "num_carry": sum(of_carry)}
-    invars, outvars = flagged(used_inputs, eqn.invars), flagged(of_carry + of_ys, eqn.outvars)
-    return used_inputs, eqn.replace(invars=invars, outvars=outvars, params=params)
+    sizes = {"num_consts": sum(used_inputs[:num_consts]), "num_carry": sum(of_carry)}
+    return eqn.pruned(used_inputs, of_carry + of_ys, jaxpr=body, **sizes)
 
 
 scan_p.jvp = _jvp

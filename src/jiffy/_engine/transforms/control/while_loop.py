@@ -120,20 +120,18 @@ def _batch(
     ), carry_dims
 
 
-def _prune(used_outputs: list[bool], eqn: JaxprEqn) -> tuple[list[bool], JaxprEqn]:
+def _prune(used_outputs: list[bool], eqn: JaxprEqn) -> JaxprEqn:
     if all(used_outputs):
-        return [True] * len(eqn.invars), eqn
+        return eqn
     cond, body = eqn.params["cond_jaxpr"], eqn.params["body_jaxpr"]
     cond_nconsts, body_nconsts = eqn.params["cond_nconsts"], eqn.params["body_nconsts"]
     tested = prune(cond, [True])[1][cond_nconsts:]
     of_carry = fixed_point(either(used_outputs, tested), lambda flags: prune(body, flags)[1][body_nconsts:])
     cond, of_cond = prune(cond, [True], [False] * cond_nconsts + of_carry)
     body, of_body = prune(body, of_carry, [False] * body_nconsts + of_carry)
-    used_inputs = of_cond[:cond_nconsts] + of_body
     sizes = {"cond_nconsts": sum(of_cond[:cond_nconsts]), "body_nconsts": sum(of_body[:body_nconsts])}
-    params = sizes | {"cond_jaxpr": cond, "body_jaxpr": _with_flags_of(eqn.params["body_jaxpr"], body, of_carry)}
-    invars, outvars = flagged(used_inputs, eqn.invars), flagged(of_carry, eqn.outvars)
-    return used_inputs, eqn.replace(invars=invars, outvars=outvars, params=params)
+    body = _with_flags_of(eqn.params["body_jaxpr"], body, of_carry)
+    return eqn.pruned(of_cond[:cond_nconsts] + of_body, of_carry, cond_jaxpr=cond, body_jaxpr=body, **sizes)
 
 
 while_p.jvp = _jvp

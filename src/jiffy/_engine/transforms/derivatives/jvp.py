@@ -11,7 +11,7 @@ from jiffy._engine.core.jaxpr import call
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import Trace, Tracer, Zero, concrete_value, use_trace
 from jiffy._engine.primitives.basic.families import instantiate, zero_tangent
-from jiffy._engine.transforms.editing import per_output
+from jiffy._engine.transforms.editing import Forced, with_forced
 
 
 class JVPTracer(Tracer):
@@ -100,12 +100,12 @@ def with_zeros(flags: Sequence[bool], tangents: Sequence[Any], primals: Sequence
 
 
 def jvp_program(
-    program: ClosedJaxpr, nonzero_inputs: Sequence[bool], forced: Sequence[bool] | bool = False
+    program: ClosedJaxpr, nonzero_inputs: Sequence[bool], forced: Forced = False
 ) -> tuple[ClosedJaxpr, list[bool]]:
     """From (primals, nonzero tangents) to the same, and which outputs have a tangent: at least the `forced` ones."""
-    count, forced_outputs = len(program.invars), per_output(forced, program)
+    count = len(program.invars)
 
-    def make() -> tuple[ClosedJaxpr, list[bool]]:
+    def make(forced_outputs: Sequence[bool]) -> tuple[ClosedJaxpr, list[bool]]:
         nonzero_outputs: list[bool] = []
 
         def differentiated(*args: Array) -> list[Array]:
@@ -116,10 +116,4 @@ def jvp_program(
 
         return trace_flat(differentiated, program.in_avals + flagged(nonzero_inputs, program.in_avals)), nonzero_outputs
 
-    key = ("jvp", tuple(nonzero_inputs))
-    if any(forced_outputs):
-        natural, flags = jvp_program(program, nonzero_inputs)
-        if either(flags, forced_outputs) == flags:
-            return natural, flags
-        return program.derived((key, forced_outputs), make)
-    return program.derived(key, make)
+    return with_forced(program, forced, ("jvp", tuple(nonzero_inputs)), make, lambda made: made[1])

@@ -10,7 +10,7 @@ from jiffy._engine.core import Array, ClosedJaxpr, Params, Primitive, ShapedArra
 from jiffy._engine.core.jaxpr import call, prune
 from jiffy._engine.core.staging import JitTracer, StagingTrace, hoist_constants, trace_flat
 from jiffy._engine.core.tracing import has_side_effects, use_trace
-from jiffy._engine.transforms.editing import bind_on, per_output
+from jiffy._engine.transforms.editing import Forced, bind_on, with_forced
 
 
 class PartialEvalTrace(StagingTrace):
@@ -47,7 +47,7 @@ class PartialEvalTrace(StagingTrace):
 def partial_eval_flat(
     function: Callable[..., Sequence[Any]],
     inputs: Sequence[Any],
-    forced: Sequence[bool] | bool = False,
+    forced: Forced = False,
     defers_effects: bool = False,
 ) -> tuple[list[Array], list[bool], ClosedJaxpr]:
     """Run a function on `inputs`, of which the abstract values stand for unknowns.
@@ -90,12 +90,10 @@ class Halves(NamedTuple):
 def split_program(
     program: ClosedJaxpr,
     unknown_inputs: Sequence[bool],
-    forced: Sequence[bool] | bool = False,
+    forced: Forced = False,
     defers_effects: bool = False,
 ) -> Halves:
-    forced_outputs = per_output(forced, program)
-
-    def make() -> Halves:
+    def make(forced_outputs: Sequence[bool]) -> Halves:
         rest: list[Any] = []
 
         def known_half(*known: Array) -> list[Array]:
@@ -112,9 +110,4 @@ def split_program(
         return Halves(prune(known, [True] * len(known.outvars), keep_inputs=True)[0], *rest)
 
     key = ("split", tuple(unknown_inputs), defers_effects)
-    if any(forced_outputs):
-        natural = split_program(program, unknown_inputs, False, defers_effects)
-        if either(natural.unknown_outputs, forced_outputs) == natural.unknown_outputs:
-            return natural
-        return program.derived((key, forced_outputs), make)
-    return program.derived(key, make)
+    return with_forced(program, forced, key, make, lambda halves: halves.unknown_outputs)

@@ -67,7 +67,7 @@ def backward_pass(
                 continue
             primitive, state.source = eqn.primitive, eqn.source_info
             if primitive.prune is not None:  # A loop would fill in zeros, and multiply infinite slopes by them.
-                _, eqn = primitive.prune([var in totals for var in eqn.outvars], eqn)
+                eqn = primitive.prune([var in totals for var in eqn.outvars], eqn)
             if primitive.transpose is None:
                 raise NotImplementedError(
                     f"{describe(eqn.source_info)}: the primitive {primitive.name!r} has no transpose rule. "

@@ -16,34 +16,13 @@ from jiffy._engine.compiler.loops.lowering import Lowering
 from jiffy._engine.compiler.loops.schedule import Buffer
 from jiffy._engine.core import Array, Params, Primitive
 from jiffy._engine.kernel.expr import is_opaque
-from jiffy._engine.primitives.basic import elementwise as el, views
-from jiffy._engine.primitives.basic.cumulative import LONGEST_PLAIN_SUM, Cumulative
-from jiffy._engine.primitives.basic.families import scalar_like
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.cumulative import LONGEST_PLAIN_SUM, Cumulative, in_blocks
 from jiffy._engine.primitives.basic.reductions import Reduce
 from jiffy._engine.primitives.indices import sorting
 from jiffy._engine.primitives.products.dot import dot_general_p
 
 SCAN_BLOCK, COLUMN_BLOCK = 32, 32
-
-
-def _scan_in_blocks(scan: Cumulative, x: Array, axis: int, reverse: bool) -> Array:
-    """Scan within each block, scan the blocks' totals, and bring each total into the block after it."""
-    if reverse:
-        return views.rev(_scan_in_blocks(scan, views.rev(x, (axis,)), axis, False), (axis,))
-    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    count = -(-length // SCAN_BLOCK)
-
-    def padded(values: Array, low: int, high: int) -> Array:
-        return views.pad(
-            values, scalar_like(0, x.dtype), [(low, high, 0) if a == axis else (0, 0, 0) for a in range(values.ndim)]
-        )
-
-    shape = (*before, count, SCAN_BLOCK, *after)
-    within = scan(views.reshape(padded(x, 0, count * SCAN_BLOCK - length), shape), axis + 1)
-    totals = scan(views.slice_axis(within, axis + 1, SCAN_BLOCK - 1, SCAN_BLOCK), axis)
-    is_first = el.eq(views.iota(dtypes.int32, shape, axis), 0)
-    result = el.select(is_first, within, scan.pairwise(padded(totals, 1, -1), within))
-    return views.slice_axis(views.reshape(result, (*before, count * SCAN_BLOCK, *after)), axis, 0, length)
 
 
 def expand(primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
@@ -52,14 +31,14 @@ def expand(primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
     if isinstance(primitive, Cumulative):
         (x,), axis = args, params["axis"]
         has_own_blocks = primitive.form is None or x.itemsize < 4 and dtypes.is_inexact(x.dtype) or is_opaque(x.dtype)
-        has_own_blocks |= primitive.pairwise is el.add and x.dtype.char in "fF"
+        has_own_blocks |= primitive.is_rounded_sum(x)
         if (
             x.size
             and x.shape[axis] > LONGEST_PLAIN_SUM
             and x.size // x.shape[axis] < GPU.enough_threads
             and not has_own_blocks
         ):
-            return _scan_in_blocks(primitive, x, axis, params["reverse"])
+            return in_blocks(primitive, x, axis, params["reverse"], SCAN_BLOCK)
     elif isinstance(primitive, Reduce):
         (x,), axes = args, params["axes"]
         terms, is_columns = math.prod(x.shape[a] for a in axes), math.prod(x.shape[axes[-1] + 1 :]) > 1

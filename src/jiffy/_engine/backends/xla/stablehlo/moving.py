@@ -29,10 +29,6 @@ from jiffy._engine.primitives.indices.index_layout import (
 from jiffy._engine.primitives.products import windows
 
 
-def index_dtype(shape: Shape) -> DType:
-    return dtypes.int32 if max(shape, default=0) < 2**31 - 1 else dtypes.int64
-
-
 def _as_index(x: Array, dtype: DType) -> Array:
     """In a signed dtype that can count the whole axis. What was out of range stays out of range."""
     if dtypes.highest(x.dtype) > dtypes.highest(dtype):
@@ -50,11 +46,11 @@ def _pad(out: ShapedArray, x: Array, value: Array, padding_config: Any) -> Array
 
 
 def _iota(out: ShapedArray, dtype: DType, shape: Shape, dimension: int) -> Array:
-    return el.convert(emit("iota", [], shaped(shape, index_dtype(shape)), iota_dimension=dimension), dtype)
+    return el.convert(emit("iota", [], shaped(shape, dtypes.index_dtype(*shape)), iota_dimension=dimension), dtype)
 
 
 def _starts(x: Array, starts: Sequence[Array]) -> list[Array]:
-    return [_as_index(start, index_dtype(x.shape)) for start in starts]
+    return [_as_index(start, dtypes.index_dtype(*x.shape)) for start in starts]
 
 
 def _update_slice(out: ShapedArray, x: Array, update: Array, *starts: Array) -> Array:
@@ -96,7 +92,7 @@ def _gather(
     fill_value: Any,
     **_: bool,
 ) -> Array:
-    indices = _as_index(indices, index_dtype(x.shape))
+    indices = _as_index(indices, dtypes.index_dtype(*x.shape))
     numbers = _numbers("gather", GatherDimensionNumbers(*dimension_numbers), indices.ndim - 1)
     result = emit("gather", [x, indices], out, dimension_numbers=numbers, slice_sizes=slice_sizes)
     if mode is not FILL_OR_DROP or out.dtype == dtypes.float0:
@@ -111,7 +107,7 @@ def _scatter(
 ) -> Array:
     if (expanded := primitive.expand(x, indices, updates, **params)) is not NotImplemented:
         return expanded
-    numbers, indices = params["dimension_numbers"], _as_index(indices, index_dtype(x.shape))
+    numbers, indices = params["dimension_numbers"], _as_index(indices, dtypes.index_dtype(*x.shape))
     layout = scatter_layout(x.shape, indices.shape, updates.shape, numbers)
     mapped = numbers.scatter_dims_to_operand_dims
     if params["mode"] is CLIP:
@@ -127,7 +123,7 @@ def _scatter(
 
 
 def _sliding_windows(out: ShapedArray, x: Array, window: Shape, strides: Shape, dilation: Shape) -> Array:
-    dtype = index_dtype((x.size,))
+    dtype = dtypes.index_dtype(x.size)
     steps = [step * math.prod(x.shape[axis + 1 :]) for steps in (dilation, strides) for axis, step in enumerate(steps)]
     terms = [el.mul(views.iota(dtype, out.shape, axis), step) for axis, step in enumerate(steps) if out.shape[axis] > 1]
     places = views.reshape(reduce(el.add, terms, full(shaped(out.shape, dtype), 0)), (*out.shape, 1))
