@@ -40,6 +40,7 @@ _FILES = {
     "core.array": ("core.concrete", "core.types_of"),
     "core.avals": ("core.types_of",),
     "core.device": ("topology.devices",),
+    "core.naming": ("._scopes",),
     "core.pytree": ("trees.flattening",),
     "core.pytree_def": ("trees.structure",),
     "core.pytree_registry": ("trees.registry", ".tree_util"),
@@ -47,7 +48,6 @@ _FILES = {
     "transforms.callbacks": ("api.callback_functions",),
     "transforms.explain": ("._explaining",),
     "transforms.jit": ("api.compiling.jit", "api.compiling.call_plans"),
-    "transforms.naming": ("._scopes",),
     "transforms.programs": ("transforms.editing", "base.lists"),
     "transforms.spmd": ("api.maps.device_maps",),
 }

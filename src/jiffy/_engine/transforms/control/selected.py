@@ -123,15 +123,11 @@ class _Selected(Primitive):
             totals.append(reduce_sum(y, tuple(range(target, depth))) if target < depth else y)
         return [None, *with_zeros(in_flags, totals, args)]
 
-    def prune(self, used_outputs: list[bool], eqn: JaxprEqn) -> tuple[list[bool], JaxprEqn]:
+    def prune(self, used_outputs: list[bool], eqn: JaxprEqn) -> JaxprEqn:
         program, used = prune(eqn.params["jaxpr"], used_outputs)
-        params = eqn.params | {
-            "jaxpr": program,
-            "depths": tuple(flagged(used, eqn.params["depths"])),
-            "result_depths": tuple(flagged(used_outputs, eqn.params["result_depths"])),
-        }
-        invars, outvars = flagged([True, *used], eqn.invars), flagged(used_outputs, eqn.outvars)
-        return [True, *used], eqn.replace(invars=invars, outvars=outvars, params=params)
+        depths = tuple(flagged(used, eqn.params["depths"]))
+        result_depths = tuple(flagged(used_outputs, eqn.params["result_depths"]))
+        return eqn.pruned([True, *used], used_outputs, jaxpr=program, depths=depths, result_depths=result_depths)
 
 
 selected_p = _Selected("selected")
