@@ -130,7 +130,7 @@ from ._second_names import (
 )
 from ._version import __version__ as __version__, __version_info__ as __version_info__
 from .compat.environment import print_environment_info as print_environment_info
-from .compat.hook import install as install
+from .compat.installing import install as install
 from .compat.settings import (
     debug_key_reuse as debug_key_reuse,
     default_prng_impl as default_prng_impl,

@@ -93,14 +93,18 @@ sys.meta_path.insert(0, _aliases)
 earlier.install()
 
 
-def _stand_in() -> None:
+def is_standing_in() -> bool:
+    return "jax" in _aliases.packages
+
+
+def stand_in() -> None:
     _aliases.packages.add("jax")
     for_pickles.replace_in_extension()
 
 
 def become_jax(namespace: dict[str, Any]) -> None:
     """Fill in the top-level `jax` module."""
-    _stand_in()
+    stand_in()
     jiffy = sys.modules["jiffy"]
 
     def from_jiffy(name: str) -> Any:
@@ -114,13 +118,3 @@ def become_jax(namespace: dict[str, Any]) -> None:
         __version_info__=version.__version_info__,
         version=version,
     )
-
-
-def install() -> None:
-    """Make `import jax` give jiffy in this process, even if JAX is installed. It must come before any such import."""
-    if "jax" in sys.modules and "jax" not in _aliases.packages:
-        raise RuntimeError(
-            "JAX itself is already imported, so jiffy.install() has changed nothing. Call it before anything "
-            "imports jax, or start the program with `jiffy run`."
-        )
-    _stand_in()
