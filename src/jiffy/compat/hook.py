@@ -50,6 +50,12 @@ def _home(name: str) -> str:
     return f"jiffy.compat.{path}" if moved else f"jiffy.{path}"
 
 
+def alias_in_jiffy(name: str) -> str:
+    """A name under which a module of JAX or jaxlib is jiffy's, whether or not jiffy stands in for them."""
+    package, dot, path = name.partition(".")
+    return f"jiffy{dot}{path}" if package == "jax" else f"jiffy._src.lib.{name}"
+
+
 def _spec_of(home: str) -> ModuleSpec | None:
     try:
         return importlib.util.find_spec(home)

@@ -23,6 +23,11 @@ def class_(name: str, advice: str = "") -> Any:
     return type(name.rpartition(".")[2], (), members)
 
 
+def is_refusal(value: Any) -> bool:
+    """Whether something exists only so that an import succeeds."""
+    return getattr(value, "__module__", None) == __name__
+
+
 USE_ARRAYS = "Arrays are immutable: update them with x.at[i].set(y)."
 
 Ref = class_("jax.Ref", USE_ARRAYS)
