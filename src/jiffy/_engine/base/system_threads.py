@@ -100,7 +100,7 @@ class Task:
         return self._value
 
 
-def stop_if_interrupted(_: int) -> None:
+def stop_if_interrupted() -> None:
     """Compiled loops call this now and then. On the main thread, entering any Python code runs the signal handlers."""
     if (task := getattr(_this_thread, "task", None)) is not None and task.is_interrupted:
         raise KeyboardInterrupt

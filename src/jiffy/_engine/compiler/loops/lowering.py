@@ -28,6 +28,7 @@ from jiffy._engine.compiler.loops.schedule import (
     Buffer,
     Call,
     Copy,
+    Counter,
     Declare,
     Loop,
     Schedule,
@@ -35,6 +36,7 @@ from jiffy._engine.compiler.loops.schedule import (
 )
 from jiffy._engine.core import ShapedArray
 from jiffy._engine.kernel.forms import Contraction
+from jiffy._engine.primitives.basic.elementwise import lt
 from jiffy._engine.topology.target import Target
 
 
@@ -112,7 +114,18 @@ class Lowering(ABC):
             steps.add_step(Copy(buffer, self.elements.buffer(start), node.region.runs))
         body, (test, predicate) = self.region(regions[0], buffers)
         running = self.elements.buffers.get(node.running) if node.running else None
-        steps.add_step(Loop(test, predicate, body, node.trips, running), fence=True)
+        steps.add_step(Loop(test, predicate, body, node.trips, running, self._counter(node)), fence=True)
+
+    def _counter(self, loop: LoopNode) -> Counter | None:
+        test = next(node.args[0] for node in loop.regions[0].nodes if type(node) is Exit)
+        if test.primitive is not lt or test.args[0] not in loop.carries or test.args[0].aval.dtype.kind != "i":
+            return None
+        (value, limit), buffers = test.args, self.elements.buffers
+        if limit.region is loop.regions[0] and type(limit) is not Constant:
+            return None
+        return Counter(
+            buffers[value], limit.value.item() if type(limit) is Constant else buffers.get(limit), loop.source
+        )
 
     def stored(self, node: Operation, steps: Grouper) -> None:
         elements = self.elements

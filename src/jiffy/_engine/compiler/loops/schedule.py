@@ -182,6 +182,14 @@ class Call(NamedTuple):
     source: Source | None
 
 
+class Counter(NamedTuple):
+    """The integer that a loop runs up to `limit`, which is None if it is not in memory."""
+
+    value: Buffer
+    limit: Buffer | int | None
+    source: Source | None
+
+
 @final
 class Loop(NamedTuple):
     """Repeat: run `test`; stop if `predicate` is zero; run `body`. `trips` is how often, if that is known.
@@ -194,6 +202,7 @@ class Loop(NamedTuple):
     body: list[Step]
     trips: int | None
     running: Buffer | None
+    counter: Counter | None
 
 
 @final

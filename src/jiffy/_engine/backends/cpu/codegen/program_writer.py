@@ -8,8 +8,10 @@ to the next, so that the code itself can be cached.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+from jiffy._engine.backends.cpu import polling
 from jiffy._engine.backends.cpu.codegen.kernel_writer import KernelWriter
 from jiffy._engine.backends.cpu.codegen.library_calls import native_calls
 from jiffy._engine.backends.cpu.codegen.parts import LONGEST_UNCUT, PART_LINES, Parts
@@ -18,12 +20,12 @@ from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.backends.cpu.native.support import DATA_OFFSET
 from jiffy._engine.backends.host_calls import host_function
 from jiffy._engine.base import round_up
-from jiffy._engine.base.system_threads import stop_if_interrupted
 from jiffy._engine.compiler.loops.schedule import (
     Branch,
     Buffer,
     Call,
     Copy,
+    Counter,
     Declare,
     Kernel,
     Loop,
@@ -54,6 +56,8 @@ class ProgramWriter(NestWriter):
         self.work = 0.0  # Estimated instructions per call.
         self.has_loops = self.has_unbounded_loops = self.uses_threads = False
         self.scratch_bytes = self.most_operands = 0
+        self.watched: list[tuple[Counter, str]] = []  # Of the loops being written, with a slot for each one's value.
+        self.has_polled = ""  # The slot that says so, for the outermost of those.
         self._steps(schedule.steps, 1)
         self.scratch_start = round_up(schedule.arena_bytes, target.line_bytes)
         self.arena_bytes = self.scratch_start + self.scratch_bytes
@@ -230,21 +234,50 @@ class ProgramWriter(NestWriter):
         self._checked(f"call i32 @jiffy_call_host(ptr {function}, ptr %buffers)")
 
     def _loop(self, loop: Loop) -> None:
-        scope, works, self.has_loops = self.scope, [], True
+        scope, works, outer, self.has_loops = self.scope, [], self.watched, True
         self.has_unbounded_loops |= loop.trips is None
+        if loop.counter and not outer:
+            self.has_polled = self.parts.slot("i1", 1, 1)
+            scope.lines.append(f"store i1 false, ptr {self.has_polled}")
 
         def test() -> str:
             works.append(self._steps(loop.test, 1))
             return self.load(loop.predicate, 0, 1, scope)
 
         with self.repeating(test) as head:
+            if loop.counter:  # It is set aside, because an inner loop may have taken over its memory when it polls.
+                self.watched = [*outer, (loop.counter, slot := self.parts.slot("i64", 1, 8))]
+                scope.lines.append(f"store i64 {self._integer(loop.counter.value)}, ptr {slot}")
             work = int(min(works[0] + self._steps(loop.body, 1) + LOOP_STEP_WORK, WORK_BETWEEN_POLLS))
             budget = self.emit(scope, f"sub i64 {self.emit(scope, 'load i64, ptr %budget')}, {work}")
-            spent, poll = self.emit(scope, f"icmp sle i64 {budget}, 0"), self.label()
+            spent = self.emit(scope, f"icmp sle i64 {budget}, 0")
             scope.lines.append(f"store i64 {budget}, ptr %budget")
-            self.seldom(scope, spent, poll, head)
-            scope.lines.append(f"store i64 {WORK_BETWEEN_POLLS}, ptr %budget")
-            self.call_host(self.imported(stop_if_interrupted))
+            self.seldom(scope, spent, self.label(), head)
+            self._poll(loop)
+        self.watched = outer
+        if loop.counter and not outer:
+            self.seldom(scope, self.emit(scope, f"load i1, ptr {self.has_polled}"), self.label(), after := self.label())
+            self.call_host(self.imported(polling.end))
+            scope.lines.append(f"br label %{after}")
+            self.start_block(scope, after)
+
+    def _integer(self, x: Buffer | int | None) -> str:
+        if not isinstance(x, Buffer):
+            return str(polling.NO_LIMIT if x is None else x)
+        value = self.load(x, 0, 1, self.scope)
+        return value if x.dtype.itemsize == 8 else self.emit(self.scope, f"sext {type_of(x.dtype)} {value} to i64")
+
+    def _poll(self, loop: Loop) -> None:
+        scope, words = self.scope, []
+        scope.lines.append(f"store i64 {WORK_BETWEEN_POLLS}, ptr %budget")
+        if self.watched:
+            scope.lines.append(f"store i1 true, ptr {self.has_polled}")
+        for counter, slot in self.watched:
+            is_own = counter is loop.counter
+            words += [self._integer(counter.value) if is_own else self.emit(scope, f"load i64, ptr {slot}")]
+            words += [self._integer(counter.limit)]
+        self.pass_pointers([self.emit(scope, f"inttoptr i64 {word} to ptr") for word in words])
+        self.call_host(self.imported(partial(polling.poll, [counter.source for counter, _ in self.watched])))
 
     def _branch(self, branch: Branch, runs: int) -> float:
         work, first_line, before, after_dearest = 0.0, len(self.scope.lines), self.work, self.work
