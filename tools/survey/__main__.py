@@ -1,0 +1,92 @@
+"""Runs packages that depend on JAX, unchanged, on JAX and on jiffy's shim. It needs uv and NumPy.
+
+    python tools/survey FOLDER jobs [NAME...]          import each package, run its job and compare the numbers
+    python tools/survey FOLDER imports [NAME...]       only import
+    python tools/survey FOLDER python NAME ARGS...     Python with one package; --jax goes before NAME
+
+FOLDER keeps the environments and JAX's answers between runs. A NAME is a package or a field of packages.toml.
+"""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import reporting
+from environments import InstallError, Side, install_package, jax_side, jiffy_side
+from packages import Package, read_packages
+from running import run, run_or_recall
+
+
+def survey_one(package: Package, jax: Side, jiffy: Side, options: argparse.Namespace) -> reporting.Row:
+    try:
+        install_package(options.folder, package)
+    except InstallError as error:
+        return reporting.Row(package.name, package.field, package.version, unusable=f"does not install: {error}")
+    job = options.command == "jobs"
+    theirs = run_or_recall(jax, package, job=job, timed=options.time)
+    ours = run(jiffy, package, job=job, timed=options.time)
+    if options.verbose:
+        print(theirs.output, ours.output, sep="", end="")
+    return reporting.judge(package, theirs, ours)
+
+
+def survey(packages: list[Package], options: argparse.Namespace) -> int:
+    jax, jiffy, rows = jax_side(options.folder), jiffy_side(options.folder), []
+    for package in packages:
+        rows.append(survey_one(package, jax, jiffy, options))
+        print(reporting.line(rows[-1]), flush=True)
+    print(reporting.summary(rows))
+    if options.markdown:
+        options.markdown.write_text(reporting.markdown(rows))
+    if options.json:
+        options.json.write_text(json.dumps([dataclasses.asdict(row) for row in rows], indent=1))
+    return any(row.failed for row in rows)
+
+
+def python(packages: list[Package], options: argparse.Namespace) -> int:
+    side = (jax_side if options.jax else jiffy_side)(options.folder)
+    statuses = []
+    for package in packages:
+        install_package(options.folder, package)
+        statuses.append(subprocess.call([side.python, *options.arguments], env=side.variables(package)))
+    return any(statuses)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("survey", description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=lambda text: Path(text).resolve())
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name in ("jobs", "imports"):
+        command = commands.add_parser(name)
+        command.set_defaults(action=survey, time=False)
+        command.add_argument("names", nargs="*")
+        command.add_argument("-v", "--verbose", action="store_true", help="show what each side prints, and tracebacks")
+        command.add_argument("--markdown", type=Path, metavar="FILE", help="write the table")
+        command.add_argument("--json", type=Path, metavar="FILE", help="write the rows, with their seconds")
+    commands.choices["jobs"].add_argument(
+        "--time", action="store_true", help="run JAX's jobs again, and give its times over jiffy's"
+    )
+    command = commands.add_parser("python")
+    command.set_defaults(action=python)
+    command.add_argument("--jax", action="store_true", help="on JAX itself")
+    command.add_argument("names", nargs=1)
+    command.add_argument("arguments", nargs=argparse.REMAINDER)
+    return parser
+
+
+def main() -> int:
+    parser = make_parser()
+    options = parser.parse_args()
+    packages = read_packages()
+    if unknown := set(options.names) - {name for package in packages for name in (package.name, package.field)}:
+        parser.error(f"packages.toml has no {', '.join(sorted(unknown))}")
+    chosen = [package for package in packages if not options.names or {package.name, package.field} & {*options.names}]
+    return options.action(chosen, options)
+
+
+sys.exit(main())
