@@ -120,6 +120,7 @@ from ._engine.topology.devices import (
 from ._engine.topology.mesh import make_mesh as make_mesh, set_mesh as set_mesh
 from ._engine.topology.sharding import NamedSharding as NamedSharding, Shard as Shard
 from ._explaining import explain as explain
+from ._progress import progress as progress
 from ._scopes import named_call as named_call, named_scope as named_scope
 from ._second_names import (
     host_count as host_count,
