@@ -29,8 +29,8 @@ def assert_side(side: str) -> None:
 
     ours = side == "jiffy"
     for name in ("jax", "jaxlib"):
-        versions = [found.version for found in importlib.metadata.distributions(name=name)]
-        assert versions and all(("jiffy" in version) == ours for version in versions), f"{name} is {versions}"
+        installers = [found.read_text("INSTALLER") for found in importlib.metadata.distributions(name=name)]
+        assert len(installers) == 1 and (installers == ["jiffy\n"]) == ours, f"{name} was installed by {installers}"
     assert ("jiffy" in sys.modules) == ours
     assert not ours or jax.Array is sys.modules["jiffy"].Array
 
