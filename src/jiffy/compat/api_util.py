@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from inspect import Signature
+from typing import Any
 
+from jiffy._engine.api.functions import as_positions
 from jiffy._engine.core.types_of import typeof as shaped_abstractify
 from jiffy._engine.trees.flattening import broadcast_prefix, tree_flatten
 from jiffy._engine.trees.structure import PyTreeDef
 from jiffy._naming import publish_all
-from jiffy.compat.extend.linear_util import Store, transformation_with_aux2
-
-
-class DebugInfo(NamedTuple):
-    """What is being traced, and for which transformation."""
-
-    traced_for: str
-    func_name: str
+from jiffy.compat.core import DebugInfo
+from jiffy.compat.extend.linear_util import Store, WrappedFun, transformation2, transformation_with_aux2
 
 
 def debug_info(traced_for: str, fun: Callable[..., Any], args: Any, kwargs: Any, **_: Any) -> DebugInfo:
@@ -41,6 +37,32 @@ def flatten_fun_nokwargs(f: Callable[..., Any], store: Store, in_tree: PyTreeDef
     return _flat_result(f(*in_tree.unflatten(leaves)), store)
 
 
+def argnums_partial(
+    f: WrappedFun, dyn_argnums: Any, args: Sequence[Any], require_static_args_hashable: bool = True
+) -> tuple[WrappedFun, tuple[Any, ...]]:
+    """`f` as a function of only the arguments at `dyn_argnums`, and those arguments."""
+    positions = [range(len(args))[n] for n in as_positions(dyn_argnums)]
+    for n, arg in enumerate(args):
+        if require_static_args_hashable and n not in positions and not isinstance(arg, Hashable):
+            raise ValueError(f"Argument {n} is static, so it must be hashable, but it is a {type(arg).__name__}.")
+
+    def restricted(whole: Callable[..., Any], /, *chosen: Any, **kwargs: Any) -> Any:
+        given = dict(zip(positions, chosen, strict=True))
+        return whole(*[given.get(n, arg) for n, arg in enumerate(args)], **kwargs)
+
+    return transformation2(restricted, f), tuple([args[n] for n in positions])
+
+
+def infer_argnums_and_argnames(sig: Signature, argnums: Any, argnames: Any) -> tuple[tuple[int, ...], tuple[str, ...]]:
+    """Complete a choice of arguments that was made only by position, or only by name."""
+    either = {n: p.name for n, p in enumerate(sig.parameters.values()) if p.kind is p.POSITIONAL_OR_KEYWORD}
+    positions = () if argnums is None else as_positions(argnums)
+    names = () if argnames is None else (argnames,) if isinstance(argnames, str) else tuple(argnames)
+    if argnums is None:
+        return tuple([n for n, name in either.items() if name in names]), names
+    return positions, tuple([name for n, name in either.items() if n in positions]) if argnames is None else names
+
+
 def flatten_axes(name: str, treedef: PyTreeDef, axis_tree: Any) -> list[Any]:
     """One axis, or None, for each leaf of a structure."""
     return broadcast_prefix(axis_tree, treedef.unflatten([0] * treedef.num_leaves), lambda axis: axis is None)
@@ -52,6 +74,7 @@ def safe_map(f: Callable[..., Any], *iterables: Iterable[Any]) -> list[Any]:
 
 
 __all__ = [
-    "DebugInfo", "debug_info", "flatten_axes", "flatten_fun", "flatten_fun_nokwargs", "safe_map", "shaped_abstractify",
+    "DebugInfo", "argnums_partial", "debug_info", "flatten_axes", "flatten_fun", "flatten_fun_nokwargs", "safe_map",
+    "shaped_abstractify",
 ]  # fmt: skip
 publish_all(globals())

@@ -7,7 +7,7 @@ import itertools
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from jiffy._engine.api.compiling.jit import ensure_compile_time_eval
 from jiffy._engine.base import dtypes
@@ -20,15 +20,17 @@ from jiffy._engine.core.tracing import (
     NO_EFFECTS,
     Effect,
     Primitive,
-    Trace,
     Tracer,
+    concrete_value,
     eval_trace,
     require_concrete,
     state,
     use_trace,
 )
-from jiffy._engine.core.types_of import typeof
+from jiffy._engine.core.types_of import type_finders, typeof
 from jiffy._naming import publish_all
+from jiffy.compat import unsupported
+from jiffy.compat.traces import Trace, TraceTag
 
 Value = Any
 ParamDict = dict[str, Any]
@@ -40,7 +42,24 @@ jaxprs_in_params = subprograms
 new_jaxpr_eqn = JaxprEqn
 set_current_trace = use_trace
 primal_dtype_to_tangent_dtype = dtypes.tangent_dtype
+pytype_aval_mappings = type_finders
+_sds_aval_mapping = typeof
+JaxprEqnContext = unsupported.class_("jax.core.JaxprEqnContext")
+physical_aval = unsupported.function("jax.core.physical_aval")
 max_dim, min_dim = max, min  # Every size is a Python integer.
+
+
+class DebugInfo(NamedTuple):
+    """What is being traced, and for which transformation."""
+
+    traced_for: str
+    func_src_info: str
+    arg_names: Any = None
+    result_paths: Any = None
+
+    @property
+    def func_name(self) -> str:
+        return self.func_src_info.partition(" ")[0]
 
 
 class DropVar(Var):
@@ -54,7 +73,7 @@ def gensym() -> Callable[[ShapedArray], Var]:
     return Var
 
 
-def find_top_trace(values: Any = None) -> Trace:
+def find_top_trace(values: Any = None) -> Any:
     """The current trace, whatever the values."""
     return state.trace
 
@@ -70,7 +89,7 @@ def eval_context() -> use_trace:
 
 
 @contextmanager
-def take_current_trace() -> Iterator[Trace]:
+def take_current_trace() -> Iterator[Any]:
     """Give the current trace, and compute eagerly until the block ends."""
     trace = state.trace
     with eval_context():
@@ -80,7 +99,7 @@ def take_current_trace() -> Iterator[Trace]:
 class OpaqueTraceState:
     """Equal for two moments exactly if the same trace was current at both."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Any) -> None:
         self._trace = weakref.ref(trace)
 
     def __eq__(self, other: object) -> bool:
@@ -90,6 +109,24 @@ class OpaqueTraceState:
 def get_opaque_trace_state(convention: str | None = None) -> OpaqueTraceState:
     """A token for the current trace."""
     return OpaqueTraceState(state.trace)
+
+
+def unsafe_get_axis_names_DO_NOT_USE() -> list[Hashable]:
+    """The named axes in scope."""
+    return [name for name, _ in state.axes]
+
+
+def is_concrete(x: Any) -> bool:
+    """Whether the value is known now."""
+    return concrete_value(x) is not None
+
+
+def full_lower(val: Any) -> Any:
+    """The value without any tracer that adds nothing to it."""
+    return val.full_lower() if isinstance(val, Tracer) else val
+
+
+get_referent = full_lower
 
 
 def concrete_or_error(force: Callable[[Any], Any] | None, val: Any, context: str = "") -> Any:
@@ -141,12 +178,13 @@ def check_jaxpr(jaxpr: Jaxpr) -> None:
 
 
 __all__ = [
-    "AbstractValue", "Array", "Atom", "ClosedJaxpr", "ConcretizationTypeError", "DropVar", "Effect", "Effects",
-    "InconclusiveDimensionOperation", "Jaxpr", "JaxprEqn", "JaxprTypeError", "Literal", "OpaqueTraceState", "ParamDict",
-    "Primitive", "ShapedArray", "Trace", "Tracer", "Value", "Var", "check_jaxpr", "concrete_or_error",
-    "ensure_compile_time_eval", "eval_context", "eval_jaxpr", "eval_trace", "find_top_trace", "gensym", "get_aval",
-    "get_opaque_trace_state", "jaxpr_as_fun", "jaxprs_in_params", "mapped_aval", "max_dim", "min_dim", "new_jaxpr_eqn",
-    "no_effects", "primal_dtype_to_tangent_dtype", "set_current_trace", "subjaxprs", "take_current_trace",
-    "trace_state_clean", "typeof", "unmapped_aval", "valid_jaxtype",
+    "AbstractValue", "Array", "Atom", "ClosedJaxpr", "ConcretizationTypeError", "DebugInfo", "DropVar", "Effect",
+    "Effects", "InconclusiveDimensionOperation", "Jaxpr", "JaxprEqn", "JaxprTypeError", "Literal", "OpaqueTraceState",
+    "ParamDict", "Primitive", "ShapedArray", "Trace", "TraceTag", "Tracer", "Value", "Var", "check_jaxpr",
+    "concrete_or_error", "ensure_compile_time_eval", "eval_context", "eval_jaxpr", "eval_trace", "find_top_trace",
+    "full_lower", "gensym", "get_aval", "get_opaque_trace_state", "is_concrete", "jaxpr_as_fun", "jaxprs_in_params",
+    "mapped_aval", "max_dim", "min_dim", "new_jaxpr_eqn", "no_effects", "primal_dtype_to_tangent_dtype",
+    "set_current_trace", "subjaxprs", "take_current_trace", "trace_state_clean", "typeof", "unmapped_aval",
+    "valid_jaxtype",
 ]  # fmt: skip
 publish_all(globals())

@@ -4,13 +4,14 @@ from typing import Any
 
 from jiffy._engine.api.custom.custom_derivatives import (
     CustomVJPPrimal,
-    SymbolicZero,
     closure_convert,
     custom_gradient,
     custom_jvp,
     custom_vjp,
     custom_vjp_primal_tree_values,
 )
+from jiffy._engine.api.custom.linear_call import linear_call
+from jiffy._engine.core.tracing import SymbolicZero
 from jiffy._engine.core.types_of import typeof
 from jiffy._engine.primitives.basic.families import zeros
 from jiffy._engine.primitives.calls.control import custom_jvp_call_p
@@ -28,6 +29,6 @@ def zero_from_primal(val: Any, symbolic_zeros: bool = False) -> Any:
 
 __all__ = [
     "CustomVJPPrimal", "SymbolicZero", "closure_convert", "custom_gradient", "custom_jvp", "custom_jvp_call_p",
-    "custom_vjp", "custom_vjp_primal_tree_values", "zero_from_primal",
+    "custom_vjp", "custom_vjp_primal_tree_values", "linear_call", "zero_from_primal",
 ]  # fmt: skip
 publish_all(globals())

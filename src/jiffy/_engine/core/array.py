@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -41,6 +41,25 @@ def _operators(name: str) -> tuple[Operator, Operator]:
     return forward, reflected
 
 
+class _OfContents:
+    """A member that arrays with contents have. The class shows it, and a traced value lacks it."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.__name__ = name
+
+    def __get__(self, array: Any, owner: type) -> Any:
+        if array is not None:
+            raise AttributeError(f"A {owner.__name__} has no {self.__name__!r}, since it has no contents.")
+        return self
+
+    def __call__(self, array: Array, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(array, self.__name__)(*args, **kwargs)
+
+
+def _of_contents(count: int) -> list[Any]:
+    return [_OfContents() for _ in range(count)]
+
+
 class Array:
     """An immutable n-dimensional array. Values being traced are instances too.
 
@@ -51,12 +70,14 @@ class Array:
     __array_priority__ = 100
     aval: ShapedArray
 
-    if TYPE_CHECKING:  # What an array with contents has, and a traced one refuses or lacks.
+    if TYPE_CHECKING:
         _value: np.ndarray
-        __array__ = __dlpack__ = addressable_data = devices = item = tobytes = tolist = cast(Callable[..., Any], None)
-        block_until_ready = copy_to_host_async = delete = is_deleted = is_ready = cast(Callable[..., Any], None)
-        addressable_shards = committed = device = is_fully_addressable = sharding = cast(Any, None)
-        __bool__ = __complex__ = __copy__ = __float__ = __index__ = __int__ = cast(Any, None)
+
+    __array__, __dlpack__, __dlpack_device__, __copy__, __deepcopy__ = _of_contents(5)
+    __bool__, __complex__, __float__, __index__, __int__, item, tobytes, tolist = _of_contents(8)
+    block_until_ready, copy_to_host_async, delete, is_deleted, is_ready, unsafe_buffer_pointer = _of_contents(6)
+    addressable_data, addressable_shards, global_shards, is_fully_addressable, is_fully_replicated = _of_contents(5)
+    committed, device, devices, format, on_device_size_in_bytes, platform, sharding = _of_contents(7)
 
     @property
     def shape(self) -> Shape:
@@ -65,6 +86,8 @@ class Array:
     @property
     def dtype(self) -> DType:
         return self.aval.dtype
+
+    __numpy_dtype__ = dtype
 
     @property
     def ndim(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -242,6 +243,10 @@ def without_mask(data: Any) -> np.ndarray:
     return np.asarray(value)
 
 
+# How a value of a library's own class becomes an array or a NumPy array.
+converters: dict[type, Callable[[Any], Any]] = {np.ndarray: np.asarray}
+
+
 def as_array(value: ArrayLike) -> Array:
     """An array or tracer as it is; a Python scalar as a weak array; a NumPy value as a copy."""
     if isinstance(value, Array):
@@ -261,6 +266,8 @@ def as_array(value: ArrayLike) -> Array:
         return constant(value, dtypes.canonicalize_dtype(value.dtype))
     if hasattr(value, "__jax_array__"):
         return as_array(value.__jax_array__())
+    if type(value) in converters:
+        return as_array(converters[type(value)](value))
     raise _not_an_array(value)
 
 
@@ -268,4 +275,6 @@ def is_array_like(value: Any) -> bool:
     """Whether `as_array` accepts the value."""
     if isinstance(value, (np.ndarray, np.generic)):
         return dtypes.kind(value.dtype) != "?"
-    return isinstance(value, (Array, int, float, complex)) or hasattr(value, "__jax_array__")
+    return (
+        isinstance(value, (Array, int, float, complex)) or hasattr(value, "__jax_array__") or type(value) in converters
+    )

@@ -10,6 +10,7 @@ from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, is_literal
+from jiffy._engine.core.spare_parameters import WithSpare
 from jiffy._engine.core.tracing import NO_EFFECTS, Params, Primitive, Trace, Tracer, eval_trace, state, use_trace
 
 
@@ -83,6 +84,9 @@ class StagingTrace(Trace):
             result = JitTracer(self, avals, source)
             outvars = [result.variable]
         effects = NO_EFFECTS if primitive.effects is None else primitive.effects_on(args, params)
+        if primitive.spare:
+            params = WithSpare(params)
+            params.spare = primitive.spare
         self.eqns.append(JaxprEqn(list(map(self.atom, args)), outvars, primitive, params, effects, source))
         return result
 

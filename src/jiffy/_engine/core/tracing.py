@@ -22,6 +22,7 @@ from jiffy._engine.core import evaluation, upper
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.concrete import ConcreteArray, as_array
+from jiffy._engine.core.spare_parameters import SPARE, without_spare
 from jiffy._engine.core.types_of import typeof
 from jiffy._engine.topology.devices import plain_calls
 
@@ -67,6 +68,7 @@ class Primitive:
     prune: Rule | None = None
     expand: Rule | None = None
     form: Any = None
+    spare: Params = {}
 
     def __init__(self, name: str, **rules: Any) -> None:
         self.name = name
@@ -75,7 +77,7 @@ class Primitive:
                 raise TypeError(f"A primitive has no rule called {rule_name!r}.")
             setattr(self, rule_name, rule)
         if rules:
-            builtin_primitives[name] = self
+            builtin_primitives[name], self.spare = self, SPARE.get(name, {})
 
     def bind(self, *args: Any, **params: Any) -> Any:
         """Apply the primitive under the current trace."""
@@ -83,7 +85,15 @@ class Primitive:
             if not isinstance(arg, Array):
                 args = tuple(map(as_array, args))
                 break
+        for name in self.spare:
+            if name in params:
+                params = without_spare(self.name, params)
+                break
         return state.trace.process(self, args, params)
+
+    def bind_with_trace(self, trace: Trace, args: Sequence[Any], avals: Any, params: Params) -> Any:
+        with use_trace(trace):
+            return self.bind(*args, **params)
 
     @cached_property
     def _runner(self) -> Rule:
@@ -118,7 +128,8 @@ class Primitive:
         return NO_EFFECTS if self.effects is None else self.effects(*[x.aval for x in operands], **params)
 
     def get_bind_params(self, params: Params) -> Params:
-        return params
+        """An equation's parameters as libraries expect them, which `bind` takes too."""
+        return self.spare | params
 
     def __repr__(self) -> str:
         return self.name
@@ -193,6 +204,23 @@ class Zero(_Symbolic):
         return Zero(typeof(value).to_tangent_aval())
 
 
+class SymbolicZero:
+    """With `symbolic_zeros=True`, a user's rule gets this in place of a `Zero`."""
+
+    __module__ = "jiffy.pickling"
+
+    def __init__(self, aval: ShapedArray) -> None:
+        self.aval = aval
+        self.shape, self.dtype, self.ndim, self.size = aval.shape, aval.dtype, aval.ndim, aval.size
+
+    @staticmethod
+    def from_primal_value(value: Any) -> SymbolicZero:
+        return SymbolicZero(typeof(value).to_tangent_aval())
+
+    def __repr__(self) -> str:
+        return f"SymbolicZero({self.aval!r})"
+
+
 class UndefinedPrimal(_Symbolic):
     """In a transpose rule, an operand that the operation is linear in."""
 
@@ -209,6 +237,12 @@ class Trace:
     def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         raise NotImplementedError
 
+    def process_primitive(self, primitive: Primitive, tracers: Sequence[Any], params: Params) -> Any:
+        return primitive.bind_with_trace(self, tracers, None, params)
+
+    def stage_value(self, val: Any) -> Array:
+        return as_array(val)
+
 
 class Tracer(Array):
     """Stands for an array while a transformation runs a function."""
@@ -217,6 +251,12 @@ class Tracer(Array):
     __hash__ = object.__hash__
     __array_priority__ = 1000
     _trace: Any
+
+    def __init__(self, trace: Trace, aval: ShapedArray) -> None:
+        self._trace, self.aval = trace, aval
+
+    def full_lower(self) -> Array:
+        return self
 
     def to_concrete_value(self) -> ConcreteArray | None:
         """The value, if this transformation happens to know it."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from types import MemberDescriptorType
 from typing import Any
 
@@ -75,6 +76,12 @@ class ShapeDtypeStruct:
         return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype.name}{sharding}{weak})"
 
 
+# The type of a value of a library's own class.
+type_finders: dict[type, Callable[[Any], ShapedArray]] = {
+    np.ndarray: lambda x: shaped(tuple(x.shape), dtypes.canonicalize_dtype(x.dtype))
+}
+
+
 def typeof(x: Any) -> ShapedArray:
     """The abstract value (shape, dtype, weakness) of an array, a scalar or a stand-in for one."""
     if isinstance(x, Array):
@@ -85,5 +92,7 @@ def typeof(x: Any) -> ShapedArray:
         return ShapedArray(x.shape, dtypes.canonicalize_dtype(x.dtype, True), x.weak_type)
     if isinstance(x, ShapedArray):
         return x
+    if type(x) in type_finders and type(x) is not np.ndarray:
+        return type_finders[type(x)](x)
     aval = getattr(x, "aval", None)
     return aval if isinstance(aval, ShapedArray) else as_array(x).aval

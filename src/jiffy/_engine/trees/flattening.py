@@ -147,10 +147,10 @@ def is_none(value: Any) -> bool:
     return value is None
 
 
-def broadcast_prefix(prefix: Any, tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
+def broadcast_prefix(prefix: Any, tree: Any, is_leaf: IsLeaf = None, is_leaf_of_tree: IsLeaf = None) -> list[Any]:
     """For each leaf of `tree`, the leaf of `prefix` that stands at or above it."""
     values, treedef = tree_flatten(prefix, is_leaf)
     spread: list[Any] = []
     for value, subtree in zip(values, treedef.flatten_up_to(tree)):
-        spread += [value] * len(tree_leaves(subtree))
+        spread += [value] * len(tree_leaves(subtree, is_leaf_of_tree))
     return spread

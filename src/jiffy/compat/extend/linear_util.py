@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextlib import closing, suppress
 from typing import Any
+
+from jiffy._engine.primitives.calls.subfuns import WrappedFun
 
 
 class StoreException(Exception):
@@ -23,28 +26,70 @@ class Store:
         return self._value
 
 
-class WrappedFun:
-    """A function, and what is known about the user's function inside it."""
-
-    def __init__(self, call_wrapped: Callable[..., Any], debug_info: Any = None) -> None:
-        self.call_wrapped, self.debug_info = call_wrapped, debug_info
-
-
 def wrap_init(f: Callable[..., Any], params: dict[str, Any] | None = None, *, debug_info: Any = None) -> WrappedFun:
     """Wrap a function, with any keyword arguments fixed."""
-    return WrappedFun(functools.partial(f, **params) if params else f, debug_info)
+    return WrappedFun(functools.partial(f, **params) if params else f, debug_info, f)
 
 
-def transformation2(wrapper: Callable[..., Any]) -> Callable[..., WrappedFun]:
-    """Turn `wrapper(f, *fixed, *args)` into a function from a `WrappedFun` and the fixed arguments to a new one."""
-    return lambda fun, *fixed: WrappedFun(functools.partial(wrapper, fun.call_wrapped, *fixed), fun.debug_info)
+def _curried(transform: Callable[..., Any]) -> Callable[..., Any]:
+    """Given only its first argument, it is a decorator."""
+
+    @functools.wraps(transform)
+    def apply(wrapper: Callable[..., Any], *rest: Any) -> Any:
+        return transform(wrapper, *rest) if rest else functools.partial(transform, wrapper)
+
+    return apply
 
 
-def transformation_with_aux2(wrapper: Callable[..., Any]) -> Callable[..., tuple[WrappedFun, Store]]:
+@_curried
+def transformation2(wrapper: Callable[..., Any], fun: WrappedFun, *fixed: Any) -> WrappedFun:
+    """Put `fun` inside `wrapper(f, *fixed, *args)`."""
+    return WrappedFun(functools.partial(wrapper, fun.call_wrapped, *fixed), fun.debug_info, fun.f)
+
+
+@_curried
+def transformation_with_aux2(wrapper: Callable[..., Any], fun: WrappedFun, *fixed: Any) -> tuple[WrappedFun, Store]:
     """Like `transformation2`, where `wrapper` gets a `Store` after `f`, and the caller gets that store too."""
+    store = Store()
+    return transformation2(wrapper, fun, store, *fixed), store
 
-    def wrap(fun: WrappedFun, *fixed: Any) -> tuple[WrappedFun, Store]:
-        store = Store()
-        return transformation2(wrapper)(fun, store, *fixed), store
 
-    return wrap
+def _around(generator: Callable[..., Any], f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    # It may yield inside a `with` block that sets the current trace, so it is always run to its end.
+    with closing(generator(*args, **kwargs)) as steps:
+        args, kwargs = next(steps)
+        try:
+            result = f(*args, **kwargs)
+        except BaseException as error:
+            steps.throw(error)
+            raise
+        return steps.send(result)
+
+
+@_curried
+def transformation(generator: Callable[..., Any], fun: WrappedFun, *fixed: Any) -> WrappedFun:
+    """`generator(*fixed, *args)` yields the `(args, kwargs)` for `fun`, is sent its result, and yields its own."""
+    return transformation2(functools.partial(_around, generator), fun, *fixed)
+
+
+@_curried
+def transformation_with_aux(generator: Callable[..., Any], fun: WrappedFun, *fixed: Any) -> tuple[WrappedFun, Store]:
+    """Like `transformation`, where the generator ends by yielding its result and a side result."""
+
+    def wrapper(f: Callable[..., Any], store: Store, /, *args: Any, **kwargs: Any) -> Any:
+        result, side = _around(generator, f, *args, **kwargs)
+        store.store(side)
+        return result
+
+    return transformation_with_aux2(wrapper, fun, *fixed)
+
+
+def merge_linear_aux(aux1: Callable[[], Any], aux2: Callable[[], Any]) -> tuple[bool, Any]:
+    """Of two side results of which exactly one is known, whether it is the first, and its value."""
+    found = []
+    for is_first, aux in ((True, aux1), (False, aux2)):
+        with suppress(StoreException):
+            found.append((is_first, aux()))
+    if len(found) != 1:
+        raise StoreException(f"Exactly one of two wrapped functions should have been called, but {len(found)} were.")
+    return found[0]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from jiffy._engine.api.maps.vmap import axis_types, is_vmappable, vmappables
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.tracing import Primitive, Rule
@@ -20,6 +21,24 @@ def _axis_spelled_out(rule: Rule) -> Rule:
 primitive_batchers = RuleTable("batch")
 fancy_primitive_batchers = RuleTable("batch_with_axis")
 axis_primitive_batchers = RuleTable("batch_with_axis", _axis_spelled_out)
+
+
+def register_vmappable(
+    data_type: type, spec_type: type, axis_size_type: type, to_elt: Rule, from_elt: Rule, make_iota: Rule | None
+) -> None:
+    """Let `vmap` take a type whole, and leave its parts to two functions. A `spec_type` may stand for its axis.
+
+    They are `to_elt(map_part, get_index, batch, spec)`, where `map_part(part, axis)` gives one example of a part, and
+    `from_elt(gather_part, size, example, spec)`, where `gather_part(size, part, axis)` gives its batch.
+    """
+    if axis_size_type is not int:
+        raise NotImplementedError(f"The size of a mapped axis is an int in jiffy, and cannot be a {axis_size_type}.")
+    vmappables[data_type] = to_elt, from_elt
+    axis_types.add(spec_type)
+
+
+def unregister_vmappable(data_type: type) -> None:
+    del vmappables[data_type]
 
 
 def bdim_at_front(x: Any, bdim: int | None, size: int) -> Array:

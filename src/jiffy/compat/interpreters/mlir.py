@@ -1,45 +1,99 @@
-"""`jax.interpreters.mlir`: how a library's primitive is compiled. jiffy has no MLIR, so it traces a function."""
+"""`jax.interpreters.mlir`: how a library's primitive is compiled.
+
+jiffy has no MLIR, so a lowering rule is traced, with arrays as its values. It may pass them on, or hand them to
+`lower_fun` or `emit_python_callback`. Whatever would build MLIR raises.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from jiffy._engine.api.callback_functions import io_callback, pure_callback
 from jiffy._engine.base.source import here
-from jiffy._engine.core.concrete import as_array
+from jiffy._engine.core.array import Array
+from jiffy._engine.core.avals import ShapedArray
+from jiffy._engine.core.concrete import as_array, is_array_like
 from jiffy._engine.core.tracing import Primitive, Rule
 from jiffy.compat import unsupported
 
 _ADVICE = "Register mlir.lower_fun(f), where f computes the primitive with other operations or a pure_callback."
 
-emit_python_callback = unsupported.function("mlir.emit_python_callback", _ADVICE)
+
+class ModuleContext:
+    platforms = ("cpu",)
+
+    def add_keepalive(self, keepalive: Any) -> None:
+        """Compiled code keeps its callbacks alive."""
 
 
-class _Traceable(NamedTuple):
-    function: Rule
+class LoweringRuleContext(NamedTuple):
+    """The first argument of a lowering rule."""
+
+    primitive: Primitive
+    avals_in: Sequence[ShapedArray]
+    avals_out: Sequence[ShapedArray]
+    module_context: ModuleContext = ModuleContext()
+
+    def replace(self, **changes: Any) -> LoweringRuleContext:
+        return self._replace(**changes)
 
 
-def lower_fun(fun: Rule, multiple_results: bool = True) -> _Traceable:
+def lower_fun(fun: Rule, multiple_results: bool = True) -> Rule:
     """A lowering rule that compiles a primitive as the operations that `fun` performs."""
-    return _Traceable(fun)
+
+    def rule(ctx: LoweringRuleContext, /, *args: Any, **params: Any) -> Sequence[Any]:
+        found = fun(*args, **params)
+        return found if isinstance(found, (tuple, list)) else [found]
+
+    return rule
 
 
-def _lowered(prim: Primitive, function: Rule, /, *args: Any, **params: Any) -> Any:
+def emit_python_callback(
+    ctx: LoweringRuleContext,
+    callback: Rule,
+    token: None,
+    operands: Sequence[Array],
+    operand_avals: Sequence[ShapedArray],
+    result_avals: Sequence[ShapedArray],
+    *,
+    has_side_effect: bool,
+    returns_token: bool = True,
+    partitioned: bool = False,
+    sharding: Any = None,
+) -> tuple[list[Array], None, None]:
+    """Call a function of NumPy arrays at run time. Effects run in program order, so there are no tokens."""
+    call = io_callback if has_side_effect else pure_callback
+    return call(lambda *xs: callback(*map(np.asarray, xs)), list(result_avals), *operands), None, None
+
+
+def _lowered(prim: Primitive, rule: Rule, /, *args: Any, **params: Any) -> Any:
     """Whatever comes after was traced for the types that the primitive promised."""
-    found, promised = function(*args, **params), prim.type_rule(*[x.aval for x in args], **params)
-    results = list(map(as_array, found if isinstance(found, (tuple, list)) else [found]))
+    given = [x.aval for x in args]
+    promised = prim.type_rule(*given, **params)
     avals = list(promised) if prim.multiple_results else [promised]
+    try:
+        found = list(rule(LoweringRuleContext(prim, given, avals), *args, **params))
+    except AttributeError as error:
+        if not isinstance(error.obj, (Array, LoweringRuleContext, ModuleContext)):
+            raise
+        found = [error]
+    if not all(map(is_array_like, found)):
+        unsupported.refuse(f"the MLIR lowering rule of the primitive {prim.name!r}", _ADVICE)
+    results = list(map(as_array, found))
     if len(results) != len(avals) or not all(x.aval.matches(aval) for x, aval in zip(results, avals)):
-        given, wanted = (", ".join(aval.str_short() for aval in each) for each in ([x.aval for x in results], avals))
-        raise TypeError(f"{here()}: the lowering of {prim.name!r} gives ({given}), but it promised ({wanted}).")
+        made, wanted = (", ".join(aval.str_short() for aval in each) for each in ([x.aval for x in results], avals))
+        raise TypeError(f"{here()}: the lowering of {prim.name!r} gives ({made}), but it promised ({wanted}).")
     return results if prim.multiple_results else results[0]
 
 
-def register_lowering(prim: Primitive, rule: Any, platform: str | None = None, **_: Any) -> Any:
+def register_lowering(prim: Primitive, rule: Rule, platform: str | None = None, **_: Any) -> Rule:
     """Say how to compile a primitive. A rule for the CPU wins over a general one, and other platforms' are unused."""
     if platform == "cpu" or (platform is None and not hasattr(prim, "_lowered_for_cpu")):
-        refusal = unsupported.function(f"the MLIR lowering rule of the primitive {prim.name!r}", _ADVICE)
-        prim.expand = partial(_lowered, prim, rule.function) if isinstance(rule, _Traceable) else refusal
+        prim.expand = partial(_lowered, prim, rule)
     prim.is_foreign = True
     if platform == "cpu":
         prim._lowered_for_cpu = True  # type: ignore[attr-defined]

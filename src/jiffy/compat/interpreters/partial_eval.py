@@ -8,12 +8,20 @@ from typing import Any, NamedTuple
 from jiffy._engine.base.lists import flagged, merge
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.jaxpr import Jaxpr, live_equations
-from jiffy._engine.core.staging import JitTracer, trace_flat
+from jiffy._engine.core.staging import JitTracer, StagingTrace, trace_flat
 from jiffy._engine.core.types_of import typeof
 from jiffy._engine.transforms.derivatives.partial_eval import partial_eval_flat
+from jiffy.compat import unsupported
 from jiffy.compat.extend.linear_util import WrappedFun
+from jiffy.compat.interpreters._rule_table import RuleTable
 
 DynamicJaxprTracer = JaxprTracer = JitTracer
+DynamicJaxprTrace = StagingTrace
+TracingEqn = unsupported.class_("partial_eval.TracingEqn")
+
+# A rule that finds its whole equation unused gives None, but then jiffy has only asked because of an effect.
+dce_rules = RuleTable("prune", lambda rule: lambda used, eqn: rule(used, eqn)[1] or eqn)
+custom_staging_rules = RuleTable("stage", lambda rule: unsupported.function("partial_eval.custom_staging_rules"))
 
 
 class PartialVal(NamedTuple):

@@ -1,1 +1,5 @@
-"""orbax imports this, and uses it only with remote hosts. jiffy has none of its contents."""
+"""`jax.interpreters.pxla` is not supported. orbax and flax import it, for remote hosts and for extended dtypes."""
+
+from jiffy.compat import unsupported
+
+global_avals_to_results_handler = unsupported.function("pxla.global_avals_to_results_handler")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jiffy._engine.core.concrete import converters as canonicalize_dtype_handlers
 from jiffy._engine.core.tracing import Primitive
 
 

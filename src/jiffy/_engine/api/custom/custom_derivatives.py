@@ -26,7 +26,7 @@ from jiffy._engine.core import Array, ClosedJaxpr, ConcreteArray, ShapedArray, a
 from jiffy._engine.core.jaxpr import call
 from jiffy._engine.core.ownership import renewed
 from jiffy._engine.core.staging import hoist_constants
-from jiffy._engine.core.tracing import Tracer, Zero, eval_trace
+from jiffy._engine.core.tracing import SymbolicZero, Tracer, Zero, eval_trace
 from jiffy._engine.core.types_of import typeof
 from jiffy._engine.primitives.across_devices import replication
 from jiffy._engine.primitives.across_devices.replication import Action
@@ -38,23 +38,6 @@ from jiffy._engine.transforms.derivatives.partial_eval import PartialEvalTrace
 from jiffy._engine.trees.flattening import is_none, tree_flatten, tree_leaves, tree_map
 from jiffy._engine.trees.registry import Partial
 from jiffy._engine.trees.structure import PyTreeDef, leaf_paths
-
-
-class SymbolicZero:
-    """With `symbolic_zeros=True`, stands for a tangent or cotangent that is known to be zero."""
-
-    __module__ = "jiffy.pickling"
-
-    def __init__(self, aval: ShapedArray) -> None:
-        self.aval = aval
-        self.shape, self.dtype, self.ndim, self.size = aval.shape, aval.dtype, aval.ndim, aval.size
-
-    @staticmethod
-    def from_primal_value(value: Any) -> SymbolicZero:
-        return SymbolicZero(typeof(value).to_tangent_aval())
-
-    def __repr__(self) -> str:
-        return f"SymbolicZero({self.aval!r})"
 
 
 class CustomVJPPrimal:

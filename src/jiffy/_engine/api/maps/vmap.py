@@ -10,12 +10,15 @@ from typing import Any
 from jiffy._engine.api.functions import argument_paths, check_callable, looks_like
 from jiffy._engine.api.leaks import watch
 from jiffy._engine.base import here
+from jiffy._engine.base.dtypes import int32
 from jiffy._engine.core import as_array
+from jiffy._engine.core.avals import as_axis
 from jiffy._engine.core.concrete import is_array_like
 from jiffy._engine.core.ownership import renewed
 from jiffy._engine.core.tracing import MappedAxis, UndefinedPrimal, Zero, named_axis, use_trace
 from jiffy._engine.primitives.across_devices.collectives import SpreadBatch
 from jiffy._engine.primitives.basic.families import batch_at
+from jiffy._engine.primitives.basic.views import iota
 from jiffy._engine.topology.mesh import mesh_axes
 from jiffy._engine.transforms.batching import BatchTrace, with_batch_axis
 from jiffy._engine.trees.flattening import broadcast_prefix, is_none, tree_flatten, tree_leaves
@@ -24,12 +27,20 @@ from jiffy._engine.trees.structure import leaf_paths
 # Rules that call vmap hand it these stand-ins, which have a type and no contents.
 _SYMBOLIC = (Zero, UndefinedPrimal)
 
+# Libraries' types that say for themselves how they are mapped, as (to_elt, from_elt), and the types of their axes.
+vmappables: dict[type, tuple[Callable[..., Any], Callable[..., Any]]] = {}
+axis_types: set[type] = set()
+
+
+def is_vmappable(x: Any) -> bool:
+    return type(x) in vmappables
+
 
 def _axes_per_leaf(axes: Any, tree: Any, count: int, what: str) -> list[Any]:
     if axes is None or type(axes) is int:
         return [axes] * count
     try:
-        return broadcast_prefix(axes, tree, is_none)
+        return broadcast_prefix(axes, tree, is_none, is_vmappable if vmappables else None)
     except ValueError as error:
         raise ValueError(f"{here()}: vmap's {what} must be a tree prefix of the values, but: {error}") from None
 
@@ -49,7 +60,8 @@ def vmap(
         raise NotImplementedError("vmap does not support sum_match.")
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
     for what, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
-        if not all(hasattr(axis, "__index__") and type(axis) is not bool for axis in tree_leaves(axes)):
+        numbers = [axis for axis in tree_leaves(axes) if type(axis) not in axis_types]
+        if not all(hasattr(axis, "__index__") and type(axis) is not bool for axis in numbers):
             raise TypeError(f"{here()}: vmap's {what} must hold only integers and None, but got {axes!r}.")
     if isinstance(in_axes, dict):
         raise TypeError(f"{here()}: vmap's in_axes needs a tuple, with an entry for each positional argument.")
@@ -59,11 +71,14 @@ def vmap(
             raise ValueError(
                 f"{here()}: vmap's in_axes has {len(in_axes)} entries, for {len(args)} positional arguments."
             )
-        leaves, in_tree = tree_flatten((args, kwargs))
+        leaves, in_tree = tree_flatten((args, kwargs), is_vmappable if vmappables else None)
         dims = _axes_per_leaf(0 if in_axes == 0 else (in_axes, 0), (args, kwargs), len(leaves), "in_axes")
         sizes = {}
         for n, dim in enumerate(dims):
-            if dim is not None:
+            if type(leaves[n]) in vmappables:
+                if type(dim) is int and (shape := getattr(leaves[n], "shape", ())):
+                    sizes[n] = shape[dim]
+            elif dim is not None:
                 leaf = leaves[n] = as_array(leaves[n]) if is_array_like(leaves[n]) else leaves[n]
                 shape = leaf.aval.shape if hasattr(leaf, "aval") else ()
                 if not -len(shape) <= dim < len(shape):
@@ -75,9 +90,8 @@ def vmap(
             raise ValueError(f"{here()}: vmap needs at least one mapped argument in in_axes, or an axis_size.")
         if len(distinct) > 1:
             paths = argument_paths(fun, in_tree)
-            found = [
-                f"{size} (axis {dims[n]} of {paths[n]}, {leaves[n].aval.str_short()})" for n, size in sizes.items()
-            ]
+            kinds = [x.aval.str_short() if hasattr(x, "aval") else type(x).__name__ for x in leaves]
+            found = [f"{size} (axis {dims[n]} of {paths[n]}, {kinds[n]})" for n, size in sizes.items()]
             found += [f"{axis_size} (axis_size)"] * (axis_size is not None)
             raise ValueError(f"{here()}: vmap got inconsistent sizes for the mapped axes: {', '.join(found)}.")
         trace = BatchTrace(MappedAxis(axis_name, distinct.pop(), spmd_axis_name))
@@ -92,7 +106,18 @@ def vmap(
     return looks_like(fun, mapped)
 
 
-def _example(trace: BatchTrace, leaf: Any, dim: int | None) -> Any:
+def _example(trace: BatchTrace, leaf: Any, dim: Any) -> Any:
+    if type(leaf) in vmappables:
+
+        def example(part: Any, axis: Any) -> Any:
+            if axis is not None and is_array_like(part) and not is_vmappable(part):
+                part = as_array(part)
+                axis = as_axis(axis, part.ndim)
+                if part.shape[axis] != trace.axis.size:
+                    raise ValueError(f"{here()}: vmap of size {trace.axis.size} met axis {axis} of a {part.aval}.")
+            return _example(trace, part, axis)
+
+        return vmappables[type(leaf)][0](example, lambda: trace.join(iota(int32, (trace.axis.size,), 0), 0), leaf, dim)
     if dim is None:
         return leaf
     if type(leaf) in _SYMBOLIC:
@@ -101,10 +126,16 @@ def _example(trace: BatchTrace, leaf: Any, dim: int | None) -> Any:
 
 
 def _gathered(trace: BatchTrace, result: Any, out_axes: Any) -> Any:
-    leaves, tree = tree_flatten(result)
+    leaves, tree = tree_flatten(result, is_vmappable if vmappables else None)
     targets = _axes_per_leaf(out_axes, result, len(leaves), "out_axes")
     gathered = []
     for n, (value, dim, target) in enumerate(zip(*trace.split(leaves), targets)):
+        if type(value) in vmappables:
+            from_elt = vmappables[type(value)][1]
+            gathered.append(
+                from_elt(lambda _, part, axis: _gathered(trace, part, axis), trace.axis.size, value, target)
+            )
+            continue
         if target is None:
             if dim is not None:
                 raise ValueError(

@@ -14,14 +14,15 @@ from jiffy._engine.core.tracing import NO_EFFECTS, Tracer, Zero, check_floats, e
 from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import Elementwise, instantiate, is_linear, scalar_like, zeros
 from jiffy._engine.primitives.basic.regions import branch_p, loop_p
+from jiffy._engine.primitives.calls.subfuns import CustomCall, as_function
 from jiffy._engine.primitives.indices.dynamic_slices import dynamic_slice, dynamic_update_slice
 
 
-def _holder(name: str, **rules: Any) -> Primitive:
+def _holder(name: str, cls: type[Primitive] = Primitive, **rules: Any) -> Primitive:
     def effects(*avals: Any, **params: Any) -> frozenset[Any]:
         return NO_EFFECTS.union(*[program.effects for program in subprograms(params)])
 
-    return Primitive(name, multiple_results=True, effects=effects, **rules)
+    return cls(name, multiple_results=True, effects=effects, **rules)
 
 
 def check_operands(name: str, avals: Sequence[ShapedArray], wanted: Sequence[ShapedArray]) -> None:
@@ -184,14 +185,11 @@ def _custom_call_types(*avals: ShapedArray, call_jaxpr: ClosedJaxpr, rule: Any) 
     return call_types(*avals, jaxpr=call_jaxpr, name="a function with a custom derivative")
 
 
-def as_function(call_jaxpr: Any) -> Callable[..., list[Array]]:
-    return partial(call, call_jaxpr) if isinstance(call_jaxpr, ClosedJaxpr) else call_jaxpr
-
-
 # `call_jaxpr` is a Python function until the call is staged, so that eager `grad` can branch on values inside it.
 # `rule(primals, tangents)` is the derivative. A custom_vjp is such a call whose rule binds `custom_lin`.
 custom_jvp_call_p = _holder(
     "custom_jvp_call",
+    CustomCall,
     type_rule=_custom_call_types,
     expand=lambda *args, call_jaxpr, rule: as_function(call_jaxpr)(*args),
 )

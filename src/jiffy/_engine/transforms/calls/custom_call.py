@@ -16,7 +16,8 @@ from jiffy._engine.core.staging import StagingTrace, hoist_constants, trace_flat
 from jiffy._engine.core.tracing import MappedAxis, Trace, Zero, named_axis, use_trace
 from jiffy._engine.primitives.basic.families import add_tangents, batch_at, move_axis, zero_tangent
 from jiffy._engine.primitives.basic.reductions import reduce_sum
-from jiffy._engine.primitives.calls.control import as_function, custom_jvp_call_p, custom_lin_p, row
+from jiffy._engine.primitives.calls.control import custom_jvp_call_p, custom_lin_p, row
+from jiffy._engine.primitives.calls.subfuns import as_function
 from jiffy._engine.transforms.batching import BatchTrace, Dim, are_batched, batch_flat, first_if, with_batch_axis
 from jiffy._engine.transforms.derivatives.jvp import jvp_flat, nonzero
 from jiffy._engine.transforms.derivatives.partial_eval import PartialEvalTrace

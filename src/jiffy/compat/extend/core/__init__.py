@@ -2,6 +2,7 @@
 
 from jiffy.compat.core import (
     ClosedJaxpr,
+    DebugInfo,
     DropVar,
     Effect,
     Effects,
@@ -11,6 +12,7 @@ from jiffy.compat.core import (
     JaxprTypeError,
     Literal,
     Primitive,
+    TraceTag,
     Var,
     check_jaxpr,
     concrete_or_error,
@@ -27,6 +29,7 @@ from jiffy.compat.core import (
     subjaxprs,
     take_current_trace,
     unmapped_aval,
+    unsafe_get_axis_names_DO_NOT_USE,
     valid_jaxtype,
 )
 from jiffy.compat.extend.core import primitives

@@ -9,6 +9,9 @@ from jiffy._engine.core.tracing import Primitive, builtin_primitives
 # Programs that jiffy traces never hold these, but libraries key their own tables by them.
 call_p = Primitive("call")
 closed_call_p = Primitive("closed_call")
+custom_vjp_call_p = Primitive("custom_vjp_call")
+
+add_jaxvals_p, remat_p = builtin_primitives["add_any"], builtin_primitives["checkpoint"]
 
 
 def __getattr__(name: str) -> Primitive:
