@@ -263,3 +263,6 @@ row("register_pytree_node_class register_pytree_with_keys_class register_static"
 row("treedef_children", lambda f, m: repr(f(m.tree.structure(TREE))))
 row("treedef_is_leaf", lambda f, m: [f(m.tree.structure(tree)) for tree in (1, None, [], [1])])
 row("treedef_tuple", lambda f, m: repr(f([m.tree.structure(TREE), m.tree.structure(1)])))
+
+row = table("scipy.cluster.vq")
+row("vq", lambda f, m, x, y: [f(x, y), f(x[:, 0], y[0])], M, DEFINITE / 4)

@@ -23,6 +23,7 @@ PAGE = (Path(__file__).parents[2] / "docs" / "compatibility.md").read_text()
 SOURCE = Path(jiffy.__file__).parent
 ARRAY_LIBRARIES = "numpy lax random nn scipy image ops".split()
 SUBMODULES = "experimental scipy.fft scipy.linalg scipy.ndimage scipy.signal scipy.special scipy.stats".split()
+SUBMODULES += ["scipy.interpolate", "scipy.spatial.transform"]
 
 
 def section(title):

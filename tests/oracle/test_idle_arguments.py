@@ -63,6 +63,7 @@ def calls(jax):
         (linalg.solve_triangular, (a, v.at[0].set(np.nan)), {"debug": True, **SPOILS_B}),
         (linalg.cho_solve, (linalg.cho_factor(a), v), SPOILS_B),
         (linalg.lu_solve, (linalg.lu_factor(a), v), SPOILS_B),
+        (jax.scipy.cluster.vq.vq, (a, a[:2]), {"check_finite": False}),
         (linalg.sqrtm, (a,), {"blocksize": 2}),
         (linalg.eigh_tridiagonal, (v, v[1:]), {"tol": 0.5, "key": jax.random.key(1)}),
         *((f, (a,), {"use_magma": True}) for f in (lax.linalg.eig, lax.linalg.qr)),
