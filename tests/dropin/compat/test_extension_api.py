@@ -27,7 +27,7 @@ def test_a_foreign_primitive_composes_with_every_transformation(product):
 
 
 def test_an_mlir_lowering_is_refused_by_name(product):
-    mlir.register_lowering(product, lambda context, x, y: [x])
+    mlir.register_lowering(product, lambda context, x, y: [x.type])
     with pytest.raises(NotImplementedError, match="'product'.*lower_fun"):
         jax.jit(product.bind)(1.0, 2.0)
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from jax import lax
+from jax.ad_checkpoint import checkpoint_name
 
 MATRIX = jnp.ones((3, 3))
 
@@ -25,4 +26,25 @@ def test_a_jitted_function_has_a_signature_of_its_own():
     ],
 )
 def test_cost_analysis_counts_floating_point_operations(f, flops):
-    assert jax.jit(f).lower(MATRIX).cost_analysis() == {"flops": flops}
+    assert jax.jit(f).lower(MATRIX).cost_analysis()["flops"] == flops
+
+
+def test_a_compiled_function_and_its_device_describe_themselves():
+    x = jnp.ones((8, 8))
+    compiled = jax.jit(jnp.tanh).lower(x).compile()
+    assert compiled.cost_analysis()["bytes accessed"] == 2 * x.nbytes
+    assert compiled.input_formats == ((x.format,), {}) and compiled.output_formats == x.format
+    device = jax.devices()[0]
+    assert device.client.platform_version == "cpu" and device.client.devices()[device.local_hardware_id] is device
+
+
+def test_an_offloading_policy_stores_what_it_names():
+    policy = jax.checkpoint_policies.save_and_offload_only_these_names(
+        names_which_can_be_saved=[], names_which_can_be_offloaded=["h"], offload_src="device", offload_dst="pinned_host"
+    )
+
+    def times_computed(name):
+        function = jax.checkpoint(lambda x: jnp.cos(checkpoint_name(jnp.tan(x), name)), policy=policy)
+        return str(jax.make_jaxpr(jax.grad(function))(1.0)).count("name[")
+
+    assert times_computed("h") < times_computed("other")

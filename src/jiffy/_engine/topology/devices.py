@@ -40,6 +40,14 @@ class Device:
 
     task_id = host_id
 
+    @property
+    def client(self) -> Client:
+        return Client(self.platform)
+
+    @property
+    def local_hardware_id(self) -> int:
+        return local_devices(self.process_index, self.platform).index(self)
+
     def __call__(self) -> Device:
         """`x.device` was once a method, and tutorials still write `x.device()`."""
         return self
@@ -226,3 +234,34 @@ def process_index(backend: str | None = None) -> int:
 def process_indices(backend: str | None = None) -> list[int]:
     """The numbers of all the processes."""
     return sorted({device.process_index for device in devices(backend)})
+
+
+class Client:
+    """What libraries ask of a platform."""
+
+    runtime_type = "jiffy"
+
+    def __init__(self, backend: str | None) -> None:
+        self._backend, self.platform = backend, devices(backend)[0].platform
+        self.platform_version = devices(backend)[0].device_kind
+
+    def devices(self) -> list[Device]:
+        return devices(self._backend)
+
+    def local_devices(self) -> list[Device]:
+        return local_devices(backend=self._backend)
+
+    def device_count(self) -> int:
+        return len(self.devices())
+
+    def local_device_count(self) -> int:
+        return len(self.local_devices())
+
+    def process_index(self) -> int:
+        return process_index(self._backend)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Client) and self.platform == other.platform
+
+    def __hash__(self) -> int:
+        return hash(self.platform)

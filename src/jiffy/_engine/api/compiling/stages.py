@@ -18,7 +18,7 @@ from jiffy._engine.runtime.running import execution
 from jiffy._engine.runtime.running.sharded import result_shardings
 from jiffy._engine.topology.devices import current_device, default_backend
 from jiffy._engine.topology.mesh import PartitionSpec
-from jiffy._engine.topology.sharding import NamedSharding, SingleDeviceSharding, is_spread
+from jiffy._engine.topology.sharding import Format, Layout, NamedSharding, SingleDeviceSharding, is_spread
 from jiffy._engine.transforms.flops import count_flops
 
 
@@ -36,6 +36,14 @@ class ArgInfo(ShapeDtypeStruct):
     def __init__(self, aval: ShapedArray, donated: bool) -> None:
         super().__init__(aval.shape, aval.dtype)
         self._aval, self.donated = aval, donated
+
+
+def _bytes(avals: Sequence[ShapedArray]) -> int:
+    return sum(aval.size * aval.storage.itemsize for aval in avals)
+
+
+def _formats(avals: Sequence[ShapedArray], shardings: Sequence[Any]) -> list[Format]:
+    return [Format(Layout(tuple(range(aval.ndim))), sharding) for aval, sharding in zip(avals, shardings)]
 
 
 class _Stage:
@@ -62,9 +70,10 @@ class _Stage:
         return self.in_tree.unflatten([ArgInfo(aval, n in donated) for n, aval in enumerate(self._avals)])
 
     def cost_analysis(self) -> dict[str, float]:
-        """Under "flops", the floating-point operations that the results depend on. See `count_flops`."""
-        program = self._traced.program
-        return {"flops": float(count_flops(prune(program, [True] * len(program.outvars))[0].jaxpr))}
+        """The "flops" that the results depend on (see `count_flops`), and the least "bytes accessed": in and out."""
+        program = prune(self._traced.program, [True] * len(self._traced.program.outvars))[0]
+        moved = _bytes(program.in_avals + program.out_avals + [var.aval for var in program.jaxpr.constvars])
+        return {"flops": float(count_flops(program.jaxpr)), "bytes accessed": float(moved)}
 
     @property
     def out_info(self) -> Any:
@@ -144,6 +153,14 @@ class Compiled(_Stage, Dispatcher):
     def output_shardings(self) -> Any:
         return self.out_tree.unflatten(self._placements()[1])
 
+    @property
+    def input_formats(self) -> Any:
+        return self.in_tree.unflatten(_formats(self._avals, self._placements()[0]))
+
+    @property
+    def output_formats(self) -> Any:
+        return self.out_tree.unflatten(_formats(self._traced.program.out_avals, self._placements()[1]))
+
     def as_text(self) -> str:
         """The LLVM IR for the CPU."""
         return llvm_text(self._traced.program, self._donated)
@@ -151,8 +168,7 @@ class Compiled(_Stage, Dispatcher):
     def memory_analysis(self) -> MemoryAnalysis:
         """The bytes that a call takes in, gives back and uses meanwhile."""
         program = self._traced.program
-        sizes = (sum(a.size * a.storage.itemsize for a in avals) for avals in (program.in_avals, program.out_avals))
-        return MemoryAnalysis(next(sizes), next(sizes), self._executable.temporary_bytes)
+        return MemoryAnalysis(_bytes(program.in_avals), _bytes(program.out_avals), self._executable.temporary_bytes)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if state.trace is not eval_trace:

@@ -119,6 +119,18 @@ class checkpoint_policies:
         return lambda primitive, *_, **params: primitive.name != "name" or params["name"] not in names
 
     @staticmethod
+    def save_and_offload_only_these_names(
+        *, names_which_can_be_saved: Any, names_which_can_be_offloaded: Any, offload_src: str, offload_dst: str
+    ) -> Policy:
+        """Store the values with either kind of name. A device has one kind of memory here, so all stay in it."""
+        return checkpoint_policies.save_only_these_names(*names_which_can_be_saved, *names_which_can_be_offloaded)
+
+    @staticmethod
+    def offload_dot_with_no_batch_dims(offload_src: str, offload_dst: str) -> Policy:
+        """Store the matrix products that have no batch axes, likewise."""
+        return checkpoint_policies.dots_with_no_batch_dims_saveable
+
+    @staticmethod
     def save_from_both_policies(policy_1: Policy, policy_2: Policy) -> Policy:
         """Store what either policy would."""
         return lambda *args, **params: policy_1(*args, **params) or policy_2(*args, **params)
