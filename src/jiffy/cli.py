@@ -3,37 +3,36 @@
 from __future__ import annotations
 
 import argparse
-import os
-import subprocess
 import sys
-from typing import NoReturn
 
 from jiffy._engine.llvm import disk_cache
 from jiffy._version import __version__
-from jiffy.compat import shim
+from jiffy.compat import running, shim, version
 from jiffy.compat.environment import print_environment_info
-from jiffy.compat.hook import STANDIN_FOLDER
 
-
-def run_python(arguments: list[str]) -> NoReturn:
-    """Become `python ARGUMENTS`, with our `jax` ahead of any installed one, for its child processes too.
-
-    It takes a new interpreter, because scripts set variables such as JAX_ENABLE_X64 just before they import jax,
-    and this one has read them already.
-    """
-    inherited = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([STANDIN_FOLDER, *inherited]))
-    command = [sys.executable, *arguments]
-    if os.name == "nt":  # There, exec starts a second process and the first one's exit status is lost.
-        sys.exit(subprocess.call(command))
-    os.execv(sys.executable, command)
+_RUN_USAGE = """\
+jiffy run [PYTHON OPTIONS] SCRIPT [ARGS]
+       jiffy run [PYTHON OPTIONS] -m MODULE [ARGS]
+       jiffy run [PYTHON OPTIONS] -c CODE [ARGS]
+       jiffy run COMMAND [ARGS]"""
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="jiffy", description="An independent implementation of JAX.")
     parser.add_argument("--version", action="version", version=f"jiffy {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("run", help="run Python with jiffy as jax: SCRIPT [ARGS], -m MODULE [ARGS] or -c CODE")
+    commands.add_parser(
+        "run",
+        help="run a script, a module or a command such as pytest, with jiffy as jax",
+        usage=_RUN_USAGE,
+        description="Run a program in which `import jax` gives jiffy, in child processes too, even if JAX is "
+        "installed. A COMMAND, such as pytest or jupyter, is looked for in this environment and then on PATH. "
+        "With no arguments, start Python's prompt.",
+    )
+    check_command = commands.add_parser("check", help="list the names of JAX that code uses and jiffy lacks")
+    check_command.add_argument(
+        "targets", nargs="+", metavar="PATH_OR_PACKAGE", help="a file, a folder or an installed package"
+    )
     commands.add_parser("info", help="print versions, CPU features, threads, devices and the cache")
     cache_command = commands.add_parser("cache", help="delete the compiled code that is kept on disk")
     cache_command.add_argument("action", choices=["clear"])
@@ -42,20 +41,27 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main() -> None:
-    arguments = sys.argv[1:]
-    if arguments[:1] == ["run"]:  # What follows is Python's to parse.
-        run_python(arguments[1:])
+def _carry_out(arguments: list[str]) -> None:
+    if arguments[:1] == ["run"] and arguments[1:2] not in (["-h"], ["--help"]):  # The rest is the program's to parse.
+        running.run(arguments[1:])
     options = _parser().parse_args(arguments)
+    if options.command == "check":
+        from jiffy.compat.checking import check  # Late, so that `jiffy run` does not wait for it.
+
+        sys.exit(check(options.targets))
+    elif options.command == "info":
+        print_environment_info()
+    elif options.command == "cache":
+        disk_cache.clear()
+        print(f"Cleared {disk_cache.folder()}.")
+    elif options.action == "install":
+        print(f"Installed jax and jaxlib {version.__version__} in {shim.install()}. `import jax` now gives jiffy.")
+    else:
+        print("Removed the shim." if shim.remove() else "The shim is not installed.")
+
+
+def main() -> None:
     try:
-        if options.command == "info":
-            print_environment_info()
-        elif options.command == "cache":
-            disk_cache.clear()
-            print(f"Cleared {disk_cache.folder()}.")
-        elif options.action == "install":
-            print(f"Installed jax and jaxlib {shim.VERSION} in {shim.install()}. `import jax` now gives jiffy.")
-        else:
-            print("Removed the shim." if shim.remove() else "The shim is not installed.")
+        _carry_out(sys.argv[1:])
     except (RuntimeError, OSError) as error:
         sys.exit(f"jiffy: {error}")

@@ -16,7 +16,8 @@ def assert_jax_is_the_oracle():
     spec = importlib.util.find_spec("jax")
     assert spec is not None, 'These tests need JAX: pip install -e ".[test]"'
     installed = importlib.metadata.distribution("jax")
-    assert "jiffy" not in installed.version, "jiffy's shim stands where JAX should be: run `jiffy shim remove`."
+    installer = installed.read_text("INSTALLER")
+    assert installer != "jiffy\n", "jiffy's shim stands where JAX should be: run `jiffy shim remove`."
     assert installed.locate_file("jax/__init__.py").samefile(spec.origin), "Run these tests without `jiffy run`."
     assert sys.modules.get("jax.numpy", "absent") is not sys.modules.get("jiffy.numpy")
 

@@ -20,14 +20,14 @@ def print_environment_info(return_string: bool = False) -> str | None:
     llvm = importlib.import_module("llvmlite.binding")
     features = llvm.get_host_cpu_features()
     facts = {
-        "jiffy": f"{__version__} (the API of JAX {version.__version__})",
+        "jiffy": f"{__version__} (as JAX {version.__version__})",
         "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         **{name: importlib.metadata.version(name) for name in ("numpy", "scipy", "llvmlite")},
         "cpu": f"{llvm.get_host_cpu_name()} ({' '.join(filter(features.get, _VECTOR_FEATURES))})",
         "threads": threads.num_threads(),
         "devices": ", ".join(map(str, devices())),
         "cache": f"{disk_cache.folder()} ({disk_cache.trim(disk_cache.MOST_BYTES) / 1e6:.1f} MB)",
-        "shim": "installed" if shim.is_installed() else "not installed",
+        "shim": shim.state(),
     }
     text = "\n".join(f"{name + ':':10}{value}" for name, value in facts.items())
     if return_string:

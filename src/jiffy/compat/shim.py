@@ -1,4 +1,8 @@
-"""Small `jax` and `jaxlib` distributions, so that installers fetch no JAX and `import jax` is jiffy in any process."""
+"""Small `jax` and `jaxlib` distributions, so that installers fetch no JAX and `import jax` is jiffy in any process.
+
+Their version is JAX's own, with no mark of jiffy, so that what `pip freeze` prints can be installed. They are known by
+their INSTALLER file.
+"""
 
 from __future__ import annotations
 
@@ -7,35 +11,41 @@ import hashlib
 import importlib.metadata
 import shutil
 import sysconfig
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from jiffy._engine.base.source import PACKAGE_FOLDER
 from jiffy.compat import version
-from jiffy.compat.hook import STANDIN_FOLDER
+from jiffy.compat.hook import IN_COMPAT, STANDIN_FOLDER
 
-VERSION = f"{version.__version__}+jiffy"
 _NAMES = ("jax", "jaxlib")
+_INSTALLER = "jiffy\n"
+_WATCH = "_jiffy_shim_watch"
 
 
 def _site_packages() -> Path:
     return Path(sysconfig.get_path("purelib"))
 
 
-def _info_folder(name: str) -> str:
-    return f"{name}-{VERSION}.dist-info"
+def _is_ours(distribution: importlib.metadata.Distribution) -> bool:
+    return distribution.read_text("INSTALLER") == _INSTALLER
+
+
+def _info_folders(name: str) -> list[Path]:
+    return list(_site_packages().glob(f"{name}-*.dist-info"))
 
 
 def _ours(name: str) -> list[Path]:
     """The metadata folders of shims, whichever jiffy wrote them."""
-    return list(_site_packages().glob(f"{name}-*+jiffy.dist-info"))
+    return [folder for folder in _info_folders(name) if _is_ours(importlib.metadata.Distribution.at(folder))]
 
 
-def _real_jax() -> list[str]:
+def _not_ours(*names: str) -> list[str]:
     return [
         f"{name} {found.version}"
-        for name in _NAMES
+        for name in names
         for found in importlib.metadata.distributions(name=name)
-        if not found.version.endswith("+jiffy")
+        if not _is_ours(found)
     ]
 
 
@@ -45,29 +55,39 @@ def _record_line(path: str, text: str) -> str:
     return f"{path},sha256={digest},{len(data)}\n"
 
 
-def _stubs() -> dict[str, str]:
-    """What shows editors and type checkers that each `jax.x` is `jiffy.x`. They do not run the import hook."""
-    root = Path(PACKAGE_FOLDER)
-    modules = {path.relative_to(root).with_suffix("") for path in root.rglob("*") if path.suffix in (".py", ".pyi")}
-    stubs = {"jax/py.typed": ""}
-    for module in sorted(modules):
+def _stubs_for(package: str, is_served: Callable[[str], bool]) -> dict[str, str]:
+    """A stub under `jax` for each public module of one of jiffy's packages, if `is_served` its dotted path there."""
+    root, stubs = Path(PACKAGE_FOLDER, *package.split(".")[1:]), {}
+    for file in sorted([*root.rglob("*.py"), *root.rglob("*.pyi")]):
+        module = file.relative_to(root).with_suffix("")
         parts = module.parent.parts if module.name == "__init__" else module.parts
-        if not any(part.startswith("_") or part in ("cli", "compat") for part in parts):
-            stubs[f"jax/{module.as_posix()}.pyi"] = f"from {'.'.join(['jiffy', *parts])} import *\n"
-    stubs["jax/__init__.pyi"] += "\n__version__: str\n"
+        if not any(part.startswith("_") for part in parts) and is_served(".".join(parts)):
+            stubs[f"jax/{module.as_posix()}.pyi"] = f"from {'.'.join([package, *parts])} import *\n"
     return stubs
 
 
+def _is_under(path: str, packages: Iterable[str]) -> bool:
+    return any(f"{path}.".startswith(f"{package}.") for package in packages)
+
+
+def _stubs() -> dict[str, str]:
+    """What shows editors and type checkers that each `jax.x` is jiffy's. They do not run the import hook."""
+    stubs = _stubs_for("jiffy", lambda path: not _is_under(path, ["cli", "compat", *IN_COMPAT]))
+    stubs |= _stubs_for("jiffy.compat", lambda path: _is_under(path, IN_COMPAT))
+    stubs["jax/__init__.pyi"] += "\n__version__: str\n__version_info__: tuple[int, ...]\n"
+    return stubs | {"jax/py.typed": ""}
+
+
 def _files(name: str) -> dict[str, str]:
-    info = _info_folder(name)
+    info = f"{name}-{version.__version__}.dist-info"
     files = {
         f"{info}/METADATA": (
-            f"Metadata-Version: 2.1\nName: {name}\nVersion: {VERSION}\n"
+            f"Metadata-Version: 2.1\nName: {name}\nVersion: {version.__version__}\n"
             "Summary: Stands in for this package on behalf of jiffy. Undo with `jiffy shim remove`.\n"
             "Provides-Extra: cpu\n"
         ),
         f"{info}/WHEEL": "Wheel-Version: 1.0\nGenerator: jiffy\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        f"{info}/INSTALLER": "jiffy\n",
+        f"{info}/INSTALLER": _INSTALLER,
     }
     if name == "jax":
         files["jax/__init__.py"] = Path(STANDIN_FOLDER, "jax", "__init__.py").read_text()
@@ -81,14 +101,30 @@ def _files(name: str) -> dict[str, str]:
     return files
 
 
-def is_installed() -> bool:
-    return any(map(_ours, _NAMES))
+def _watch_files() -> dict[str, str]:
+    """No RECORD lists these, so an installer that replaces the shim leaves them."""
+    return {
+        f"{_WATCH}.py": Path(__file__).with_name("shim_watch.py").read_text(),
+        f"{_WATCH}.pth": f"import {_WATCH}; {_WATCH}.watch()\n",
+        f"{_WATCH}.start": f"{_WATCH}:watch\n",  # From Python 3.15, this takes the place of that line (PEP 829).
+    }
+
+
+def _watch_on_disk() -> list[Path]:
+    return [*_site_packages().glob(f"{_WATCH}.*"), *_site_packages().glob(f"__pycache__/{_WATCH}.*")]
+
+
+def state() -> str:
+    """For `jiffy info`."""
+    if _watch_on_disk() and (real := _not_ours("jax")):
+        return f"replaced by JAX itself ({', '.join(real)})"
+    return "installed" if _ours("jax") else "not installed"
 
 
 def install() -> Path:
     """Write both distributions into this environment, and return where."""
     folder = _site_packages()
-    if real := _real_jax():
+    if real := _not_ours(*_NAMES):
         raise RuntimeError(
             f"JAX itself is installed here ({', '.join(real)}). Run `pip uninstall jax jaxlib` first, "
             "or keep it and start your programs with `jiffy run`."
@@ -97,22 +133,23 @@ def install() -> Path:
         if (folder / name).exists() and not _ours(name):
             raise RuntimeError(f"{folder / name} exists and is not jiffy's. Move it away first.")
     remove()
-    for name in _NAMES:
-        for path, text in _files(name).items():
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            (folder / path).write_bytes(text.encode())
+    for path, text in (_files("jax") | _files("jaxlib") | _watch_files()).items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(text.encode())
     return folder
 
 
 def remove() -> bool:
-    """Delete what `install` wrote, and say whether there was any."""
-    installed = is_installed()
+    """Delete what is left of what `install` wrote, and say whether there was any."""
+    watch, folders = _watch_on_disk(), []
     for name in _NAMES:
-        for info in _ours(name):
-            package = _site_packages() / name
-            # An installer that wrote the real package over the shim's now owns that folder.
-            overwritten = any(not other.match("*+jiffy.dist-info") for other in info.parent.glob(f"{name}-*.dist-info"))
-            if package.exists() and not overwritten:
-                shutil.rmtree(package)
-            shutil.rmtree(info)
-    return installed
+        ours, package = _ours(name), _site_packages() / name
+        # An installer that wrote the real package over the shim's now owns that folder.
+        if ours and ours == _info_folders(name) and package.exists():
+            folders.append(package)
+        folders += ours
+    for file in watch:
+        file.unlink()
+    for folder in folders:
+        shutil.rmtree(folder)
+    return bool(watch or folders)

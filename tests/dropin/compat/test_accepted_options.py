@@ -86,5 +86,5 @@ def test_hijax_has_the_base_class_that_current_flax_declares():
             pass
 
     for use in (Declared, WithItsOwnStart()):
-        with pytest.raises(NotImplementedError, match="VJPHiPrimitive"):
+        with pytest.raises(NotImplementedError, match="HiPrim"):
             use()

@@ -1,26 +1,17 @@
-"""`install()`, `jiffy run` and the shim, each in processes of their own."""
+"""`install()` and the `jiffy` command, each in processes of their own."""
 
 import os
-import subprocess
 import sys
-import sysconfig
-import venv
 from pathlib import Path
 
 import jax
 import pytest
+from ways import output, python
 
 import jiffy
+from jiffy.compat import version
 
-
-def python(*arguments, executable=sys.executable, **options):
-    return subprocess.run([executable, *arguments], capture_output=True, text=True, timeout=300, **options)
-
-
-def output(*arguments, **options):
-    done = python(*arguments, **options)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+WHICH = "import jax.numpy; print(jax.numpy.__name__)"
 
 
 def test_install_gives_the_same_modules_under_both_names():
@@ -38,7 +29,7 @@ try:
 except ModuleNotFoundError as error:
     print(jax.__version__, jiffy.__version__, error.name)
 """
-    assert output("-c", source).split() == [jax.__version__, jiffy.__version__, "jax.nothing"]
+    assert output("-c", source).split() == [version.__version__, jiffy.__version__, "jax.nothing"]
 
 
 def test_install_after_importing_jax_says_so_and_changes_nothing():
@@ -46,6 +37,29 @@ def test_install_after_importing_jax_says_so_and_changes_nothing():
     with pytest.raises(RuntimeError, match="already imported"):
         jiffy.install()
     assert sys.meta_path == finders and sys.modules["jax"] is jax and jax.Array is not jiffy.Array
+
+
+CHILDREN = f"""
+import multiprocessing, multiprocessing.forkserver, subprocess, sys
+
+def which():
+    import jax.numpy
+    return jax.numpy.__name__
+
+if __name__ == "__main__":
+    multiprocessing.forkserver.ensure_running()
+    import jiffy
+    jiffy.install()
+    subprocess.run([sys.executable, "-c", {WHICH!r}])
+    for method in multiprocessing.get_all_start_methods():
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            print(pool.apply(which), flush=True)
+"""
+
+
+def test_the_children_of_install_get_jiffy(tmp_path):
+    (tmp_path / "program.py").write_text(CHILDREN)
+    assert output(tmp_path / "program.py").split() == ["jiffy.numpy"] * 4
 
 
 def test_import_loads_nothing_slow():
@@ -87,6 +101,46 @@ print(jax.numpy.__name__, sitecustomize.customised)
     assert shown == "jiffy.numpy True\n"
 
 
+def test_run_finds_this_environments_commands_without_activation(tmp_path):
+    (tmp_path / "pytest").mkdir()  # A folder with nothing to run does not hide the command.
+    (tmp_path / "test_which.py").write_text(f"def test_it():\n    {WHICH}\n    assert False")
+    done = python("-m", "jiffy", "run", "pytest", "-qs", cwd=tmp_path, env=os.environ | {"PATH": os.defpath})
+    assert done.returncode == 1 and done.stdout.startswith("jiffy.numpy\n")
+
+
+@pytest.mark.parametrize(
+    "target", [["./job"], ["sh", "job"], ["--", "./job"], ["script"], ["./script.py"], ["app"], ["python", "script"]]
+)
+def test_run_tells_commands_from_scripts(tmp_path, target):
+    (tmp_path / "app").mkdir()
+    files = dict.fromkeys(["script", "script.py", "app/__main__.py"], WHICH)
+    for name, text in (files | {"job": "#!/bin/sh\nyes | head -n 0\npython script"}).items():
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(0o755)
+    done = python("-m", "jiffy", "run", *target, cwd=tmp_path)
+    assert (done.stdout, done.stderr) == ("jiffy.numpy\n", "")
+
+
+def test_run_names_what_it_cannot_find():
+    done = python("-m", "jiffy", "run", "no such thing")
+    assert (done.returncode, done.stderr) == (1, "jiffy: there is no script or command called 'no such thing'.\n")
+
+
+@pytest.mark.parametrize("flag", ["-h", "--help"])
+def test_run_has_its_own_help(flag):
+    assert output("-m", "jiffy", "run", flag).startswith("usage: jiffy run")
+
+
+@pytest.mark.parametrize("options", [["-I"], ["-uE"], ["-W", "ignore", "-I"], ["python", "-I"]])
+def test_run_refuses_options_that_would_give_jax_itself(options):
+    done = python("-m", "jiffy", "run", *options, "-c", WHICH)
+    assert (done.returncode, done.stdout) == (1, "") and "ignores PYTHONPATH" in done.stderr
+
+
+def test_run_passes_on_options_that_only_look_like_those():
+    assert output("-m", "jiffy", "run", "-Wignore::ImportWarning", "-uc", WHICH, "-I") == "jiffy.numpy\n"
+
+
 def test_a_failing_program_looks_as_it_does_under_python():
     ours, plain = python("-m", "jiffy", "run", "-c", "1 / 0"), python("-c", "1 / 0")
     assert (ours.returncode, ours.stderr) == (plain.returncode, plain.stderr)
@@ -106,30 +160,11 @@ def test_clearing_the_cache_deletes_only_compiled_code(tmp_path):
     assert [entry.name for entry in tmp_path.iterdir()] == ["notes.txt"]
 
 
-def test_the_shim_refuses_where_jax_is_installed():
-    done = python("-m", "jiffy", "shim", "install")
-    assert done.returncode == 1 and "pip uninstall jax jaxlib" in done.stderr
-
-
-def test_the_shim_installs_and_removes_completely(tmp_path):
-    venv.create(tmp_path / "env", symlinks=os.name != "nt")
-    paths = sysconfig.get_paths("venv", vars={"base": str(tmp_path / "env")})
-    site, executable = Path(paths["purelib"]), Path(paths["scripts"], "python")
-    # The new environment sees what this one has, except JAX.
-    borrowed = tmp_path / "borrowed"
-    borrowed.mkdir()
-    for entry in Path(sysconfig.get_path("purelib")).iterdir():
-        if not entry.name.startswith(("jax", "jiffy")):
-            (borrowed / entry.name).symlink_to(entry)
-    (borrowed / "jiffy").symlink_to(Path(jiffy.__file__).parent)
-    (site / "borrowed.pth").write_text(str(borrowed))
-
-    for _ in range(2):
-        output("-m", "jiffy", "shim", "install", executable=executable)
-    source = "import jax.numpy, jaxlib, importlib.metadata as m; print(jax.numpy.__name__, m.version('jaxlib'))"
-    assert output("-c", source, executable=executable) == "jiffy.numpy 0.10.2+jiffy\n"
-    output("-m", "jiffy", "shim", "remove", executable=executable)
-    assert [entry.name for entry in site.iterdir()] == ["borrowed.pth"]
+def test_check_gives_the_status_of_what_it_found(tmp_path):
+    (tmp_path / "good.py").write_text("import jax\njax.jit")
+    (tmp_path / "bad.py").write_text("import jax\njax.nothing")
+    good, bad = (python("-m", "jiffy", "check", name, cwd=tmp_path) for name in ("good.py", "bad.py"))
+    assert (good.returncode, bad.returncode) == (0, 1) and "bad.py:2" in bad.stdout
 
 
 def test_the_example_learns(tmp_path):

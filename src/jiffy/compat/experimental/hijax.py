@@ -12,9 +12,10 @@ _NAME = "jax.experimental.hijax"
 HiType = MutableHiType = unsupported.class_(f"{_NAME}.HiType")
 AvalQDD = AvalMutableQDD = unsupported.class_(f"{_NAME}.AvalQDD")
 HiPspec = unsupported.class_(f"{_NAME}.HiPspec")
+MappingSpec = unsupported.class_(f"{_NAME}.MappingSpec")
 
-VJPHiPrimitive = unsupported.class_(f"{_NAME}.VJPHiPrimitive")
-VJPHiPrimitive.__call__ = VJPHiPrimitive.__init__  # For a subclass that does not call that.
+HiPrim = VJPHiPrimitive = unsupported.class_(f"{_NAME}.HiPrim")  # JAX 0.11.2 renamed it.
+HiPrim.__call__ = HiPrim.__init__  # For a subclass that does not call that.
 
 
 class HiPrimitive(Primitive):

@@ -1,8 +1,11 @@
-"""Python runs this at start-up under `jiffy run`. It makes the `jax` beside it win, whatever later happens to sys.path.
+"""Python runs this at start-up under `jiffy run`, and in the children of `jiffy.install()`.
 
-pytest, for one, puts site-packages first to import an installed library's tests. jiffy itself is not imported here,
-because the program may yet set variables that it reads on import.
+It makes the `jax` beside it win, whatever later happens to sys.path: pytest, for one, puts site-packages first to
+import an installed library's tests. jiffy itself is not imported here, because the program may yet set variables that
+it reads on import, and because a child may be an unrelated tool on an older Python.
 """
+
+from __future__ import annotations
 
 import os
 import sys
@@ -29,7 +32,7 @@ class _StandIn:
 sys.meta_path.insert(0, _StandIn)
 
 # Python runs only the first module of this name, so run the one that this hides.
-_hidden = PathFinder.find_spec(__name__, [entry for entry in sys.path if entry != _FOLDER])
+_hidden = PathFinder.find_spec(__name__, sys.path[sys.path.index(_FOLDER) + 1 :])
 if _hidden is not None and _hidden.loader is not None:
     sys.modules[__name__] = module_from_spec(_hidden)
     _hidden.loader.exec_module(sys.modules[__name__])
