@@ -2,6 +2,8 @@
 
     python tools/survey FOLDER jobs [NAME...]          import each package, run its job and compare the numbers
     python tools/survey FOLDER imports [NAME...]       only import
+    python tools/survey FOLDER tests [NAME...]         run the packages' tests; with --jax, on JAX itself
+    python tools/survey FOLDER check [NAME...]         list the names that the packages use and jiffy lacks
     python tools/survey FOLDER python NAME ARGS...     Python with one package; --jax goes before NAME
 
 FOLDER keeps the environments and JAX's answers between runs. A NAME is a package or a field of packages.toml.
@@ -14,12 +16,15 @@ import dataclasses
 import json
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import reporting
 from environments import InstallError, Side, install_package, jax_side, jiffy_side
-from packages import Package, read_packages
+from packages import CLONE, Package, read_packages
 from running import run, run_or_recall
+
+TESTS = [CLONE / "tests/libraries", CLONE / "tests/dropin/compat/test_wider_libraries.py"]
 
 
 def survey_one(package: Package, jax: Side, jiffy: Side, options: argparse.Namespace) -> reporting.Row:
@@ -48,34 +53,50 @@ def survey(packages: list[Package], options: argparse.Namespace) -> int:
     return any(row.failed for row in rows)
 
 
-def python(packages: list[Package], options: argparse.Namespace) -> int:
-    side = (jax_side if options.jax else jiffy_side)(options.folder)
-    statuses = []
+def in_each(packages: list[Package], options: argparse.Namespace, arguments: Callable[[Package], list]) -> int:
+    """Run Python in each package's environment."""
+    side, failed = (jax_side if options.jax else jiffy_side)(options.folder), []
     for package in packages:
+        print(f"== {package.name} {package.version} on {side.name}", file=sys.stderr)
         install_package(options.folder, package)
-        statuses.append(subprocess.call([side.python, *options.arguments], env=side.variables(package)))
-    return any(statuses)
+        if subprocess.call([side.python, *arguments(package)], env=side.variables(package)):
+            failed.append(package.name)
+    if failed:
+        print(f"Failed: {', '.join(failed)}", file=sys.stderr)
+    return bool(failed)
+
+
+def tests(packages: list[Package], options: argparse.Namespace) -> int:
+    # On JAX nothing is expected to fail, and tests/dropin's check that `jax` is jiffy must not run.
+    pytest = ["-m", "pytest", "-q", "--tb=short", *TESTS, *(["--runxfail", "--noconftest"] if options.jax else [])]
+    return in_each([each for each in packages if each.tests], options, lambda package: [*pytest, "-k", package.tests])
+
+
+def check(packages: list[Package], options: argparse.Namespace) -> int:
+    code = "import sys; from jiffy.compat.checking import check; sys.exit(check(sys.argv[1:]))"
+    return in_each(packages, options, lambda package: ["-P", "-c", code, package.name])
+
+
+def python(packages: list[Package], options: argparse.Namespace) -> int:
+    return in_each(packages, options, lambda package: options.arguments)
 
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("survey", description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=lambda text: Path(text).resolve())
     commands = parser.add_subparsers(dest="command", required=True)
-    for name in ("jobs", "imports"):
+    for name, action in {"jobs": survey, "imports": survey, "tests": tests, "check": check, "python": python}.items():
         command = commands.add_parser(name)
-        command.set_defaults(action=survey, time=False)
-        command.add_argument("names", nargs="*")
-        command.add_argument("-v", "--verbose", action="store_true", help="show what each side prints, and tracebacks")
-        command.add_argument("--markdown", type=Path, metavar="FILE", help="write the table")
-        command.add_argument("--json", type=Path, metavar="FILE", help="write the rows, with their seconds")
-    commands.choices["jobs"].add_argument(
-        "--time", action="store_true", help="run JAX's jobs again, and give its times over jiffy's"
-    )
-    command = commands.add_parser("python")
-    command.set_defaults(action=python)
-    command.add_argument("--jax", action="store_true", help="on JAX itself")
-    command.add_argument("names", nargs=1)
-    command.add_argument("arguments", nargs=argparse.REMAINDER)
+        command.set_defaults(action=action, time=False, jax=False)
+        command.add_argument("names", nargs=1 if action is python else "*")
+        if action is survey:
+            command.add_argument("-v", "--verbose", action="store_true", help="show each side's output and tracebacks")
+            command.add_argument("--markdown", type=Path, metavar="FILE", help="write the table")
+            command.add_argument("--json", type=Path, metavar="FILE", help="write the rows, with their seconds")
+        if action in (tests, python):
+            command.add_argument("--jax", action="store_true", help="on JAX itself")
+    commands.choices["jobs"].add_argument("--time", action="store_true", help="also give JAX's times over jiffy's")
+    commands.choices["python"].add_argument("arguments", nargs=argparse.REMAINDER)
     return parser
 
 
