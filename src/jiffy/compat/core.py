@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from jiffy._engine.api.compiling.jit import ensure_compile_time_eval
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.errors import ConcretizationTypeError, InconclusiveDimensionOperation, JaxprTypeError
+from jiffy._engine.base.source import user_source
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import AbstractValue, ShapedArray
 from jiffy._engine.core.concrete import is_array_like
@@ -39,7 +40,6 @@ no_effects = NO_EFFECTS
 get_aval = typeof
 valid_jaxtype = is_array_like
 jaxprs_in_params = subprograms
-new_jaxpr_eqn = JaxprEqn
 set_current_trace = use_trace
 primal_dtype_to_tangent_dtype = dtypes.tangent_dtype
 pytype_aval_mappings = type_finders
@@ -71,6 +71,19 @@ class DropVar(Var):
 def gensym() -> Callable[[ShapedArray], Var]:
     """A function that makes fresh variables."""
     return Var
+
+
+def new_jaxpr_eqn(
+    invars: Any,
+    outvars: Any,
+    primitive: Primitive,
+    params: ParamDict,
+    effects: Any,
+    source_info: Any = None,
+    ctx: Any = None,
+) -> JaxprEqn:
+    """An equation, by default from the caller's line."""
+    return JaxprEqn(list(invars), list(outvars), primitive, params, frozenset(effects), source_info or user_source())
 
 
 def find_top_trace(values: Any = None) -> Any:

@@ -13,10 +13,23 @@ from typing import Any, TypeVar, cast
 
 from jiffy._engine.base.config import settings
 
-Source = tuple[CodeType, int]  # A code object and a bytecode offset: a line number costs too much to work out eagerly.
 F = TypeVar("F", bound=Callable[..., Any])
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+
+
+class Source(tuple[CodeType, int]):
+    """A code object and a bytecode offset: a line number costs too much to work out eagerly.
+
+    Libraries pass on its `traceback` and `name_stack`. Scopes leave no names in programs.
+    """
+
+    __slots__ = ()
+    name_stack = ""
+
+    @property
+    def traceback(self) -> Source:
+        return self
 
 
 def user_source() -> Source | None:
@@ -24,7 +37,7 @@ def user_source() -> Source | None:
     while frame is not None:
         code = frame.f_code
         if not code.co_filename.startswith(PACKAGE_FOLDER):
-            return code, frame.f_lasti
+            return Source((code, frame.f_lasti))
         frame = frame.f_back
     return None
 

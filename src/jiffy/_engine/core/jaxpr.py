@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from jiffy._engine.base.lists import flagged
@@ -47,6 +49,7 @@ Atom = Var | Literal
 
 class JaxprEqn:
     __slots__ = ("invars", "outvars", "primitive", "params", "effects", "source_info")
+    ctx = SimpleNamespace(manager=nullcontext())  # JAX keeps here the settings that an equation was made under.
 
     def __init__(
         self,
@@ -56,6 +59,7 @@ class JaxprEqn:
         params: Params,
         effects: frozenset[Any] = NO_EFFECTS,
         source_info: Source | None = None,
+        ctx: Any = None,
     ) -> None:
         self.invars, self.outvars, self.primitive = invars, outvars, primitive
         self.params, self.effects, self.source_info = params, effects, source_info

@@ -128,6 +128,7 @@ class _Axes:
         self.auto_axes, self.explicit_axes, self.manual_axes = (
             tuple(name for name, given in zip(self.axis_names, self.axis_types) if given is kind) for kind in AxisType
         )
+        self._any_axis_explicit = bool(self.explicit_axes)  # jaxns reads it.
         self.are_all_axes_auto = not self.empty and self.auto_axes == self.axis_names
         self.are_all_axes_explicit = not self.empty and self.explicit_axes == self.axis_names
         self.are_all_axes_manual = not self.empty and self.manual_axes == self.axis_names

@@ -11,12 +11,16 @@ from typing import Any, cast
 
 import numpy as np
 
-from jiffy._engine.base import Flush, here
+from jiffy._engine.base import Flush, dtypes, here
 from jiffy._engine.core import Array
-from jiffy._engine.core.tracing import Rule
+from jiffy._engine.core.concrete import constant
+from jiffy._engine.core.tracing import Rule, eval_trace, use_trace
 from jiffy._engine.primitives.basic.elementwise import add, mul, neg, square
 from jiffy._engine.primitives.basic.families import Elementwise
 from jiffy._engine.primitives.functions.elementary import compiled, exp
+
+# Beyond this, the series of SciPy's incomplete gamma functions stops before it has converged.
+LARGEST_SCIPY_SHAPE = 1e5
 
 
 def scipy_special() -> Any:
@@ -149,16 +153,34 @@ zeta: Elementwise = by_formula(
     "zeta", _numpy_zeta, _zeta, slope(_zeta, 0), lambda g, out, s, q: mul(g, mul(neg(s), zeta(add(s, 1), q)))
 )
 
+
+def _numpy_tail(name: str, scipy_name: str) -> Rule:
+    def evaluate(a: np.ndarray, x: np.ndarray) -> Any:
+        result = np.asarray(getattr(scipy_special(), scipy_name)(a, x))
+        if (a > LARGEST_SCIPY_SHAPE).any():
+            large = np.broadcast_to(a > LARGEST_SCIPY_SHAPE, result.shape)
+            operands = [constant(np.broadcast_to(each, result.shape)[large], dtypes.float64) for each in (a, x)]
+            with use_trace(eval_trace):
+                result[large] = series("incomplete_gamma", name)(*operands)._value
+        return result
+
+    return evaluate
+
+
 _by_a, _by_x = series("incomplete_gamma", "igamma_grad_a"), slope(series("incomplete_gamma", "density"))
 igamma_grad_a = by_formula(
     "igamma_grad_a", None, _by_a, slope(_by_a, 0), slope(series("incomplete_gamma", "density"), 0)
 )
 igamma = by_formula(
-    "igamma", "gammainc", series("incomplete_gamma", "igamma"), lambda g, out, a, x: mul(g, igamma_grad_a(a, x)), _by_x
+    "igamma",
+    _numpy_tail("igamma", "gammainc"),
+    series("incomplete_gamma", "igamma"),
+    lambda g, out, a, x: mul(g, igamma_grad_a(a, x)),
+    _by_x,
 )
 igammac = by_formula(
     "igammac",
-    "gammaincc",
+    _numpy_tail("igammac", "gammaincc"),
     series("incomplete_gamma", "igammac"),
     lambda g, out, a, x: mul(g, neg(igamma_grad_a(a, x))),
     lambda g, *rest: neg(_by_x(g, *rest)),
