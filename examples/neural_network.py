@@ -1,12 +1,8 @@
 """Train a flax network with optax to tell three spirals apart, and plot what it learned to neural_network.png.
 
 Needs: pip install flax optax tqdm matplotlib
+This is an ordinary JAX program. It runs on jiffy after `jiffy shim install`, or under `jiffy run`.
 """
-
-# ruff: noqa: E402
-import jiffy
-
-jiffy.install()  # From here on `jax` is jiffy, for flax and optax too.
 
 import jax
 import jax.numpy as jnp
