@@ -9,6 +9,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jiffy._engine.api.compiling.jit import ensure_compile_time_eval
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.errors import ConcretizationTypeError, InconclusiveDimensionOperation, JaxprTypeError
@@ -29,6 +31,7 @@ from jiffy._engine.core.tracing import (
     use_trace,
 )
 from jiffy._engine.core.types_of import type_finders, typeof
+from jiffy._engine.transforms.batching import BatchTrace
 from jiffy._naming import publish_all
 from jiffy.compat import unsupported
 from jiffy.compat.traces import Trace, TraceTag
@@ -46,6 +49,9 @@ pytype_aval_mappings = type_finders
 _sds_aval_mapping = typeof
 JaxprEqnContext = unsupported.class_("jax.core.JaxprEqnContext")
 physical_aval = unsupported.function("jax.core.physical_aval")
+no_axis_name = None
+array_types = {np.ndarray, np.generic, *np.sctypeDict.values()}
+CallPrimitive = unsupported.class_("jax.core.CallPrimitive")
 max_dim, min_dim = max, min  # Every size is a Python integer.
 
 
@@ -127,6 +133,38 @@ def get_opaque_trace_state(convention: str | None = None) -> OpaqueTraceState:
 def unsafe_get_axis_names_DO_NOT_USE() -> list[Hashable]:
     """The named axes in scope."""
     return [name for name, _ in state.axes]
+
+
+def nonempty_axis_env_DO_NOT_USE() -> bool:
+    """Whether any named axis is in scope."""
+    return bool(state.axes)
+
+
+def _traces() -> Iterator[Any]:
+    trace: Any = state.trace
+    while trace is not None:
+        yield trace
+        trace = getattr(trace, "parent", None) or getattr(trace, "parent_trace", None)
+
+
+def unsafe_am_i_under_a_jit_DO_NOT_USE() -> bool:
+    """Whether operations are being recorded."""
+    return any(getattr(trace, "records_all", False) for trace in _traces())
+
+
+def unsafe_am_i_under_a_vmap_DO_NOT_USE() -> bool:
+    """Whether operations are being mapped."""
+    return any(isinstance(trace, BatchTrace) for trace in _traces())
+
+
+def is_constant_dim(d: Any) -> bool:
+    """Whether a size is a known integer."""
+    return hasattr(d, "__index__") and is_concrete(d)
+
+
+def is_constant_shape(s: Sequence[Any]) -> bool:
+    """Whether every size is."""
+    return all(map(is_constant_dim, s))
 
 
 def is_concrete(x: Any) -> bool:

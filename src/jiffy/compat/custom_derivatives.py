@@ -11,7 +11,7 @@ from jiffy._engine.api.custom.custom_derivatives import (
     custom_vjp_primal_tree_values,
 )
 from jiffy._engine.api.custom.linear_call import linear_call
-from jiffy._engine.core.tracing import SymbolicZero
+from jiffy._engine.core.tracing import Primitive, SymbolicZero
 from jiffy._engine.core.types_of import typeof
 from jiffy._engine.primitives.basic.families import zeros
 from jiffy._engine.primitives.calls.control import custom_jvp_call_p
@@ -19,6 +19,7 @@ from jiffy._naming import publish_all
 from jiffy._recipes import pickled_as_call
 from jiffy.tree_util import tree_map
 
+custom_vjp_call_p = Primitive("custom_vjp_call")  # Libraries key tables by it. In a program, it is a custom_jvp_call.
 custom_gradient = pickled_as_call(custom_gradient)
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import opt_einsum
 import pytest
-from jax import lax
+from jax import ad_checkpoint, lax
 from jax.api_util import argnums_partial, debug_info
 from jax.custom_derivatives import linear_call
 from jax.extend import core, linear_util as lu
@@ -296,3 +296,33 @@ def test_equinox_finalises_a_program_to_standard_primitives():
     program = eqxi.finalise_jaxpr(jax.make_jaxpr(function)(X))
     assert not any(name in str(program) for name in ("unvmap", "custom_jvp", "stop_gradient"))
     assert_array_equal(core.jaxpr_as_fun(program)(X)[0], X)
+
+
+def test_code_can_ask_which_transformations_it_is_under():
+    def where(seen, x):
+        seen += core.unsafe_am_i_under_a_jit_DO_NOT_USE(), core.unsafe_am_i_under_a_vmap_DO_NOT_USE()
+        seen += [list(core.unsafe_get_axis_names_DO_NOT_USE()), jax.core.is_concrete(x)]
+        return x
+
+    seen = []
+    jax.vmap(lambda x: where(seen, x), axis_name="i")(X)
+    jax.jit(lambda x: where(seen, x))(X)
+    assert seen == [False, True, ["i"], False, True, False, [], False]
+
+
+def test_a_librarys_reduction_is_mapped_and_unused_constants_are_dropped():
+    total = core.Primitive("total")
+    total.def_impl(lambda x, axes: jnp.sum(x, axes))
+    total.def_abstract_eval(lambda x, axes: x.update(shape=tuple(np.delete(x.shape, axes).tolist())))
+    batching.defreducer(total)
+    assert_array_equal(jax.vmap(lambda x: total.bind(x, axes=(0,)), 1)(jnp.asarray(X)), X.sum(0))
+    program = jax.make_jaxpr(lambda a: (a * X, a * X.T))(1.0)
+    assert partial_eval.dce_jaxpr_consts(program.jaxpr, [False, True])[1:] == ([False, True], [True])
+
+
+def test_a_policy_may_answer_in_names():
+    def count(answer):
+        function = jax.checkpoint(lambda x: jnp.sin(jnp.exp(x)), policy=lambda *_, **__: answer)
+        return str(jax.make_jaxpr(jax.grad(function))(1.0)).count("= exp ")
+
+    assert (count(ad_checkpoint.Saveable), count(ad_checkpoint.Recompute)) == (1, 2)

@@ -91,6 +91,14 @@ class Jaxpr:
         self.outvars, self.eqns, self.debug_info = list(outvars), list(eqns), debug_info
         self.effects = NO_EFFECTS.union(*[eqn.effects for eqn in eqns if eqn.effects]) if effects is None else effects
 
+    @property
+    def in_avals(self) -> list[ShapedArray]:
+        return [var.aval for var in self.invars]
+
+    @property
+    def out_avals(self) -> list[ShapedArray]:
+        return [atom.aval for atom in self.outvars]
+
     def replace(self, **changes: Any) -> Jaxpr:
         fields = ("constvars", "invars", "outvars", "eqns", "debug_info")
         return Jaxpr(**{name: getattr(self, name) for name in fields} | changes)
@@ -133,6 +141,17 @@ class ClosedJaxpr:
     @property
     def effects(self) -> frozenset[Any]:
         return self.jaxpr.effects
+
+    @property
+    def constvars(self) -> list[Var]:
+        return self.jaxpr.constvars
+
+    @property
+    def debug_info(self) -> Any:
+        return self.jaxpr.debug_info
+
+    def map_jaxpr(self, f: Callable[[Jaxpr], Jaxpr]) -> ClosedJaxpr:
+        return ClosedJaxpr(f(self.jaxpr), self.consts)
 
     @property
     def literals(self) -> list[Any]:

@@ -60,4 +60,14 @@ def defbroadcasting(prim: Primitive) -> None:
     primitive_batchers[prim] = batch
 
 
+def defreducer(prim: Primitive) -> None:
+    """Declare that a primitive takes away the `axes` of its one operand."""
+
+    def batch(operands: Sequence[Array], dims: Sequence[int], axes: Sequence[int], **params: Any) -> Any:
+        shifted = tuple([axis + 1 for axis in axes])
+        return prim.bind(moveaxis(operands[0], dims[0], 0), axes=shifted, **params), 0
+
+    primitive_batchers[prim] = batch
+
+
 defvectorized = defbroadcasting

@@ -78,3 +78,13 @@ def dce_jaxpr(
     eqns, needed = live_equations(jaxpr.eqns, outputs)
     used = [kept or var in needed for var, kept in zip(jaxpr.invars, each(instantiate, jaxpr.invars))]
     return Jaxpr(jaxpr.constvars, flagged(used, jaxpr.invars), outputs, eqns), used
+
+
+def dce_jaxpr_consts(
+    jaxpr: Jaxpr, used_outputs: bool | Sequence[bool], instantiate: bool | Sequence[bool] = False
+) -> tuple[Jaxpr, list[bool], list[bool]]:
+    """Like `dce_jaxpr`, and drops constants too. Gives which constants remain, and then which inputs."""
+    smaller, used_inputs = dce_jaxpr(jaxpr, used_outputs, instantiate)
+    needed = live_equations(smaller.eqns, smaller.outvars)[1]
+    used = [var in needed for var in jaxpr.constvars]
+    return smaller.replace(constvars=flagged(used, jaxpr.constvars)), used, used_inputs

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from jiffy._engine.base import Shape, dtypes
+from jiffy._engine.compiler.graph.guarded_updates import guarded
 from jiffy._engine.compiler.graph.nodes import ArrayNode, Constant
 from jiffy._engine.core import Array, Params, Primitive, ShapedArray
 from jiffy._engine.core.tracing import Tracer
@@ -73,7 +74,7 @@ def _accumulate(wrap: Wrap, x: ArrayNode, y: ArrayNode) -> Any:
 def _select(wrap: Wrap, which: ArrayNode, *cases: ArrayNode) -> Any:
     if _number(which) is not None:
         return wrap(cases[min(max(int(_number(which)), 0), len(cases) - 1)])
-    return wrap(cases[0]) if len(set(cases)) == 1 else None
+    return wrap(cases[0]) if len(set(cases)) == 1 else guarded(wrap, which, *cases)
 
 
 def _convert(wrap: Wrap, x: ArrayNode, new_dtype: Any, weak_type: bool) -> Any:

@@ -1,6 +1,7 @@
 """`jax.extend.core`: the program IR and primitives."""
 
 from jiffy.compat.core import (
+    CallPrimitive,
     ClosedJaxpr,
     DebugInfo,
     DropVar,
@@ -14,6 +15,7 @@ from jiffy.compat.core import (
     Primitive,
     TraceTag,
     Var,
+    array_types,
     check_jaxpr,
     concrete_or_error,
     find_top_trace,
@@ -24,11 +26,14 @@ from jiffy.compat.core import (
     mapped_aval,
     new_jaxpr_eqn,
     no_effects,
+    nonempty_axis_env_DO_NOT_USE,
     primal_dtype_to_tangent_dtype,
     set_current_trace,
     subjaxprs,
     take_current_trace,
     unmapped_aval,
+    unsafe_am_i_under_a_jit_DO_NOT_USE,
+    unsafe_am_i_under_a_vmap_DO_NOT_USE,
     unsafe_get_axis_names_DO_NOT_USE,
     valid_jaxtype,
 )

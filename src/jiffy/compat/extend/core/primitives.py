@@ -5,11 +5,11 @@ from jiffy._engine.api.compiling import jit
 from jiffy._engine.api.custom import custom_derivatives
 from jiffy._engine.api.derivatives import remat
 from jiffy._engine.core.tracing import Primitive, builtin_primitives
+from jiffy.compat.custom_derivatives import custom_vjp_call_p
 
 # Programs that jiffy traces never hold these, but libraries key their own tables by them.
 call_p = Primitive("call")
 closed_call_p = Primitive("closed_call")
-custom_vjp_call_p = Primitive("custom_vjp_call")
 
 add_jaxvals_p, remat_p = builtin_primitives["add_any"], builtin_primitives["checkpoint"]
 
