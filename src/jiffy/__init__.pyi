@@ -3,7 +3,14 @@
 
 import jiffy._engine.topology.mesh as _mesh
 
-from . import _src as _src  # type: ignore[attr-defined]
+from . import (  # type: ignore[attr-defined]
+    _src as _src,
+    export as export,
+    ffi as ffi,
+    lib as lib,
+    ref as ref,
+    version as version,
+)
 from . import (
     ad_checkpoint as ad_checkpoint,
     api_util as api_util,
@@ -133,11 +140,27 @@ from ._version import __version__ as __version__, __version_info__ as __version_
 from .compat.environment import print_environment_info as print_environment_info
 from .compat.installing import install as install
 from .compat.settings import (
+    allow_f16_reductions as allow_f16_reductions,
+    array_garbage_collection_guard as array_garbage_collection_guard,
+    auto_pcast as auto_pcast,
     debug_key_reuse as debug_key_reuse,
     default_prng_impl as default_prng_impl,
+    jax2tf_associative_scan_reductions as jax2tf_associative_scan_reductions,
     legacy_prng_key as legacy_prng_key,
+    no_execution as no_execution,
+    no_tracing as no_tracing,
+    remove_size_one_mesh_axis_from_type as remove_size_one_mesh_axis_from_type,
+    softmax_custom_jvp as softmax_custom_jvp,
+    thread_guard as thread_guard,
 )
-from .compat.unsupported import Ref as Ref, new_ref as new_ref
+from .compat.unsupported import (
+    Ref as Ref,
+    ds as ds,
+    empty_ref as empty_ref,
+    free_ref as free_ref,
+    freeze as freeze,
+    new_ref as new_ref,
+)
 from .numpy._dropped_spellings import tree_map as tree_map
 
 P = _mesh.PartitionSpec

@@ -10,11 +10,11 @@ import importlib
 import importlib.util
 import os
 import sys
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-from jiffy.compat import version
+from jiffy.compat import gathering, paths, preloading, version
 from jiffy.compat.pickles import earlier, modules as for_pickles
 
 STANDIN_FOLDER = os.path.join(os.path.dirname(__file__), "standin")
@@ -22,12 +22,10 @@ STANDIN_FOLDER = os.path.join(os.path.dirname(__file__), "standin")
 # Paths under `jiffy` and `jax` whose modules live under `jiffy.compat`, with everything below them.
 IN_COMPAT = (
     "_src", "ad_checkpoint", "api_util", "core", "custom_derivatives", "extend", "interpreters",
-    "monitoring", "stages", "experimental.array_serialization", "experimental.colocated_python",
-    "experimental.hijax", "experimental.layout", "experimental.pjit", "experimental.shard_map", "experimental.sparse",
+    "monitoring", "stages", "version", "experimental.colocated_python", "experimental.hijax", "experimental.shard_map",
 )  # fmt: skip
 # Private paths of JAX that programs import, and whose contents a public module has.
 _SAME_AS = {
-    "_src.api": "jiffy",
     "_src.api_util": "jiffy.compat.api_util",
     "_src.checkify": "jiffy.experimental.checkify",
     "_src.core": "jiffy.compat.core",
@@ -40,20 +38,18 @@ _SAME_AS = {
 
 def _home(name: str) -> str:
     """The module's own name, given any of its names."""
-    if name == "jax.version":
-        return version.__name__
     path = name.partition(".")[2]
     for alias, home in _SAME_AS.items():
         if f"{path}.".startswith(f"{alias}."):
             return home + path.removeprefix(alias)
-    moved = any(f"{path}.".startswith(f"{prefix}.") for prefix in IN_COMPAT)
+    moved = paths.has_row(path) or any(f"{path}.".startswith(f"{prefix}.") for prefix in IN_COMPAT)
     return f"jiffy.compat.{path}" if moved else f"jiffy.{path}"
 
 
 def alias_in_jiffy(name: str) -> str:
     """A name under which a module of JAX or jaxlib is jiffy's, whether or not jiffy stands in for them."""
     package, dot, path = name.partition(".")
-    return f"jiffy{dot}{path}" if package == "jax" else f"jiffy._src.lib.{name}"
+    return f"jiffy{dot}{path}" if package == "jax" else f"jiffy.compat.{name}"
 
 
 def _spec_of(home: str) -> ModuleSpec | None:
@@ -61,6 +57,26 @@ def _spec_of(home: str) -> ModuleSpec | None:
         return importlib.util.find_spec(home)
     except ModuleNotFoundError:  # Its parent is missing too, or is no package.
         return None
+
+
+def _has_real_jaxlib() -> bool:
+    found = PathFinder.find_spec("jaxlib")
+    folders = (found and found.submodule_search_locations) or ()
+    return any(os.path.exists(os.path.join(folder, "xla_client.py")) for folder in folders)
+
+
+def jaxlib_spec(name: str, path: Any) -> ModuleSpec | None:
+    """jaxlib itself where it is installed, as the XLA back end needs it. Otherwise, jiffy's own types by its names."""
+    if _has_real_jaxlib():
+        return for_pickles.jaxlib_spec(name, path)
+    return gathering.spec_for(name, name) or for_pickles.spec_for(name)
+
+
+def _from_jaxlib(name: str) -> Any:
+    """JAX loads these on import, so libraries do not."""
+    if name not in ("_jax", "mlir", "version", "xla_client"):
+        raise AttributeError(f"module 'jaxlib' has no attribute {name!r}")
+    return importlib.import_module(f"jaxlib.{name}")
 
 
 class _Aliases:
@@ -72,7 +88,9 @@ class _Aliases:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         package, dot, _ = name.partition(".")
         if package == "jaxlib" and "jax" in self.packages:
-            return for_pickles.jaxlib_spec(name, path)
+            return jaxlib_spec(name, path)
+        if name.startswith("jiffy.compat."):
+            return gathering.spec_for(name, name.removeprefix("jiffy.compat."))
         if package not in self.packages:
             return None
         if not dot:
@@ -91,6 +109,7 @@ class _Aliases:
     def exec_module(self, placeholder: ModuleType) -> None:
         module = sys.modules[placeholder.__name__] = importlib.import_module(_home(placeholder.__name__))
         for_pickles.extend(placeholder.__name__, module)
+        for_pickles.note_import(module)
 
 
 _aliases = _Aliases()
@@ -124,3 +143,9 @@ def become_jax(namespace: dict[str, Any]) -> None:
         __version_info__=version.__version_info__,
         version=version,
     )
+    for name in [f"jax.{path}" for path in preloading.LOADED_BY_JAX]:
+        if _home(name) in sys.modules:
+            _aliases.exec_module(ModuleType(name))
+        else:
+            preloading.hold(name)
+    vars(importlib.import_module("jaxlib")).setdefault("__getattr__", _from_jaxlib)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from jiffy._engine.base.source import here
+from jiffy.compat.paths import USE_ARRAYS
 
 
 def refuse(name: str, advice: str = "") -> NoReturn:
@@ -23,12 +25,45 @@ def class_(name: str, advice: str = "") -> Any:
     return type(name.rpartition(".")[2], (), members)
 
 
+class _Refusal(type):
+    def __getattr__(cls, attribute: str) -> Any:
+        if attribute.startswith("_") or not is_refusal(cls):  # A library's subclass is an ordinary class.
+            raise AttributeError(f"type object {cls.__name__!r} has no attribute {attribute!r}")
+        name, advice = cls._refused
+        return anything(f"{name}.{attribute}", advice)
+
+    def __getitem__(cls, parameters: Any) -> Any:
+        return cls
+
+
+@functools.cache
+def anything(name: str, advice: str = "") -> Any:
+    """Stands for a class, a function, a constant or a module. Calling it, or any attribute of it, raises."""
+    short = name.rpartition(".")[2]
+    base = UserWarning if short.endswith("Warning") else Exception if short.endswith("Error") else object
+    members = {"__init__": function(name, advice), "__doc__": f"`{name}`, which is not supported."}
+    return _Refusal(short, (base,), members | {"__module__": __name__, "_refused": (name, advice)})
+
+
+def names(module: str, listed: str, advice: str = "") -> Callable[[str], Any]:
+    """A module's `__getattr__`, which gives a refusal for each of the names."""
+
+    def find(name: str) -> Any:
+        if name not in listed.split():
+            raise AttributeError(f"jiffy has no counterpart of {module}.{name}", name=name)
+        return anything(f"{module}.{name}", advice)
+
+    return find
+
+
 def is_refusal(value: Any) -> bool:
     """Whether something exists only so that an import succeeds."""
     return getattr(value, "__module__", None) == __name__
 
 
-USE_ARRAYS = "Arrays are immutable: update them with x.at[i].set(y)."
-
 Ref = class_("jax.Ref", USE_ARRAYS)
 new_ref = function("jax.new_ref", USE_ARRAYS)
+empty_ref = function("jax.empty_ref", USE_ARRAYS)
+free_ref = function("jax.free_ref", USE_ARRAYS)
+freeze = function("jax.freeze", USE_ARRAYS)
+ds = function("jax.ds", "Use jax.lax.dynamic_slice.")

@@ -1,5 +1,6 @@
 # `__init__.py` reads these imports, and makes each when its name is first used.
 # ruff: noqa: I001
 
+from . import compilation_cache as compilation_cache  # type: ignore[attr-defined]
 from . import checkify as checkify, mesh_utils as mesh_utils, multihost_utils as multihost_utils, ode as ode
 from ._callbacks import io_callback as io_callback

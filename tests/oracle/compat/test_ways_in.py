@@ -23,7 +23,7 @@ import jax
 for path in "numpy numpy.linalg lax scipy.special tree_util core extend.core interpreters.ad _src.dtypes".split():
     assert importlib.import_module("jax." + path) is importlib.import_module("jiffy." + path), path
 assert jax.jit is jiffy.jit and jax.core is jiffy.core and jax.numpy.__name__ == "jiffy.numpy"
-assert "jaxlib" not in sys.modules and "jit" in dir(jax)
+assert "jaxlib._jax" not in sys.modules and "jit" in dir(jax)
 try:
     import jax.nothing
 except ModuleNotFoundError as error:

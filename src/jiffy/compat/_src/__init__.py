@@ -1,4 +1,4 @@
-"""The private paths of JAX that libraries import. Those that match a public module are listed in `hook.py`."""
+"""The private paths of JAX that libraries import. Those with no file here are in `hook.py` and `paths.py`."""
 
 import importlib.util
 from types import ModuleType

@@ -74,8 +74,6 @@ class _Walk:
         if depth > 5 or not (modules := self.modules_in(name)):
             return []
         first, dot, rest = name.removeprefix(modules[-1].module).removeprefix(".").partition(".")
-        if not rest:  # The module that imports it has the finding.
-            return []
         return [
             (meaning, bound.guard or guard)
             for bound in self.read(modules[-1])[0].globals.get(first, ())
@@ -101,12 +99,17 @@ class _Walk:
         for use in found.uses:
             guard, is_later = _through(self.reached[source], use)
             for name, its_guard in self.meanings(use.name):
-                if lack := probing.lack(name):
+                lack = probing.lack(name)
+                if lack and (lack.problem == "missing" or use.role != "named"):
                     cell = bisect.bisect_right(cells, use.line)
                     line = use.line - cells[cell - 1] + 1 if cell else use.line
-                    at_import = not is_later and (lack.problem == "missing" or use.is_called)
+                    at_import = not is_later and (
+                        lack.problem == "missing" or (use.role == "called" and not lack.is_late)
+                    )
                     package = source.module.partition(".")[0]
-                    yield Finding(*lack, source.path, line, cell or None, package, at_import, guard or its_guard)
+                    yield Finding(
+                        lack.name, lack.problem, source.path, line, cell or None, package, at_import, guard or its_guard
+                    )
 
 
 def _through(reach: _Reach, use: reading.Use) -> _Reach:

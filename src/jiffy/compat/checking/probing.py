@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
 from jiffy._engine.base.config import Config
-from jiffy.compat import hook, unsupported
+from jiffy.compat import declaring, hook, unsupported
 
 Problem = Literal["missing", "unsupported"]
 _ABSENT: Any = object()
@@ -18,6 +18,7 @@ _ABSENT: Any = object()
 class Lack(NamedTuple):
     name: str  # Up to the first part that is lacking.
     problem: Problem
+    is_late: bool = False  # Whether a call works, and what it gives raises.
 
 
 def _module(name: str) -> Any:
@@ -38,9 +39,10 @@ def lack(name: str) -> Lack | None:
         if not (isinstance(value, ModuleType | Config) or inspect.isclass(value)) or unsupported.is_refusal(value):
             break
         owner, path = value, f"{path}.{part}"
-        value = _module(path) if isinstance(owner, ModuleType) else _ABSENT
-        if value is _ABSENT or inspect.isfunction(getattr(owner, part, None)):
-            value = getattr(owner, part, _ABSENT)
+        value = getattr(owner, part, _ABSENT)
+        if value is _ABSENT and isinstance(owner, ModuleType):
+            value = _module(path)
     if value is _ABSENT:
         return Lack(path, "missing")
-    return Lack(path, "unsupported") if unsupported.is_refusal(value) else None
+    is_late = any(value is each for each in declaring.LATE_REFUSALS)
+    return Lack(path, "unsupported", is_late) if is_late or unsupported.is_refusal(value) else None

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 _CATCH_A_MISSING_NAME = {"AttributeError", "BaseException", "Exception", "ImportError", "ModuleNotFoundError"}
 _CATCH_A_MISSING_NAME |= {"NotImplementedError"}
@@ -21,10 +21,14 @@ _TESTS = {
 }
 
 
+# A name that only raises does no harm where it is merely imported, or serves as a type.
+Role = Literal["called", "passed", "named"]
+
+
 class Use(NamedTuple):
     name: str
     line: int
-    is_called: bool
+    role: Role
     at_import: bool
     guard: str | None
 
@@ -63,6 +67,7 @@ class _Reader(ast.NodeVisitor):
         self.scopes = [self.reading.globals]
         self.at_import, self.evaluates_annotations = True, True
         self.guard: str | None = None
+        self.role: Role = "passed"
         self.branches = 0
         self.functions: list[tuple[Any, list[dict[str, list[_Binding]]], str | None]] = []
 
@@ -98,9 +103,9 @@ class _Reader(ast.NodeVisitor):
             dict.fromkeys([*kept, *[each._replace(guard=each.guard or self.guard) for each in found]])
         )
 
-    def use(self, found: Iterable[_Binding], line: int, is_called: bool = False) -> None:
+    def use(self, found: Iterable[_Binding], line: int, role: Role | None = None) -> None:
         for name, guard in found:
-            self.reading.uses.append(Use(name, line, is_called, self.at_import, self.guard or guard))
+            self.reading.uses.append(Use(name, line, role or self.role, self.at_import, self.guard or guard))
 
     def resolve(self, node: ast.expr) -> list[_Binding]:
         """The imported things that an expression may stand for."""
@@ -118,7 +123,7 @@ class _Reader(ast.NodeVisitor):
     def visit_Import(self, node: ast.Import) -> None:
         for alias in node.names:
             whole = _Binding(alias.name)
-            self.use([whole], alias.lineno)
+            self.use([whole], alias.lineno, "named")
             top = alias.name.partition(".")[0]
             self.bind(alias.asname or top, [whole if alias.asname else _Binding(top)])
 
@@ -128,7 +133,7 @@ class _Reader(ast.NodeVisitor):
         for alias in node.names:
             name = module if alias.name == "*" else f"{module}.{alias.name}".lstrip(".")
             found = [_Binding(name)]
-            self.use(found, alias.lineno)
+            self.use(found, alias.lineno, "named")
             if alias.name == "*":
                 self.reading.stars.append(module)
             else:
@@ -138,6 +143,16 @@ class _Reader(ast.NodeVisitor):
     def visit_Name(self, node: ast.Name) -> None:
         if isinstance(node.ctx, ast.Store):
             self.bind(node.id, [])
+        else:
+            self.use(self.resolve(node), node.lineno)
+
+    def visit_Subscript(self, node: ast.Subscript) -> None:
+        self.visit(node.value)
+        is_generic = any(each.name.startswith("typing.") for each in self.resolve(node.value))
+        (self.types if is_generic else self.block)([node.slice])
+
+    def visit_Constant(self, node: ast.Constant) -> None:
+        """The inherited method is slow, and there is nothing inside."""
 
     def visit_Attribute(self, node: ast.Attribute) -> None:
         # To set an attribute, only its owner must exist.
@@ -152,11 +167,20 @@ class _Reader(ast.NodeVisitor):
         if node.args and (setting := _text(node.args[0])):
             setters = [each for each in self.resolve(node.func) if each.name in _SETTERS]
             self.use([each._replace(name=f"jax.config.{setting}") for each in setters], node.lineno)
-        self.block([*node.args, *node.keywords])
+        if getattr(node.func, "id", None) in ("isinstance", "issubclass"):
+            self.block(node.args[:1])
+            self.types(node.args[1:])
+        else:
+            self.block([*node.args, *node.keywords])
+
+    def types(self, nodes: Iterable[ast.AST]) -> None:
+        before, self.role = self.role, "named"
+        self.block(nodes)
+        self.role = before
 
     def called(self, function: ast.expr) -> None:
         if found := self.resolve(function):
-            self.use(found, function.lineno, is_called=True)
+            self.use(found, function.lineno, "called")
         else:
             self.visit(function)
 
@@ -175,7 +199,7 @@ class _Reader(ast.NodeVisitor):
 
     def annotations(self, nodes: list[ast.expr | None], is_evaluated: bool = True) -> None:
         with self.branch(None if is_evaluated and self.evaluates_annotations else "annotation"):
-            self.block(filter(None, nodes))
+            self.types(filter(None, nodes))
 
     def visit_Lambda(self, node: ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef) -> None:
         self.block(filter(None, [*node.args.defaults, *node.args.kw_defaults]))

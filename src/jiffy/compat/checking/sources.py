@@ -11,6 +11,7 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,8 +78,9 @@ class Finder:
             namespace += [folder / name] if (folder / name).is_dir() else []
         if namespace or parent or name in sys.modules:
             return namespace
-        spec = importlib.util.find_spec(name)  # An editable install may have a finder of its own.
-        return [Path(each) for each in spec.submodule_search_locations or ()] if spec else []
+        # An editable install may have a finder of its own.
+        specs = [finder.find_spec(name, None) for finder in sys.meta_path if finder is not PathFinder]
+        return [Path(each) for spec in specs if spec for each in spec.submodule_search_locations or ()]
 
     def exists(self, package: str) -> bool:
         """Whether a top-level module can be imported. It may be a compiled one."""

@@ -98,3 +98,14 @@ def register_lowering(prim: Primitive, rule: Rule, platform: str | None = None, 
     if platform == "cpu":
         prim._lowered_for_cpu = True  # type: ignore[attr-defined]
     return rule
+
+
+__getattr__ = unsupported.names(
+    "jax.interpreters.mlir",
+    "AxisContext LoweringParameters LoweringRule SPMDAxisContext ShardingContext Token TokenSet Value aval_to_ir_type "
+    "aval_to_ir_types broadcast_in_dim compare_hlo custom_call dense_int_array dense_int_elements dtype_to_ir_type "
+    "flatten_ir_types flatten_ir_values full_like_aval hlo i32_attr i64_attr ir ir_attribute ir_constant ir_constants "
+    "jaxpr_subcomp lower_jaxpr_to_fun lower_jaxpr_to_module make_ir_context module_to_bytecode module_to_string "
+    "shape_tensor token_type",
+    _ADVICE,
+)

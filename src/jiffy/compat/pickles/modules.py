@@ -6,7 +6,9 @@ An `import` statement still fails for them, so that a library which tries a priv
 from __future__ import annotations
 
 import opcode
+import os
 import sys
+import threading
 from collections.abc import Callable
 from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
@@ -32,6 +34,7 @@ _REPLACED = {
     _EXTENSION: "ArrayMeta PjitFunction PjitFunctionCache UNCONSTRAINED_PARTITION",
     f"{_EXTENSION}.pytree": "DictKey FlattenedIndexKey GetAttrKey PyTreeDef SequenceKey",
 }
+_COMPAT_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _IMPORT_STATEMENT = opcode.opmap["IMPORT_NAME"]
 
 
@@ -46,7 +49,7 @@ def _look_up(module: str, name: str) -> Any:
 def _is_for_an_unpickler() -> bool:
     """Unpicklers call `__import__`, where programs have a statement or use `importlib`."""
     frame: FrameType | None = sys._getframe()
-    while frame and (frame.f_globals is globals() or frame.f_code.co_name == "find_spec" or _is_machinery(frame)):
+    while frame and (frame.f_code.co_name == "find_spec" or _is_machinery(frame)):
         if frame.f_globals.get("__name__") == "importlib.util":
             return False
         frame = frame.f_back
@@ -57,7 +60,58 @@ def _is_for_an_unpickler() -> bool:
 
 
 def _is_machinery(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith("<frozen importlib._bootstrap")
+    return frame.f_code.co_filename.startswith(("<frozen importlib._bootstrap", _COMPAT_FOLDER))
+
+
+class _LastImport(threading.local):
+    by_an_unpickler: ModuleType | None = None
+
+
+_last_import = _LastImport()
+
+
+def note_import(module: ModuleType) -> None:
+    _last_import.by_an_unpickler = module if _is_for_an_unpickler() else None
+
+
+class WatchedSpec(ModuleSpec):
+    """Calls a function at each import of a module that is in `sys.modules` already, and gives Python its answer.
+
+    No finder hears of such an import. Python only asks the module's spec whether it is still being initialised.
+    """
+
+    def __init__(self, name: str, loader: Any, on_import: Callable[[], bool | None]) -> None:
+        super().__init__(name, loader, is_package=True)
+        self.on_import = on_import
+
+    @property
+    def _initializing(self) -> bool:
+        return bool(self.on_import())
+
+    @_initializing.setter
+    def _initializing(self, value: bool) -> None:
+        """Python sets this around loading a module."""
+
+
+def share(name: str, module: ModuleType) -> None:
+    """Let a module that has only a `__getattr__` serve unpicklers too, who may need another object by the same name.
+
+    An unpickler imports the module, and at once asks it for one name.
+    """
+    for_programs = vars(module)["__getattr__"]
+
+    def find(attribute: str) -> Any:
+        if _last_import.by_an_unpickler is not module or attribute in ("__path__", "__file__"):
+            return for_programs(attribute)
+        _last_import.by_an_unpickler = None
+        frame = sys._getframe(1)
+        is_from_code = opcode.opname[frame.f_code.co_code[frame.f_lasti]] in ("LOAD_ATTR", "LOAD_METHOD")
+        return for_programs(attribute) if is_from_code else _look_up(name, attribute)
+
+    vars(module).update(
+        __getattr__=find, __spec__=WatchedSpec(module.__name__, module.__loader__, partial(note_import, module))
+    )
+    note_import(module)
 
 
 class _Empty:
@@ -80,7 +134,7 @@ def spec_for(name: str, look_up: Callable[[str, str], Any] = _look_up) -> Module
 
 
 def jaxlib_spec(name: str, path: Any) -> ModuleSpec | None:
-    """For jaxlib, which need not be installed. A pickle does not load its extension, even if it is."""
+    """For an installed jaxlib. A pickle does not load its extension."""
     if name == "jaxlib":
         return None if PathFinder.find_spec(name) else spec_for(name)
     if spec := spec_for(name):

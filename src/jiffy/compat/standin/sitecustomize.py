@@ -23,7 +23,7 @@ class _StandIn:
         is_from_jaxlib = name.startswith("jaxlib.") or (name == "jaxlib" and not PathFinder.find_spec(name))
         if is_from_jaxlib and "jax" not in sys.modules:
             import_module("jax")
-            from jiffy.compat.pickles.modules import jaxlib_spec
+            from jiffy.compat.hook import jaxlib_spec
 
             return jaxlib_spec(name, path)
         return PathFinder.find_spec(name, [_FOLDER]) if name == "jax" else None

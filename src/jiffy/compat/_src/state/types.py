@@ -1,1 +1,0 @@
-from jiffy._engine.core.avals import AbstractRef

@@ -1,1 +1,0 @@
-"""`jax.experimental.array_serialization`, which checkpointing libraries import."""
