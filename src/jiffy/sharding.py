@@ -18,11 +18,17 @@ from jiffy._naming import publish as _publish, publish_all as _publish_all
 
 __all__ = [
     "AbstractMesh", "AxisType", "Mesh", "NamedSharding", "PartitionSpec", "Sharding", "SingleDeviceSharding",
-    "auto_axes", "explicit_axes", "get_abstract_mesh", "get_mesh", "make_single_device_sharding", "reshard", "set_mesh",
-    "use_abstract_mesh",
+    "auto_axes", "explicit_axes", "get_abstract_mesh", "get_mesh", "is_single_device_sharding",
+    "make_single_device_sharding", "reshard", "set_mesh", "use_abstract_mesh",
 ]  # fmt: skip
 
 make_single_device_sharding = SingleDeviceSharding
+
+
+def is_single_device_sharding(sharding: Any) -> bool:
+    """Whether this is what `make_single_device_sharding` makes."""
+    return isinstance(sharding, SingleDeviceSharding)
+
 
 _publish_all(globals())
 

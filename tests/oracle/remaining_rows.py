@@ -266,3 +266,10 @@ row("treedef_tuple", lambda f, m: repr(f([m.tree.structure(TREE), m.tree.structu
 
 row = table("scipy.cluster.vq")
 row("vq", lambda f, m, x, y: [f(x, y), f(x[:, 0], y[0])], M, DEFINITE / 4)
+
+row = table("numpy")
+row("minmax", given(1, initial=(0.0, 0.5)), M)
+row("top_k", lambda f, m, x: [f(x, 2, axis=0), f(x, 1, mode="smallest")], M)
+
+row = table("lax")
+row("rng_uniform", lambda f, m: [(x.shape, x.dtype, x.weak_type) for x in (f(0, 5, (2,)), f(V[0], V[0], ()))])

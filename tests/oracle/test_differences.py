@@ -68,7 +68,7 @@ def assert_gives(example, package, stated):
             run(example, package)
     elif stated == "runs":
         run(example, package)
-    elif stated not in ("varies", "never returns", "needs a GPU"):
+    elif stated not in ("varies", "never returns", "needs a GPU", "newer"):
         want = float(stated == "True" if stated in ("True", "False") else stated)
         np.testing.assert_allclose(np.asarray(run(example, package), float), want, rtol=2e-3)
 

@@ -25,7 +25,8 @@ def public_functions(path):
     module = importlib.import_module(f"jiffy.{path}")
     for name in getattr(module, "__all__", None) or dir(module):
         value = getattr(module, name)
-        if callable(value) and not (name.startswith("_") or inspect.isclass(value) or typing.get_origin(value)):
+        is_type = inspect.isclass(value) or typing.get_origin(value) or isinstance(value, typing.NewType)
+        if callable(value) and not (name.startswith("_") or is_type):
             yield path, name
 
 

@@ -29,6 +29,7 @@ def calls(jax):
     )
     a, v, info = jnp.asarray(A), jnp.asarray(V), jnp.__array_namespace_info__()
     host, rough = jax.sharding.SingleDeviceSharding(jax.devices()[0]), {"accuracy": lax.Tolerance(rtol=0.1)}
+    random, key, inexact = jax.random, jax.random.key(0), {"method": "approximate"}
     options = {"compiler_options": {"xla_cpu_enable_fast_math": True}}
 
     def jit(x, unused, **hints):
@@ -71,6 +72,11 @@ def calls(jax):
         (lax.linalg.qdwh, (a,), {"is_hermitian": True}),
         (jax.nn.scaled_dot_general, (a, a, (((1,), (0,)), ((), ()))), {"implementation": "cudnn"}),
         *((f, (REPEATS, OTHERS), {"assume_unique": True}) for f in (jnp.isin, jnp.intersect1d, jnp.setxor1d)),
+        (jnp.top_k, (REPEATS, 3), {"sorted": False}),
+        (lax.top_k, (REPEATS, 3), {"is_stable": False}),
+        (jnp.lexsort, ([REPEATS, -REPEATS],), {"batch_size": 1}),
+        *((f, (key, v), inexact) for f in (random.gamma, random.loggamma, random.chisquare, random.poisson)),
+        (random.beta, (key, v, v), inexact),
         (jnp.unique, (REPEATS,), {"sorted": False}),
         *((f, (v, 2), APPROXIMATE) for f in (lax.approx_max_k, lax.approx_min_k)),
         *((f, (v,), rough) for f in (lax.sqrt, lax.rsqrt)),

@@ -16,6 +16,12 @@ OTHER_REFERENCES = {
     "pcast": lambda x: x,
     "scaled_matmul": lambda x, y, x_scales, y_scales: (x * x_scales) @ (y * y_scales).mT,
     "bernoulli": lambda: scipy.special.bernoulli(8),
+    # These two are newer than the JAX that is the oracle.
+    "minmax": lambda x: (x.min(1, initial=0), x.max(1, initial=0.5)),
+    "top_k": lambda x: [
+        (-np.sort(-x, 0)[:2], np.int32(np.argsort(-x, 0)[:2])),
+        (x.min(1, keepdims=True), np.int32(x.argmin(1, keepdims=True))),
+    ],
 }
 
 

@@ -138,6 +138,15 @@ from ._elementary import (
     zeta as zeta,
 )
 from ._fft import FftType as FftType, fft as fft
+from ._half_turns import (
+    acospi as acospi,
+    asinpi as asinpi,
+    atan2pi as atan2pi,
+    atanpi as atanpi,
+    cospi as cospi,
+    sinpi as sinpi,
+    tanpi as tanpi,
+)
 from ._hints import (
     composite as composite,
     platform_dependent as platform_dependent,
@@ -157,6 +166,13 @@ from ._indexing import (
     scatter_mul as scatter_mul,
     scatter_sub as scatter_sub,
 )
+from ._multiply_adds import (
+    fma as fma,
+    fmuladd as fmuladd,
+    one_minus_square as one_minus_square,
+    polynomial as polynomial,
+)
+from ._other_bases import exp2m1 as exp2m1, log2 as log2, log2p1 as log2p1
 from ._precision import (
     DotAlgorithm as DotAlgorithm,
     DotAlgorithmPreset as DotAlgorithmPreset,
@@ -233,3 +249,4 @@ from ._sorting import (
     sort_key_val as sort_key_val,
     top_k as top_k,
 )
+from ._stateful_random import rng_uniform as rng_uniform

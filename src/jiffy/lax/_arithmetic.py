@@ -19,6 +19,7 @@ from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.kernel.expr import is_opaque
 from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import Elementwise, alike, check_kind, check_same_dtype, type_error
+from jiffy._engine.primitives.basic.reductions import reduce_or
 from jiffy._engine.trees.flattening import tree_map
 
 
@@ -285,11 +286,19 @@ def bitcast_convert_type(operand: ArrayLike, new_dtype: Any) -> Array:
     """Read the same bytes as another dtype. A narrower dtype adds a last axis, and a wider one consumes it."""
     x, dtype = as_array(operand), dtypes.requested(new_dtype, "bitcast_convert_type")
     old, new = _bits(x.dtype), _bits(dtype)
-    if old != new and (old < 8 or new < 8):
-        raise NotImplementedError(
-            f"{here()}: bitcast_convert_type cannot pack or unpack between {x.dtype} and {dtype}."
-        )
-    return views.bitcast(x, dtype)
+    if old == new or (old >= 8 and new >= 8):
+        return views.bitcast(x, dtype)
+    if (old % new and new % old) or (old < new and x.shape[-1:] != (new // old,)) or dtypes.bool_ in (x.dtype, dtype):
+        raise type_error("bitcast_convert_type", f"cannot regroup the bits of {x.aval} as {dtype}")
+    # Parts of a byte have no address, so they are shifted in and out of a word. The lowest bits come first.
+    word = dtypes.uint64 if 64 in (old, new) else dtypes.uint32
+    bits = el.convert(views.bitcast(x, dtypes.to_dtype(f"uint{old}")), word)
+    if old > new:
+        shifts = el.mul(views.iota(word, (*x.shape, old // new), x.ndim), new)
+        bits = el.and_(el.shift_right_logical(views.reshape(bits, (*x.shape, 1)), shifts), 2**new - 1)
+    else:
+        bits = reduce_or(el.shift_left(bits, el.mul(views.iota(word, x.shape, x.ndim - 1), old)), (x.ndim - 1,))
+    return views.bitcast(el.convert(bits, dtypes.to_dtype(f"uint{new}")), dtype)
 
 
 def stop_gradient(x: Any) -> Any:

@@ -161,7 +161,7 @@ class Tolerance:
 _GUARANTEED_ULPS = 4
 
 
-def _within(accuracy: Any, result: Array) -> Array:
+def within(accuracy: Any, result: Array) -> Array:
     """`result`, if the accuracy asked for is one that the elementary functions keep."""
     if isinstance(accuracy, Tolerance):
         if max(accuracy.ulps, accuracy.rtol / float(dtypes.finfo(result.dtype).eps)) < _GUARANTEED_ULPS:
@@ -176,57 +176,57 @@ def _within(accuracy: Any, result: Array) -> Array:
 
 def exp(x: ArrayLike, *, accuracy: Tolerance | AccuracyMode | None = None) -> Array:
     """e to the power `x`."""
-    return exp_p(x) if accuracy is None else _within(accuracy, exp_p(x))
+    return exp_p(x) if accuracy is None else within(accuracy, exp_p(x))
 
 
 def exp2(x: ArrayLike, *, accuracy: Tolerance | AccuracyMode | None = None) -> Array:
     """2 to the power `x`."""
-    return exp2_p(x) if accuracy is None else _within(accuracy, exp2_p(x))
+    return exp2_p(x) if accuracy is None else within(accuracy, exp2_p(x))
 
 
 def expm1(x: ArrayLike, *, accuracy: Tolerance | AccuracyMode | None = None) -> Array:
     """`exp(x) - 1`, accurate near zero."""
-    return expm1_p(x) if accuracy is None else _within(accuracy, expm1_p(x))
+    return expm1_p(x) if accuracy is None else within(accuracy, expm1_p(x))
 
 
 def log(x: ArrayLike, *, accuracy: Tolerance | AccuracyMode | None = None) -> Array:
     """The natural logarithm."""
-    return log_p(x) if accuracy is None else _within(accuracy, log_p(x))
+    return log_p(x) if accuracy is None else within(accuracy, log_p(x))
 
 
 def log1p(x: ArrayLike, *, accuracy: Tolerance | AccuracyMode | None = None) -> Array:
     """`log(1 + x)`, accurate near zero."""
-    return log1p_p(x) if accuracy is None else _within(accuracy, log1p_p(x))
+    return log1p_p(x) if accuracy is None else within(accuracy, log1p_p(x))
 
 
 def logistic(x: ArrayLike, *, accuracy: Tolerance | AccuracyMode | None = None) -> Array:
     """The sigmoid `1 / (1 + exp(-x))`."""
-    return logistic_p(x) if accuracy is None else _within(accuracy, logistic_p(x))
+    return logistic_p(x) if accuracy is None else within(accuracy, logistic_p(x))
 
 
 def tanh(x: ArrayLike, *, accuracy: Tolerance | AccuracyMode | None = None) -> Array:
     """The hyperbolic tangent."""
-    return tanh_p(x) if accuracy is None else _within(accuracy, tanh_p(x))
+    return tanh_p(x) if accuracy is None else within(accuracy, tanh_p(x))
 
 
 def sin(x: ArrayLike, *, accuracy: Tolerance | AccuracyMode | None = None) -> Array:
     """The sine of an angle in radians."""
-    return sin_p(x) if accuracy is None else _within(accuracy, sin_p(x))
+    return sin_p(x) if accuracy is None else within(accuracy, sin_p(x))
 
 
 def cos(x: ArrayLike, *, accuracy: Tolerance | AccuracyMode | None = None) -> Array:
     """The cosine of an angle in radians."""
-    return cos_p(x) if accuracy is None else _within(accuracy, cos_p(x))
+    return cos_p(x) if accuracy is None else within(accuracy, cos_p(x))
 
 
 def tan(x: ArrayLike, *, accuracy: Tolerance | AccuracyMode | None = None) -> Array:
     """The tangent of an angle in radians."""
-    return tan_p(x) if accuracy is None else _within(accuracy, tan_p(x))
+    return tan_p(x) if accuracy is None else within(accuracy, tan_p(x))
 
 
 def cbrt(x: ArrayLike, *, accuracy: Tolerance | AccuracyMode | None = None) -> Array:
     """The real cube root."""
-    return cbrt_p(x) if accuracy is None else _within(accuracy, cbrt_p(x))
+    return cbrt_p(x) if accuracy is None else within(accuracy, cbrt_p(x))
 
 
 def asin(x: ArrayLike) -> Array:
@@ -289,9 +289,9 @@ def erf(x: ArrayLike) -> Array:
     return erf_p(x)
 
 
-def erfc(x: ArrayLike) -> Array:
+def erfc(x: ArrayLike, *, accuracy: Tolerance | AccuracyMode | None = None) -> Array:
     """`1 - erf(x)`, accurate in the tail."""
-    return erfc_p(x)
+    return erfc_p(x) if accuracy is None else within(accuracy, erfc_p(x))
 
 
 def erf_inv(x: ArrayLike) -> Array:

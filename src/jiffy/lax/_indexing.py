@@ -24,6 +24,7 @@ from jiffy._engine.primitives.indices.index_layout import (
     GatherScatterMode,
     ScatterDimensionNumbers,
 )
+from jiffy.lax._hints import laid_out
 
 
 def _as_tuples(kind: Any, numbers: Any) -> Any:
@@ -61,6 +62,7 @@ def gather(
     indices_are_sorted: bool = False,
     mode: Any = None,
     fill_value: Any = None,
+    out_sharding: Any = None,
 ) -> Array:
     """Read one window of shape `slice_sizes` for each corner in `start_indices`.
 
@@ -70,7 +72,10 @@ def gather(
     x, mode = as_array(operand), PROMISE_IN_BOUNDS if mode is None else _mode(mode)
     fill = _fill_number(fill_value, x.dtype) if mode is FILL_OR_DROP else None
     numbers, sizes = _as_tuples(GatherDimensionNumbers, dimension_numbers), as_shape(slice_sizes)
-    return indexing.gather(x, start_indices, numbers, sizes, mode, fill, bool(unique_indices), bool(indices_are_sorted))
+    return laid_out(
+        indexing.gather(x, start_indices, numbers, sizes, mode, fill, bool(unique_indices), bool(indices_are_sorted)),
+        out_sharding,
+    )
 
 
 def _scatter(name: str, primitive: indexing.Scatter, verb: str) -> Callable[..., Array]:
@@ -83,10 +88,14 @@ def _scatter(name: str, primitive: indexing.Scatter, verb: str) -> Callable[...,
         indices_are_sorted: bool = False,
         unique_indices: bool = False,
         mode: Any = None,
+        out_sharding: Any = None,
     ) -> Array:
         x, updates = alike((operand, updates))
         numbers, mode = _as_tuples(ScatterDimensionNumbers, dimension_numbers), _mode(mode)
-        return primitive(x, scatter_indices, updates, numbers, mode, bool(unique_indices), bool(indices_are_sorted))
+        return laid_out(
+            primitive(x, scatter_indices, updates, numbers, mode, bool(unique_indices), bool(indices_are_sorted)),
+            out_sharding,
+        )
 
     scatter.__name__ = scatter.__qualname__ = name
     scatter.__doc__ = f"{verb}, one window for each corner. One that does not fit is dropped, unless `mode` is 'clip'."

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from functools import cache
+from types import ModuleType
+from typing import Any
+
 from jiffy import lax
 from jiffy._engine.core.tracing import Primitive, builtin_primitives
 
@@ -10,16 +14,39 @@ _FUNCTIONS = {
     "while": "while_loop",
     "linear_solve": "custom_linear_solve",
     "regularized_incomplete_beta": "betainc",
+    "copy": "stage",
     **dict.fromkeys(("reduce_window_sum", "reduce_window_max", "reduce_window_min"), "reduce_window"),
+}
+_RENAMED = {"fma": "fused_multiply_add"}
+_COMPOSED = {
+    *("copy", "fmuladd", "mulhi", "polynomial", "rng_uniform", "squeeze", "stack", "stage", "tile", "unstack"),
+    *("lu", "lu_pivots_to_permutation", "symmetric_product"),
 }
 
 
-def find(attribute: str) -> Primitive:
+class Composed(Primitive):
+    """A primitive of JAX's that is several others here. Binding it binds those, so no trace or program ever has it."""
+
+    def __init__(self, name: str, function: Any) -> None:
+        super().__init__(name)
+        self.function, self.multiple_results = function, name in ("unstack", "lu")
+
+    def bind(self, *args: Any, **params: Any) -> Any:
+        if self.name == "stack":
+            return self.function(args, **params)
+        if self.name == "polynomial":
+            return self.function(args[0], args[1:], **params)
+        return self.function(*args, **params)
+
+
+@cache
+def find(attribute: str, home: ModuleType = lax) -> Primitive:
     name = attribute.removesuffix("_p")
-    function = _FUNCTIONS.get(name, name)
-    if function in dir(lax):
-        getattr(lax, function)  # Loading the function declares its primitive.
-    for spelling in (name, name.replace("_", "-"), function):
-        if spelling in builtin_primitives:
+    spelled = _FUNCTIONS.get(name, name)
+    function = getattr(home, spelled) if spelled in dir(home) else None  # Loading it declares its primitive.
+    if name in _COMPOSED and function:
+        return Composed(name, function)
+    for spelling in (_RENAMED.get(name, name), name.replace("_", "-"), spelled):
+        if spelling in builtin_primitives and (function or home is lax):
             return builtin_primitives[spelling]
-    raise AttributeError(f"lax has no primitive {attribute}: jiffy composes some operations from other primitives.")
+    raise AttributeError(f"{home.__name__} has no primitive {attribute}: that operation is made of other primitives.")

@@ -30,15 +30,15 @@ def reduce_prod(operand: ArrayLike, axes: Sequence[int]) -> Array:
 
 
 @fresh_results
-def reduce_max(operand: ArrayLike, axes: Sequence[int]) -> Array:
+def reduce_max(operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None) -> Array:
     """The largest element over some axes."""
-    return reductions.reduce_max(operand, _axes(axes))
+    return laid_out(reductions.reduce_max(operand, _axes(axes)), out_sharding)
 
 
 @fresh_results
-def reduce_min(operand: ArrayLike, axes: Sequence[int]) -> Array:
+def reduce_min(operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None) -> Array:
     """The smallest element over some axes."""
-    return reductions.reduce_min(operand, _axes(axes))
+    return laid_out(reductions.reduce_min(operand, _axes(axes)), out_sharding)
 
 
 @fresh_results

@@ -14,6 +14,7 @@ from jiffy._engine.core.concrete import as_array
 from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy._engine.primitives.indices import indexing
 from jiffy._engine.primitives.indices.index_layout import CLIP, GatherScatterMode, ScatterDimensionNumbers
+from jiffy.lax._hints import laid_out
 
 
 def scatter_apply(
@@ -26,6 +27,7 @@ def scatter_apply(
     indices_are_sorted: bool = False,
     unique_indices: bool = False,
     mode: Any = None,
+    out_sharding: Any = None,
 ) -> Array:
     """Apply a function of scalars to the elements of each window, once for every window that covers them."""
     x, indices, shape = as_array(operand), as_array(scatter_indices), as_shape(update_shape)
@@ -46,4 +48,7 @@ def scatter_apply(
             return lax.select(lax.lt(convert(done, repeats.dtype), repeats), apply(values), values)
 
         values = lax.fori_loop(ones.dtype.type(1), most, again, values)
-    return indexing.scatter_p(x, indices, values, numbers, mode, bool(unique_indices), bool(indices_are_sorted))
+    return laid_out(
+        indexing.scatter_p(x, indices, values, numbers, mode, bool(unique_indices), bool(indices_are_sorted)),
+        out_sharding,
+    )

@@ -33,7 +33,7 @@ def sort_key_val(keys: Array, values: ArrayLike, dimension: int = -1, is_stable:
     return sort((keys, values), dimension, is_stable)
 
 
-def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> Sequence[Array]:
+def top_k(operand: ArrayLike, k: int, *, axis: int = -1, is_stable: bool = True) -> Sequence[Array]:
     """The `k` largest values along an axis, largest first, and their positions. Ties keep their order."""
     x = as_array(operand)
     return top_k_p.bind(x, k=operator.index(k), axis=as_axis(axis, x.ndim))

@@ -1,5 +1,8 @@
 """Matrix factorisations and solves, close to LAPACK's. Leading axes are batch axes."""
 
+import sys as _sys
+import typing as _typing
+
 from jiffy._naming import publish_all as _publish_all
 from jiffy.lax._linalg import (
     EighImplementation,
@@ -23,6 +26,7 @@ from jiffy.lax._linalg import (
     tridiagonal_solve,
 )
 from jiffy.lax._polar import qdwh
+from jiffy.lax._primitives import find as _find
 
 __all__ = [
     "EigImplementation", "EighImplementation", "SvdAlgorithm", "cholesky", "cholesky_update", "eig", "eigh",
@@ -31,3 +35,9 @@ __all__ = [
 ]  # fmt: skip
 
 _publish_all(globals())
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if not name.endswith("_p"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _find(name, _sys.modules[__name__])

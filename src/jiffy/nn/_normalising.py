@@ -17,6 +17,7 @@ from jiffy._engine.core.tracing import named_axis_size, require_concrete
 from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.basic.elementwise import convert, select
 from jiffy._engine.primitives.basic.reductions import reduce_max, reduce_sum
+from jiffy.lax._hints import laid_out
 from jiffy.numpy._moments import is_seen_to_be_moderate, largest_part, moderating_factor
 from jiffy.numpy._promotion import INEXACT, as_axes, promote_args_inexact, promote_one, widened
 
@@ -165,7 +166,7 @@ def standardize(
     return convert(result, jnp.result_type(x, epsilon, *(given for given in (mean, variance) if given is not None)))
 
 
-def one_hot(x: ArrayLike, num_classes: int, *, dtype: Any = None, axis: Any = -1) -> Array:
+def one_hot(x: ArrayLike, num_classes: int, *, dtype: Any = None, axis: Any = -1, out_sharding: Any = None) -> Array:
     """A new axis of `num_classes` with a 1 at each index in `x`. An index out of range gives all zeros.
 
     `axis` may instead name a mapped axis, whose position is then the class.
@@ -178,7 +179,7 @@ def one_hot(x: ArrayLike, num_classes: int, *, dtype: Any = None, axis: Any = -1
     if not hasattr(axis, "__index__"):
         if named_axis_size(axis) != classes:
             raise ValueError(f"{here()}: one_hot has {classes} classes, but axis {axis} has {named_axis_size(axis)}.")
-        return convert(x == convert(lax.axis_index(axis), x.dtype), dtype)
+        return laid_out(convert(x == convert(lax.axis_index(axis), x.dtype), dtype), out_sharding)
     axis = as_axis(axis, x.ndim + 1)
     positions = views.iota(x.dtype, [classes if each == axis else 1 for each in range(x.ndim + 1)], axis)
-    return convert(jnp.expand_dims(x, axis) == positions, dtype)
+    return laid_out(convert(jnp.expand_dims(x, axis) == positions, dtype), out_sharding)

@@ -302,6 +302,7 @@ from ._reductions import (
     count_nonzero as count_nonzero,
     max as max,
     min as min,
+    minmax as minmax,
     prod as prod,
     ptp as ptp,
     sum as sum,
@@ -404,6 +405,7 @@ from ._sorting import (
     partition as partition,
     sort as sort,
     sort_complex as sort_complex,
+    top_k as top_k,
 )
 from ._take import take as take, take_along_axis as take_along_axis
 from ._triangles import (

@@ -5,18 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from jiffy import lax
 from jiffy._engine.base import dtypes
-from jiffy._engine.base.subnormals import Flush
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.tracing import Rule
 from jiffy._engine.primitives.basic.elementwise import convert
-from jiffy._engine.primitives.basic.families import Elementwise, in_single_precision
+from jiffy.lax._other_bases import log2_p, log10_p
 from jiffy.numpy._arithmetic import imag, real
 from jiffy.numpy._comparison import isinf
-from jiffy.numpy._float_parts import frexp
 from jiffy.numpy._promotion import (
     INEXACT,
     ensure_array,
@@ -68,41 +63,17 @@ def _rescale(x: Array, factor: float) -> Array:
     return convert(widened(x) * factor, x.dtype)
 
 
-def _log_by_parts(x: Array, base: int) -> Array:
-    """A logarithm that is exact at the powers of its base, so that its floor can be trusted there."""
-    mantissa, exponent = frexp(select(x == 0, 0, widened(x)))  # Like `log`, it takes a subnormal for zero.
-    small = mantissa < math.sqrt(0.5)
-    twos = convert(select(small, exponent - 1, exponent), mantissa.dtype)
-    rest = lax.log(select(small, mantissa * 2, mantissa)) * (1 / math.log(base))
-    if base == 2:
-        return convert(twos + rest, x.dtype)
-    # The head of log10(2) is short enough for its product with any exponent to be exact.
-    head, tail = 1233 / 4096, 4.6050389811952137389e-6
-    return convert(twos * head + (twos * tail + rest), x.dtype)
-
-
-def _logarithm(base: int, evaluate: Rule) -> Unary:
-    """Real logarithms are a primitive, so that eager mode and derivatives need not go through the parts."""
-    name, slope = f"log{base}", 1 / math.log(base)
-    of_reals = Elementwise(
-        name,
-        "f",
-        in_single_precision(evaluate),
-        partials=[lambda g, out, x: g * slope / x],
-        expand=lambda x: _log_by_parts(x, base),
-        flush=Flush.AROUND,
-    )
+def _logarithm(base: int, of_reals: Unary) -> Unary:
+    name = f"log{base}"
 
     def function(x: ArrayLike, /) -> Array:
         x = promote_one(name, x, INEXACT)
-        return _rescale(lax.log(x), slope) if kind_of(x) == "c" else of_reals(convert(x, x.dtype))
+        return _rescale(lax.log(x), 1 / math.log(base)) if kind_of(x) == "c" else of_reals(convert(x, x.dtype))
 
     return public(function, name, f"The base-{base} logarithm of each element.")
 
 
-log2 = _logarithm(2, np.log2)
-# NumPy's single-precision log10 misses at powers of ten on some processors.
-log10 = _logarithm(10, lambda x: np.log10(x, dtype=np.float64).astype(x.dtype))
+log2, log10 = _logarithm(2, log2_p), _logarithm(10, log10_p)
 
 
 def deg2rad(x: ArrayLike, /) -> Array:

@@ -124,13 +124,20 @@ def histogram_bin_edges(a: ArrayLike, bins: Any = 10, range: Any = None, weights
 
 
 def histogram(
-    a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike | None = None, density: bool | None = None
+    a: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    weights: ArrayLike | None = None,
+    density: bool | None = None,
+    *,
+    out_sharding: Any = None,
 ) -> tuple[Array, Array]:
     """The count (as a float), total weight or density in each bin, and the bins' edges."""
     x = ensure_array("histogram", a)
     x, w = _samples_and_weights("histogram", x, weights, x.shape)
     edges = _edges("histogram", x, bins, range)
-    return convert(_histogram([jnp.ravel(x)], [edges], w, density), (x if w is None else w).dtype), edges
+    counts = convert(_histogram([jnp.ravel(x)], [edges], w, density), (x if w is None else w).dtype)
+    return laid_out(counts, out_sharding), edges
 
 
 def histogramdd(

@@ -152,10 +152,10 @@ def spread(
     return convert((_deviation if root else _variance)(x, axes, ddof, keepdims, mask, centre), dtype)
 
 
-def _one_correction(function: str, ddof: ArrayLike, correction: ArrayLike) -> ArrayLike:
+def one_correction(function: str, ddof: ArrayLike, correction: ArrayLike) -> ArrayLike:
     if correction is None:
-        return ddof
-    if not isinstance(ddof, int) or ddof != 0:
+        return 0 if ddof is None else ddof
+    if ddof is not None and (not isinstance(ddof, int) or ddof != 0):
         raise ValueError(f"{here()}: {function} takes `ddof` or `correction`, which mean the same, but got both.")
     return correction
 
@@ -174,7 +174,7 @@ def var(
 ) -> Array:
     """The sum of squared deviations from the mean, divided by the count less `ddof`."""
     refuse_out("var", out)
-    return spread("var", a, axis, dtype, _one_correction("var", ddof, correction), keepdims, where, mean, root=False)
+    return spread("var", a, axis, dtype, one_correction("var", ddof, correction), keepdims, where, mean, root=False)
 
 
 def std(
@@ -191,7 +191,7 @@ def std(
 ) -> Array:
     """The standard deviation: the square root of `var`."""
     refuse_out("std", out)
-    return spread("std", a, axis, dtype, _one_correction("std", ddof, correction), keepdims, where, mean, root=True)
+    return spread("std", a, axis, dtype, one_correction("std", ddof, correction), keepdims, where, mean, root=True)
 
 
 def _align_weights(weights: Array, x: Array, axis: Any) -> Array:

@@ -144,10 +144,13 @@ def nanvar(
     keepdims: bool = False,
     where: ArrayLike = None,
     mean: ArrayLike = None,
+    *,
+    correction: ArrayLike = None,
 ) -> Array:
     """The variance of the elements that are not NaN."""
     refuse_out("nanvar", out)
     x = ensure_array("nanvar", a)
+    ddof = _moments.one_correction("nanvar", ddof, correction)
     return _moments.spread("nanvar", x, axis, dtype, ddof, keepdims, _counted("nanvar", x, where), mean, root=False)
 
 
@@ -160,8 +163,11 @@ def nanstd(
     keepdims: bool = False,
     where: ArrayLike = None,
     mean: ArrayLike = None,
+    *,
+    correction: ArrayLike = None,
 ) -> Array:
     """The standard deviation of the elements that are not NaN."""
     refuse_out("nanstd", out)
     x = ensure_array("nanstd", a)
+    ddof = _moments.one_correction("nanstd", ddof, correction)
     return _moments.spread("nanstd", x, axis, dtype, ddof, keepdims, _counted("nanstd", x, where), mean, root=True)

@@ -110,7 +110,7 @@ def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
     return convert(jnp.concatenate([integral, jnp.broadcast_to(widened(k), (m,)) / factorials]), p.dtype)
 
 
-def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
+def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int | None = 16) -> Array:
     """A polynomial's value at `x`, by Horner's rule. Traced, more than `unroll` terms become a loop."""
     p, x = promote_dtypes(*ensure_arrays("polyval", p, x))
     if not p.ndim:
@@ -120,6 +120,7 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
         return jnp.zeros(shape, dtype)
     p, x = widened(p), jnp.broadcast_to(widened(x), shape)
     value = jnp.broadcast_to(convert(p[0], p.dtype), shape)
+    unroll = 16 if unroll is None else unroll
     if len(p) > unroll and (isinstance(p, Tracer) or isinstance(x, Tracer)):
         value = lax.scan(lambda value, term: (value * x + term, None), value, p[1:], unroll=unroll)[0]
     else:

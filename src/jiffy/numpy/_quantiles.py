@@ -136,9 +136,10 @@ def quantile(
     keepdims: bool = False,
     *,
     weights: ArrayLike | None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """The values below which fractions `q` of the data lie. A NaN in the data gives NaN."""
-    return _quantile("quantile", a, q, axis, out, overwrite_input, method, keepdims, weights)
+    return laid_out(_quantile("quantile", a, q, axis, out, overwrite_input, method, keepdims, weights), out_sharding)
 
 
 def nanquantile(
@@ -151,9 +152,10 @@ def nanquantile(
     keepdims: bool = False,
     *,
     weights: ArrayLike | None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """The values below which fractions `q` of the data lie, leaving out NaNs."""
-    return _quantile("nanquantile", a, q, axis, out, overwrite_input, method, keepdims, weights)
+    return laid_out(_quantile("nanquantile", a, q, axis, out, overwrite_input, method, keepdims, weights), out_sharding)
 
 
 def percentile(
@@ -182,9 +184,12 @@ def nanpercentile(
     keepdims: bool = False,
     *,
     weights: ArrayLike | None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """The values below which `q` percent of the data lie, leaving out NaNs."""
-    return _quantile("nanpercentile", a, q, axis, out, overwrite_input, method, keepdims, weights)
+    return laid_out(
+        _quantile("nanpercentile", a, q, axis, out, overwrite_input, method, keepdims, weights), out_sharding
+    )
 
 
 def median(

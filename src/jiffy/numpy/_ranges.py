@@ -17,6 +17,7 @@ from jiffy._engine.core.avals import as_axis
 from jiffy._engine.core.concrete import constant
 from jiffy._engine.core.tracing import require_concrete
 from jiffy._engine.primitives.basic.elementwise import convert
+from jiffy.lax._hints import laid_out
 from jiffy.numpy._conversion import place, to_dtype
 from jiffy.numpy._promotion import broadcast_arrays, cast, check_arraylike, kind_of, scalar, select, widened, with_rank
 from jiffy.numpy._shapes import moveaxis
@@ -141,27 +142,36 @@ def logspace(
     base: ArrayLike = 10.0,
     dtype: Any = None,
     axis: int = 0,
+    *,
+    device: Any = None,
 ) -> Array:
     """`num` values from `base ** start` to `base ** stop`, evenly spaced on a log scale."""
     num = _sample_count("logspace", num)
     dtype, working = _dtypes("logspace", dtype, start, stop)
     if _on_host(start, stop, base):
         points = quiet().run(np.logspace, _double(start), _double(stop), num, endpoint, _double(base))
-        return _finish(constant(points, dtype), dtype, axis)
+        return laid_out(_finish(constant(points, dtype), dtype, axis), device)
     start, stop, base = broadcast_arrays(cast(start, working), cast(stop, working), cast(base, working))
     exponents = _interpolate(start, stop, num, endpoint)
-    return _finish(lax.pow(with_rank(base, exponents.ndim), exponents), dtype, axis)
+    return laid_out(_finish(lax.pow(with_rank(base, exponents.ndim), exponents), dtype, axis), device)
 
 
 def geomspace(
-    start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: Any = None,
+    axis: int = 0,
+    *,
+    device: Any = None,
 ) -> Array:
     """`num` values from `start` to `stop`, each the same multiple of the one before."""
     num = _sample_count("geomspace", num)
     dtype, working = _dtypes("geomspace", dtype, start, stop)
     if _on_host(start, stop):
         points = quiet().run(np.geomspace, _double(start), _double(stop), num, endpoint)
-        return _finish(constant(points, dtype), dtype, axis)
+        return laid_out(_finish(constant(points, dtype), dtype, axis), device)
     start, stop = (widened(end) for end in broadcast_arrays(cast(start, working), cast(stop, working)))
     rank = start.ndim + 1
     fractions = _interpolate(lax.full_like(start, 0), lax.full_like(start, 1), num, endpoint)
@@ -169,4 +179,4 @@ def geomspace(
     # Turning both ends so that the start is positive keeps the powers on one branch.
     direction = lax.sign(start) if kind_of(start) == "c" else select(start < 0, -1, scalar(1, working))
     values = lax.pow(start / direction, 1 - fractions) * lax.pow(stop / direction, fractions)
-    return _finish(values * direction, dtype, axis)
+    return laid_out(_finish(values * direction, dtype, axis), device)

@@ -17,6 +17,7 @@ from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.tracing import require_concrete
 from jiffy._engine.primitives.basic import reductions as primitives
 from jiffy._engine.primitives.basic.elementwise import convert
+from jiffy.lax._hints import laid_out
 from jiffy.numpy import _arithmetic, _comparison
 from jiffy.numpy._comparison import truth
 from jiffy.numpy._conversion import asarray, to_dtype
@@ -119,10 +120,12 @@ def sum(
     initial: ArrayLike = None,
     where: ArrayLike = None,
     promote_integers: bool = True,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """Add up the elements along some axes, or all of them. Narrow floats are added in float32."""
     refuse_out("sum", out)
-    return _accumulate("sum", a, axis, dtype, keepdims, initial, where, promote_integers)
+    return laid_out(_accumulate("sum", a, axis, dtype, keepdims, initial, where, promote_integers), out_sharding)
 
 
 def prod(
@@ -166,9 +169,11 @@ def max(
     keepdims: bool = False,
     initial: ArrayLike = None,
     where: ArrayLike = None,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """The largest element along some axes, or NaN if there is one."""
-    return _extreme("max", a, axis, out, keepdims, initial, where)
+    return laid_out(_extreme("max", a, axis, out, keepdims, initial, where), out_sharding)
 
 
 def min(
@@ -181,6 +186,20 @@ def min(
 ) -> Array:
     """The smallest element along some axes, or NaN if there is one."""
     return _extreme("min", a, axis, out, keepdims, initial, where)
+
+
+def minmax(
+    a: ArrayLike,
+    axis: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = None,
+) -> tuple[Array, Array]:
+    """`min` and `max` together. `initial` is for both, or is a pair with one for each."""
+    refuse_out("minmax", out)
+    for_min, for_max = initial if isinstance(initial, tuple) else (initial, initial)
+    return min(a, axis, None, keepdims, for_min, where), max(a, axis, None, keepdims, for_max, where)
 
 
 def ptp(a: ArrayLike, axis: Any = None, out: None = None, keepdims: bool = False) -> Array:

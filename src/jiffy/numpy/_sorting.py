@@ -14,7 +14,7 @@ from jiffy._engine.core.avals import as_axis
 from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.numpy._comparison import isnan
 from jiffy.numpy._creation import zeros
-from jiffy.numpy._promotion import ensure_array, ensure_arrays, kind_of
+from jiffy.numpy._promotion import ensure_array, ensure_arrays, kind_of, refuse_complex
 from jiffy.numpy._shapes import ravel
 
 
@@ -91,7 +91,7 @@ def sort_complex(a: ArrayLike) -> Array:
     return convert(x, dtypes.to_complex(x.dtype))
 
 
-def lexsort(keys: ArrayLike | Sequence[ArrayLike], axis: int = -1) -> Array:
+def lexsort(keys: ArrayLike | Sequence[ArrayLike], axis: int = -1, *, batch_size: int = 16) -> Array:
     """The indices that sort by several keys. The last key is the most significant."""
     arrays = ensure_arrays("lexsort", *keys)
     if not arrays:
@@ -119,3 +119,23 @@ def argpartition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
     """The indices that would partition an array around element `kth`."""
     x, axis = _to_partition("argpartition", a, kth, axis)
     return ordering([x], axis, dtypes.int32)
+
+
+def top_k(
+    a: ArrayLike, k: int, /, *, axis: int = -1, mode: str = "largest", sorted: bool = True
+) -> tuple[Array, Array]:
+    """The `k` largest or smallest elements along an axis, the most extreme first, and their indices.
+
+    NaN counts as the largest number, and equal elements keep their order.
+    """
+    x = refuse_complex("top_k", ensure_array("top_k", a), ValueError)
+    if mode == "largest":
+        values, positions = lax.top_k(x, k, axis=axis)
+        return values, positions
+    if mode != "smallest":
+        raise ValueError(f"{here()}: top_k's mode is 'largest' or 'smallest', but got {mode!r}.")
+    axis = as_axis(axis, x.ndim)
+    if not 0 <= operator.index(k) <= x.shape[axis]:
+        raise ValueError(f"{here()}: top_k cannot take {k} of {x.shape[axis]} elements.")
+    values, positions = lax.sort_key_val(x, lax.broadcasted_iota(dtypes.int32, x.shape, axis), axis)
+    return lax.slice_in_dim(values, 0, k, axis=axis), lax.slice_in_dim(positions, 0, k, axis=axis)

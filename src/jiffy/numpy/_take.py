@@ -13,6 +13,7 @@ from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
 from jiffy._engine.core.tracing import is_readable
+from jiffy.lax._hints import laid_out
 from jiffy.numpy._creation import filled
 from jiffy.numpy._index_parsing import as_index_array, normalise, policy_for
 from jiffy.numpy._indexing import fill_value_for, read
@@ -36,6 +37,8 @@ def take(
     unique_indices: bool = False,
     indices_are_sorted: bool = False,
     fill_value: Any = None,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """Pick along an axis, or from the flattened array.
 
@@ -55,7 +58,10 @@ def take(
         policy = policy_for("clip", "clip")._replace(check=True)
     else:
         policy = policy_for(mode, "fill", wrap_negative=mode != "clip")
-    return read(x, (slice(None),) * axis + (indices,), policy, fill_value, indices_are_sorted, unique_indices)
+    return laid_out(
+        read(x, (slice(None),) * axis + (indices,), policy, fill_value, indices_are_sorted, unique_indices),
+        out_sharding,
+    )
 
 
 def take_along_axis(
@@ -66,6 +72,7 @@ def take_along_axis(
     fill_value: Any = None,
     *,
     wrap_negative_indices: bool | None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """Pick along an axis with separate indices for each position in the other axes, such as `argsort` gives.
 
@@ -86,7 +93,7 @@ def take_along_axis(
     policy = policy_for(mode, "fill", wrap_negative_indices is not False)
     indices = normalise(indices, x.shape, axis, policy)
     if 0 in shape:
-        return filled(shape, 0, x.dtype, x.weak_type)
+        return laid_out(filled(shape, 0, x.dtype, x.weak_type), out_sharding)
     if not x.size:
         raise IndexError(f"{here()}: take_along_axis cannot pick from an empty axis, in shape {x.shape}.")
     # An axis that only the array has is part of the window, and one that both have pairs their positions.
@@ -107,4 +114,5 @@ def take_along_axis(
         tuple(size if each in window else 1 for each, size in enumerate(x.shape)),
         mode=policy.mode,
         fill_value=fill_value_for(x, fill_value) if policy.skips else None,
+        out_sharding=out_sharding,
     )

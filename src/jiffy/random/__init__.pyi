@@ -38,6 +38,7 @@ from ._gamma import (
     t as t,
 )
 from ._keys import (
+    Key as Key,
     PRNGKey as PRNGKey,
     clone as clone,
     fold_in as fold_in,

@@ -60,3 +60,9 @@ def wants_more_bits(function: str, mode: str) -> bool:
     if mode not in ("low", "high"):
         raise ValueError(f"{here()}: {function} takes mode='low' or mode='high', but got {mode!r}.")
     return mode == "high"
+
+
+def check_method(function: str, method: str) -> None:
+    """Either method gets the exact sampler, which has none of the bias that "approximate" allows."""
+    if method not in ("exact", "approximate"):
+        raise ValueError(f"{here()}: {function}'s method is 'exact' or 'approximate', but got {method!r}.")

@@ -11,16 +11,18 @@ from jiffy._engine.base import dtypes
 from jiffy._engine.base.config import settings
 from jiffy._engine.base.dtypes import DType
 from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_shape
 from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.tracing import concrete_value, is_readable
+from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic.elementwise import convert, select
 from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import widened
 from jiffy.random._arguments import parameters, result_dtype, wants_more_bits, working_dtype
 from jiffy.random._keys import one_key
-from jiffy.random._streams import children
+from jiffy.random._streams import children, draw_bits
 from jiffy.random._uniform import positive_floats, rescaled, symmetric_floats, unit_floats
 
 _SQRT2 = math.sqrt(2)
@@ -41,12 +43,35 @@ def random_signs(key: Array, shape: Shape, dtype: DType) -> Array:
     return select(heads, convert(1, dtype), convert(-1, dtype))
 
 
-def normal(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
-    """Normal numbers of mean 0 and variance 1. Complex ones have half of that variance in each part."""
+def _finer_normals(keys: Array, shape: Shape, dtype: DType) -> Array:
+    """The top bit of a word is the sign. The others count towards the end of the tail, where floats are densest."""
+    from jiffy._probability.normal import ndtri  # Late, because few samplers need it.
+
+    word, working = (dtypes.uint64, dtype) if dtype == dtypes.float64 else (dtypes.uint32, dtypes.float32)
+    bits, half = draw_bits(keys, shape, word), 2 ** (8 * word.itemsize - 1)
+    lower = ndtri((convert(el.and_(el.not_(bits), half - 1), working) + 0.5) * (0.5 / half))
+    return convert(select(el.lt(bits, half), -lower, lower), dtype)
+
+
+def _check_mode(function: str, mode: str | None, *supported: str) -> None:
+    if mode is not None and mode not in supported:
+        error = NotImplementedError if mode in ("high", "highest") else ValueError
+        raise error(f"{here()}: {function} has the mode {' or '.join(map(repr, supported))}, but not {mode!r}.")
+
+
+def normal(
+    key: ArrayLike, shape: Any = (), dtype: Any = None, mode: str | None = None, *, out_sharding: Any = None
+) -> Array:
+    """Normal numbers of mean 0 and variance 1. Complex ones have half of that variance in each part.
+
+    With `mode="high"`, every bit that is drawn counts, and so the tails reach farther.
+    """
+    _check_mode("normal", mode, "low", "high")
+    draw = _finer_normals if mode == "high" else standard_normals
     key, shape, dtype = one_key("normal", key), as_shape(shape), result_dtype("normal", dtype, "fc")
     if dtypes.kind(dtype) == "f":
-        return laid_out(standard_normals(key, shape, dtype), out_sharding)
-    real, imaginary = (standard_normals(each, shape, dtypes.to_real(dtype)) / _SQRT2 for each in children(key, 2))
+        return laid_out(draw(key, shape, dtype), out_sharding)
+    real, imaginary = (draw(each, shape, dtypes.to_real(dtype)) / _SQRT2 for each in children(key, 2))
     return laid_out(lax.complex(real, imaginary), out_sharding)
 
 
@@ -92,9 +117,11 @@ def truncated_normal(
     shape: Any = None,
     dtype: Any = None,
     *,
+    mode: str = "low",
     out_sharding: Any = None,
 ) -> Array:
     """Standard normal numbers conditioned to lie strictly between `lower` and `upper`."""
+    _check_mode("truncated_normal", mode, "low")
     key, dtype = one_key("truncated_normal", key), result_dtype("truncated_normal", dtype)
     shape, (low, high) = parameters("truncated_normal", shape, dtype, lower, upper)
     samples = _truncated_quantile(unit_floats(key, shape, dtype), low, high)

@@ -19,7 +19,15 @@ from jiffy._engine.primitives.basic.elementwise import convert, select
 from jiffy._probability.poisson import log_binomial_weight, log_poisson
 from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import promote_dtypes_inexact, widened
-from jiffy.random._arguments import parameters, result_dtype, result_shape, wants_more_bits, weights, working_dtype
+from jiffy.random._arguments import (
+    check_method,
+    parameters,
+    result_dtype,
+    result_shape,
+    wants_more_bits,
+    weights,
+    working_dtype,
+)
 from jiffy.random._continuous import random_signs
 from jiffy.random._keys import one_key
 from jiffy.random._retrying import State, while_any
@@ -104,8 +112,17 @@ def _large_poisson(key: Array, mean: Array, needed: Array) -> Array:
     return _transformed_rejection(key, needed, mean.dtype, propose)
 
 
-def poisson(key: ArrayLike, lam: ArrayLike, shape: Any = None, dtype: Any = None, *, out_sharding: Any = None) -> Array:
+def poisson(
+    key: ArrayLike,
+    lam: ArrayLike,
+    shape: Any = None,
+    dtype: Any = None,
+    *,
+    method: str = "exact",
+    out_sharding: Any = None,
+) -> Array:
     """Poisson counts of mean `lam`. A negative or NaN mean gives -1."""
+    check_method("poisson", method)
     key, dtype = one_key("poisson", key), dtypes.default_int() if dtype is None else dtypes.requested(dtype, "poisson")
     shape, (mean,) = parameters("poisson", shape, dtypes.float32, lam)
     mean = lax.stop_gradient(mean)

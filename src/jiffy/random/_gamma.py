@@ -17,7 +17,7 @@ from jiffy._engine.core.concrete import as_array
 from jiffy._engine.primitives.basic.elementwise import convert, select
 from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import widened
-from jiffy.random._arguments import parameters, result_dtype, result_shape
+from jiffy.random._arguments import check_method, parameters, result_dtype, result_shape
 from jiffy.random._continuous import random_signs, standard_normals
 from jiffy.random._keys import one_key
 from jiffy.random._retrying import State, while_any
@@ -83,24 +83,50 @@ def _gammas(key: Array, alpha: Array, shape: Shape, in_logs: bool = False) -> Ar
     return _gamma_per_key(draw_keys(key, shape), widened(alpha), in_logs)
 
 
-def gamma(key: ArrayLike, a: ArrayLike, shape: Any = None, dtype: Any = None, *, out_sharding: Any = None) -> Array:
+def gamma(
+    key: ArrayLike,
+    a: ArrayLike,
+    shape: Any = None,
+    dtype: Any = None,
+    *,
+    method: str = "exact",
+    out_sharding: Any = None,
+) -> Array:
     """Gamma numbers of shape parameter `a` and scale 1."""
+    check_method("gamma", method)
     dtype = result_dtype("gamma", dtype)
     shape, (a,) = parameters("gamma", shape, dtype, a)
     return laid_out(convert(_gammas(one_key("gamma", key), a, shape), dtype), out_sharding)
 
 
-def loggamma(key: ArrayLike, a: ArrayLike, shape: Any = None, dtype: Any = None, *, out_sharding: Any = None) -> Array:
+def loggamma(
+    key: ArrayLike,
+    a: ArrayLike,
+    shape: Any = None,
+    dtype: Any = None,
+    *,
+    method: str = "exact",
+    out_sharding: Any = None,
+) -> Array:
     """The logarithms of `gamma`'s numbers, which stay accurate where a small `a` makes those underflow."""
+    check_method("loggamma", method)
     dtype = result_dtype("loggamma", dtype)
     shape, (a,) = parameters("loggamma", shape, dtype, a)
     return laid_out(convert(_gammas(one_key("loggamma", key), a, shape, in_logs=True), dtype), out_sharding)
 
 
 def beta(
-    key: ArrayLike, a: ArrayLike, b: ArrayLike, shape: Any = None, dtype: Any = None, *, out_sharding: Any = None
+    key: ArrayLike,
+    a: ArrayLike,
+    b: ArrayLike,
+    shape: Any = None,
+    dtype: Any = None,
+    *,
+    method: str = "exact",
+    out_sharding: Any = None,
 ) -> Array:
     """Numbers in [0, 1] with density proportional to x ** (a - 1) * (1 - x) ** (b - 1)."""
+    check_method("beta", method)
     dtype = result_dtype("beta", dtype)
     shape, (a, b) = parameters("beta", shape, dtype, a, b)
     a_key, b_key = children(one_key("beta", key), 2)
@@ -123,9 +149,16 @@ def dirichlet(
 
 
 def chisquare(
-    key: ArrayLike, df: ArrayLike, shape: Any = None, dtype: Any = None, *, out_sharding: Any = None
+    key: ArrayLike,
+    df: ArrayLike,
+    shape: Any = None,
+    dtype: Any = None,
+    *,
+    method: str = "exact",
+    out_sharding: Any = None,
 ) -> Array:
     """Chi-squared numbers with `df` degrees of freedom."""
+    check_method("chisquare", method)
     dtype = result_dtype("chisquare", dtype)
     shape, (df,) = parameters("chisquare", shape, dtype, df)
     return laid_out(convert(2 * _gammas(one_key("chisquare", key), df / 2, shape), dtype), out_sharding)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NewType
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from jiffy._engine.primitives.basic.threefry import random_fold_in
 from jiffy.random._streams import draw_keys
 
 _IMPLEMENTATION = "threefry2x32"
+Key = NewType("Key", Array)  # For annotations.
+Key.__module__ = "jiffy.random"
 
 
 def _check_implementation(function: str, impl: Any, dtype: Any = None) -> None:

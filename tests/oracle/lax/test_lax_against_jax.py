@@ -10,7 +10,7 @@ import pytest
 import jiffy
 
 # These are listed as missing in the documentation.
-MISSING = "RandomAlgorithm after_all create_token dce_sink precv psend ragged_all_to_all rng_bit_generator rng_uniform"
+MISSING = "RandomAlgorithm after_all create_token dce_sink precv psend ragged_all_to_all rng_bit_generator"
 
 
 def floats(*shape):
@@ -200,15 +200,18 @@ def test_values(name):
 
 
 def test_names_and_signatures():
-    def parameters(function):
+    def parameters(function, shared):
         plain = (int, float, str, tuple, type(None))
-        found = inspect.signature(function).parameters.values()
+        found = [p for p in inspect.signature(function).parameters.values() if p.name in shared]
         return [(p.name, p.kind, p.default if isinstance(p.default, plain) else ...) for p in found]
 
     names = {name for name in dir(jax.lax) if not name.startswith("_") and not name.endswith("_p")}
     assert names - set(dir(jiffy.lax)) == set(MISSING.split())
     functions = [name for name in names - set(MISSING.split()) if inspect.isfunction(getattr(jax.lax, name))]
-    different = [f for f in functions if parameters(getattr(jiffy.lax, f)) != parameters(getattr(jax.lax, f))]
+    known = {f: inspect.signature(getattr(jax.lax, f)).parameters for f in functions}  # Later releases add others.
+    different = [
+        f for f in functions if parameters(getattr(jiffy.lax, f), known[f]) != parameters(getattr(jax.lax, f), known[f])
+    ]
     assert set(different) <= {"random_gamma_grad"}  # JAX's takes *args.
 
 

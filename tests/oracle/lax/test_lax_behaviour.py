@@ -147,7 +147,7 @@ READ, WRITE = lax.GatherDimensionNumbers((1,), (0,), (0,)), lax.ScatterDimension
     [
         (lambda: lax.add(X, POINTS), TypeError, "same dtype"),
         (lambda: lax.full((2,), X), TypeError, "scalar"),
-        (lambda: lax.bitcast_convert_type(POINTS, "int4"), NotImplementedError, "unpack"),
+        (lambda: lax.bitcast_convert_type(POINTS, "float6_e2m3fn"), TypeError, "regroup"),
         (lambda: lax.gather(X, POINTS, READ, (1, 4), mode="one_hot"), ValueError, "take_along_axis"),
         (lambda: lax.squeeze(X, (0,)), ValueError, "length 1"),
         (lambda: lax.split(X, (1, 1)), ValueError, "cannot cut"),

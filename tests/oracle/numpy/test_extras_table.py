@@ -63,7 +63,7 @@ def assert_close(got, want, tolerance=2e-5):
 
 
 def test_every_public_name_has_a_row():
-    public = {("numpy", name) for name in EXTRAS - TESTED_WITH_FILES}
+    public = {("numpy", name) for name in EXTRAS - TESTED_WITH_FILES - {"top_k"}}  # `remaining_rows` has that.
     for module in {row.module for row in ROWS} - {"numpy"}:
         public |= {(module, name) for name in importlib.import_module(f"jiffy.{module}").__all__}
     assert public == {(row.module, row.name) for row in ROWS}

@@ -375,7 +375,7 @@ rows(
 NOT_IN_THE_TABLE = set(
     "array_repr array_str broadcast_shapes can_cast einsum_path finfo fromfile get_printoptions iinfo iscomplexobj "
     "isdtype isrealobj isscalar issubdtype iterable ndim printoptions promote_types result_type set_printoptions "
-    "shape size".split()
+    "minmax shape size".split()
 )
 
 each_row = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)

@@ -1,10 +1,13 @@
 """One row for each special function: its definition in mpmath, and the arguments to try."""
 
 import itertools
+from functools import partial
 from typing import Any, NamedTuple
 
 import mpmath as mp
 import numpy as np
+import scipy.special
+from exact_maths import SWEEP
 
 from jiffy import lax
 from jiffy.scipy import special
@@ -100,6 +103,34 @@ def log_gamma(x):
     return mp.log(abs(mp.gamma(x)))
 
 
+def inverse(function, guess):
+    """The inverse in the last argument, by polishing SciPy's answer. Both axes are logarithmic, so tails converge."""
+
+    def solved(*row):
+        start = mp.log(guess(*map(float, row)))
+        ends = (start, start * (1 + mp.mpf(10) ** -12))
+        return mp.exp(mp.findroot(lambda u: mp.log(function(*row[:-1], mp.exp(u)) / row[-1]), ends, verify=False))
+
+    return solved
+
+
+def normal_quantile_of_log(y):
+    start = mp.mpf(scipy.special.ndtri_exp(float(y)))
+    with mp.extradps(40):
+        return mp.findroot(lambda x: mp.log(mp.ncdf(x)) / y - 1, (start, start * (1 + mp.mpf(10) ** -12)), verify=False)
+
+
+def bessel_rows(name, truth, reals, **options):
+    """Higher orders are built on order 0, and the complex Y and K on J and I, so only the sweep takes those alone."""
+    cases = (-7, reals[1:], each(9)), (3, BESSEL_PLANE, BESSEL_PLANE[3:4]), (0, reals, each(0.3, 4))
+    for n, points, slopes in cases if SWEEP else cases[: 1 + (name in ("yn", "kn"))]:
+        function = partial(getattr(special, name), n)
+        yield Row(name, partial(truth, n), points, slopes, rtol=1e-13, function=function, **options)
+
+
+BESSEL_REALS = each(1e-30, 0.01, 0.9, 1.99, 2.01, 9.5, 29, 31, 77.7)
+BESSEL_PLANE = [(z,) for z in (0.1 + 0.2j, -1.5 + 0j, 2.1j, 3 - 4j, -9 + 2j, -0.5 - 20j, 1 + 40j, -35 - 1j)]
+LEVELS = (1e-20, 0.01, 0.5, 0.75, 0.9999)
 GAMMA_POINTS = [
     *grid([1e-8, 0.3, 1, 2.5, 7, 40], [1e-9, 0.2, 1.9, 2.1, 8, 45, 200]),
     *((a, a + k * a**0.5) for a in (300.5, 1.5e4, 3e4) for k in (-9, -0.2, 0, 1, 8)),
@@ -252,6 +283,39 @@ ROWS = [
         (0, 1, 2, 3),
         rtol=1e-10,
         scipy_rtol=1e-6,
+    ),
+    *bessel_rows("jn", mp.besselj, [*BESSEL_REALS, *mirrored(3e9, 1e17)]),
+    *bessel_rows("yn", mp.bessely, [*BESSEL_REALS, *each(3e9, 1e17)]),
+    *bessel_rows("iv", mp.besseli, [*BESSEL_REALS, *each(0, -3, 712, 1e30)], scipy_rtol=2e-13),
+    *bessel_rows("kn", mp.besselk, [*BESSEL_REALS, *each(650, 1e30)]),
+    Row("cosm1", lambda x: -2 * mp.sin(x / 2) ** 2, mirrored(*SCALES, 6.2831855), each(0, 2)),
+    Row("erfcinv", lambda y: -normal_quantile(y / 2) / mp.sqrt(2), each(*LEVELS, 1.0001, 1.9999), each(1e-9, 1.5)),
+    Row("ndtri_exp", normal_quantile_of_log, each(-1e-30, -0.13, -0.14, -0.6931, -2.1, -1e5, -1e19), each(-0.1, -50)),
+    *(
+        Row(name, inverse(tail, getattr(scipy.special, name)), grid([0.3, 1, 40], LEVELS), [(2.5, 0.3)], (0, 1), 1e-13)
+        for name, tail in (("gammaincinv", lower_gamma), ("gammainccinv", upper_gamma))
+    ),
+    Row(
+        "betaincinv",
+        inverse(incomplete_beta, scipy.special.betaincinv),
+        grid([0.3, 80], [1, 2.5, 300], LEVELS),
+        [(2.5, 1.5, 0.7)],
+        (0, 1, 2),
+        rtol=1e-13,
+    ),
+    Row(
+        "lpmn_values",
+        lambda z: -52.5 * (9 * z * z - 1) * (1 - z * z) ** 1.5,
+        each(-0.999, 0.1, 0.7),
+        each(0.2),
+        function=lambda z: special.lpmn_values(3, 5, z.ravel(), False)[3, 5].reshape(z.shape),
+    ),
+    Row(
+        "lpmn",
+        lambda z: -6 * z,
+        each(-1, 0.1, 1),
+        each(0.2),
+        function=lambda z: special.lpmn(2, 2, z.ravel())[1][2, 2].reshape(z.shape),
     ),
     Row("expit", mp.sigmoid, mirrored(*SCALES), each(0, 20)),
     Row("logit", lambda x: mp.log(x / (1 - x)), each(1e-30, 0.2, 0.5, 0.50001, 0.7, 0.99999), each(1e-9, 0.5, 0.9)),

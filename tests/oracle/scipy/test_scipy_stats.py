@@ -27,6 +27,7 @@ DISTRIBUTIONS = {
     **{"binom": (60, 0.4, 1), "geom": (0.3, 1), "nbinom": (2.5, 0.3, 1), "poisson": (27.5, 1)},
 }
 OTHERS = {"dirichlet", "multinomial", "multivariate_normal", "gaussian_kde", "mode", "rankdata", "sem"}
+NEWER = {"truncnorm": {"isf", "ppf"}}  # Than the JAX that is the oracle.
 FUNCTIONS = [(name, f) for name in DISTRIBUTIONS for f in getattr(stats, name).__all__ if f != "entropy"]
 
 
@@ -47,8 +48,9 @@ def test_every_function_of_jax_is_here_with_its_parameters():
     for name in stats.__all__:
         ours, theirs = getattr(stats, name), getattr(jax.scipy.stats, name)
         if inspect.ismodule(theirs):
-            assert set(ours.__all__) == {function for function in dir(theirs) if not function.startswith("_")}
-        for f, g in [(getattr(ours, f), getattr(theirs, f)) for f in getattr(ours, "__all__", ())] or [(ours, theirs)]:
+            assert set(ours.__all__) - NEWER.get(name, set()) == {f for f in dir(theirs) if not f.startswith("_")}
+        shared = [f for f in getattr(ours, "__all__", ()) if hasattr(theirs, f)]
+        for f, g in [(getattr(ours, f), getattr(theirs, f)) for f in shared] or [(ours, theirs)]:
             assert list(inspect.signature(f).parameters) == list(inspect.signature(g).parameters)
 
 
@@ -116,6 +118,8 @@ def test_derivatives(name, function):
         ("gumbel_r", "logsf", (200.0,)),
         ("truncnorm", "logpdf", (20.5, 20, np.inf)),
         ("truncnorm", "cdf", (-7.125, -np.inf, -7)),
+        ("truncnorm", "ppf", (np.array([0, 0.25, 1]), 30, np.inf)),
+        ("truncnorm", "isf", (np.array([2**-40, 0.75]), -np.inf, np.inf)),
         ("vonmises", "logpdf", (2**-10, 1e6)),
         *((name, "cdf", (np.array([-np.inf, np.inf]),)) for name in ("cauchy", "expon", "gumbel_l", "laplace", "norm")),
     ],

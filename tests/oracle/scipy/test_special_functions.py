@@ -3,6 +3,7 @@
 import functools
 import itertools
 
+import jax.scipy.special
 import numpy as np
 import pytest
 import scipy.special
@@ -68,7 +69,7 @@ def test_batching_and_empty_arrays(row):
 INF, NAN = np.inf, np.nan
 UNARY_EDGES = (
     "dawsn entr erf erfc erfcx erfinv exp1 expi expit fresnel i0e i1e log_ndtr logit ndtr ndtri sici".split()
-    + ["gamma", "digamma", "gammasgn"]
+    + ["gamma", "digamma", "gammasgn", "cosm1", "erfcinv", "ndtri_exp"]
 )
 
 
@@ -109,6 +110,9 @@ EDGES = [
     ("hyp2f1", [(1, 1, -2, 0.5), (1, 1, 2, 1), (1, 1, 3, 2), (1, 1, 3, NAN)], [INF, INF, INF, NAN]),
     ("owens_t", [(0, INF), (INF, 1), (1, 0)], [0.25, 0, 0]),
     ("i1", [(INF,), (-INF,), (-3000,), (NAN,)], [INF, -INF, -INF, NAN]),
+    ("gammaincinv", [(2, 0), (2, 1), (2, 1.5), (0, 0.5), (INF, 0.5), (1e-9, 0.5)], [0, INF, NAN, NAN, NAN, 0]),
+    ("gammainccinv", [(2, 0), (2, 1), (-1, 0), (2, NAN)], [INF, 0, NAN, NAN]),
+    ("betaincinv", [(2, 3, 0), (2, 3, 1), (2, 3, -1), (0, 3, 0.5), (2, INF, 0.5)], [0, 1, NAN, NAN, NAN]),
     ("spence", [(-1,), (1,)], [NAN, 0]),
     ("loggamma", [(-0.5,), (0,)], [NAN, INF]),
 ]
@@ -186,3 +190,21 @@ def test_normalisers_cover_the_whole_array_by_default(name):
 def test_bad_arguments_are_refused(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@both_modes
+def test_bessel_functions_at_the_ends_of_the_real_line(run):
+    x = np.float32([0, INF, -INF, NAN])
+    got = run(lambda x: [getattr(special, name)(1, x) for name in ("jn", "yn", "iv", "kn")])(x)
+    want = [[0, 0, 0, NAN], [-INF, 0, NAN, NAN], [0, INF, -INF, NAN], [INF, 0, NAN, NAN]]
+    np.testing.assert_array_equal(got, want)
+    with pytest.raises(ValueError, match="whole number"):
+        special.iv(0.5, x)
+
+
+@pytest.mark.skipif(not SWEEP, reason="JAX takes seconds to compile these.")
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_legendre_tables_are_jaxs():
+    z, theirs = np.float32([-0.6, 0.3, 1]), jax.scipy.special
+    np.testing.assert_allclose(special.lpmn(3, 3, z[:2]), theirs.lpmn(3, 3, z[:2]), 1e-5)
+    np.testing.assert_allclose(special.lpmn_values(3, 3, z, True), theirs.lpmn_values(3, 3, z, True), 1e-5)

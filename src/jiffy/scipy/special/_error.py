@@ -36,6 +36,12 @@ def erfinv(x: ArrayLike) -> Array:
     return lax.erf_inv(*reals("erfinv", x))
 
 
+def erfcinv(y: ArrayLike) -> Array:
+    """The inverse of `erfc`, accurate for a small `y`."""
+    (y,) = reals("erfcinv", y)
+    return normal.ndtri(y / 2) * -ROOT_HALF
+
+
 def erfcx(x: ArrayLike) -> Array:
     """The scaled complementary error function `exp(x**2) * erfc(x)`, of a real or complex argument."""
     (x,) = promote_args_inexact("erfcx", x)
@@ -59,6 +65,11 @@ def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
 def ndtri(p: ArrayLike) -> Array:
     """The quantile function of the standard normal distribution: the inverse of `ndtr`."""
     return normal.ndtri(*reals("ndtri", p))
+
+
+def ndtri_exp(y: ArrayLike) -> Array:
+    """The inverse of `log_ndtr`: the normal quantile of a probability that is given by its logarithm."""
+    return normal.ndtri_exp(*reals("ndtri_exp", y))
 
 
 WEIDEMAN_TERMS = 44

@@ -17,6 +17,7 @@ KEY, IDS, SIZES = random.key(0), np.array([2, 0, 0, 3]), np.array([1, 1, 0, 2])
 GRID = Mesh(np.array(jax.devices()).reshape(2, 2), ("x", "y"))
 ROWS, COLUMNS = NamedSharding(GRID, P("y")), NamedSharding(GRID, P(None, "x"))
 PRODUCT = (((1,), (0,)), ((), ()))
+BY_ROWS, SCATTERS = lax.ScatterDimensionNumbers((1,), (0,), (0,)), ("", "_add", "_sub", "_mul", "_min", "_max")
 UPDATES = "set add subtract multiply divide power min max".split()
 PLAIN_SAMPLERS = "bits cauchy exponential gumbel laplace logistic maxwell normal rademacher uniform".split()
 ONE_PARAMETER_SAMPLERS = "chisquare gamma loggamma lognormal pareto poisson rayleigh t wald".split()
@@ -52,7 +53,16 @@ def calls(x):
         *(partial(jnp.matmul, x, other) for other in (x, stack)),
         *(partial(f, x, x, axes=1) for f in (jnp.tensordot, jnp.linalg.tensordot)),
         partial(jnp.einsum, "ij,jk,kl->li", x, x, x),
-        partial(jnp.percentile, x, 30, 0),
+        *(partial(f, x, 0.3, 0) for f in (jnp.percentile, jnp.nanpercentile, jnp.quantile, jnp.nanquantile)),
+        *(partial(f, x, (0,)) for f in (jnp.sum, jnp.max, lax.reduce_max, lax.reduce_min)),
+        *(partial(f, 1, stop, 4) for f in (jnp.logspace, jnp.geomspace) for stop in (2, x[0, 0])),
+        partial(jnp.take, x, IDS, 0),
+        *(partial(jnp.take_along_axis, x, indices, 1) for indices in (IDS[:, None], np.zeros((4, 0), int))),
+        partial(jax.nn.one_hot, IDS, 4),
+        partial(jnp.histogram, x, 4),
+        partial(lax.gather, x, IDS[:, None], lax.GatherDimensionNumbers((1,), (0,), (0,)), (1, 4)),
+        *(partial(getattr(lax, f"scatter{name}"), x, IDS[:, None], x, BY_ROWS) for name in SCATTERS),
+        partial(lax.scatter_apply, x, IDS[:, None], jnp.sin, BY_ROWS, update_shape=(4, 4)),
         *(partial(jnp.bincount, IDS, weights, length=4) for weights in (None, x[0])),
         partial(x.reshape, 2, 8),
         partial(x.astype, "float16"),
@@ -116,6 +126,8 @@ def test_every_function_that_takes_a_layout_is_called():
 @pytest.mark.parametrize("number, keyword", CASES)
 def test_eagerly(number, keyword):
     got, want = CALLS[number](**{keyword: ROWS}), CALLS[number]()
+    if type(got) is tuple:  # A histogram's layout is that of its counts.
+        got, want = got[0], want[0]
     assert got.sharding == ROWS != want.sharding and got.weak_type == want.weak_type
     assert_array_equal(got, want, strict=True)
 
@@ -123,7 +135,7 @@ def test_eagerly(number, keyword):
 @pytest.mark.parametrize("number, keyword", CASES)
 def test_tracing_records_the_layout(number, keyword):
     program = jax.make_jaxpr(lambda x: calls(x)[number](**{keyword: ROWS}))(A)
-    assert program.eqns[-1].params["sharding"] == ROWS and program.eqns[-1].outvars == program.jaxpr.outvars
+    assert program.eqns[-1].params["sharding"] == ROWS and program.eqns[-1].outvars == program.jaxpr.outvars[:1]
 
 
 FAMILIES = {

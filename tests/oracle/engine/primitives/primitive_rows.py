@@ -117,6 +117,15 @@ row(
     V,
     domain=(0.1, 0.9),
 )
+named("sinpi cospi atanpi exp2m1", V, in_jax=False)
+named("asinpi acospi log2p1", V, domain=UNIT, in_jax=False)
+named("tanpi", V, domain=(-0.4, 0.4), in_jax=False)
+named("atan2pi", V, V, in_jax=False)
+named("log2", V, domain=POSITIVE, in_jax=False)
+named("one_minus_square", V, kinds=NUMBERS, in_jax=False)
+named("fused_multiply_add=fma", M, (1, 5), (), narrow=False, in_jax=False)
+named("add=fmuladd", M, (1, 5), (), in_jax=False)
+row("scan", lambda m, x, a, b: m.lax.polynomial(x, [a, b, a], unroll=1), V, V, (), in_jax=False)
 row("log2", lambda m, x: m.numpy.log2(x), V, domain=POSITIVE)
 row("log10", lambda m, x: m.numpy.log10(x), V, domain=POSITIVE)
 
@@ -138,6 +147,20 @@ special("ndtri logit", V, domain=(0.1, 0.9))
 special("riemann_zeta=zeta", V, domain=(1.5, 4.0))
 special("loggamma wofz complex_gamma=gamma", V, kinds="c")
 special("xlogy xlog1py kl_div rel_entr boxcox boxcox1p beta betaln poch owens_t", V, V)
+special("cosm1", V)
+special("ndtri_exp", V, domain=(-3.0, -0.1))
+special("gammaincinv gammainccinv", V, fixed=(2.5,), domain=(0.1, 0.9), order=1)
+special("betaincinv", V, fixed=(2.5, 1.5), domain=(0.1, 0.9), order=1)
+for letter, name in zip("iyk", ("iv", "yn", "kn")):
+    row(f"bessel_{letter}", lambda m, z, f=name: getattr(m.scipy.special, f)(1, z), V, domain=POSITIVE, in_jax=False)
+row("associated_legendre", lambda m, z: m.scipy.special.lpmn_values(2, 2, z, True), V, domain=UNIT, in_jax=False)
+row(
+    "truncated_normal_quantile",
+    lambda m, q: m.scipy.stats.truncnorm.ppf(q, -1, 2),
+    V,
+    domain=(0.1, 0.9),
+    in_jax=False,
+)
 special("comb", V, fixed=(7.5,))
 special("expn", V, fixed=(2,))
 special("hyp1f1", V, fixed=(0.5, 1.5))

@@ -1,0 +1,88 @@
+"""Logarithms and powers to the bases 2 and 10. They are exact at powers of the base, so that a floor can be trusted."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jiffy._engine.base import dtypes
+from jiffy._engine.base.subnormals import Flush
+from jiffy._engine.core.array import Array, ArrayLike
+from jiffy._engine.core.concrete import as_array
+from jiffy._engine.core.tracing import Rule
+from jiffy._engine.primitives.basic import elementwise as el, views
+from jiffy._engine.primitives.basic.families import Elementwise, in_single_precision
+from jiffy._engine.primitives.functions import elementary, terms as t
+from jiffy._engine.primitives.functions.special import by_formula
+from jiffy._engine.primitives.functions.terms import Term, short_formula, where
+from jiffy.lax._elementary import within
+
+_LOG_TWO = math.log(2)
+
+
+def _by_parts(x: Term, base: int) -> Term:
+    """The logarithm, from a power of two and a mantissa within a factor of sqrt(2) of 1."""
+    dtype = x.array.dtype
+    word, digits = np.dtype(f"i{dtype.itemsize}"), np.finfo(dtype).nmant
+    bits = views.bitcast(x.array, word)
+    power = el.shift_right_arithmetic(el.sub(bits, int(np.array(math.sqrt(0.5), dtype).view(word))), digits)
+    mantissa = Term(views.bitcast(el.sub(bits, el.shift_left(power, digits)), dtype))
+    ordinary = (x > 0) & (x < math.inf)
+    twos = where(ordinary, Term(el.convert(power, dtype)), 0)
+    rest = t.log(where(ordinary, mantissa, x)) * (1 / math.log(base))
+    if base == 2:
+        return twos + rest
+    # The head of log10(2) is short enough for its product with any exponent to be exact.
+    head, tail = 1233 / 4096, 4.6050389811952137389e-6
+    return twos * head + (twos * tail + rest)
+
+
+def _logarithm(base: int, evaluate: Rule) -> Elementwise:
+    return Elementwise(
+        f"log{base}",
+        "f",
+        in_single_precision(evaluate),
+        partials=[lambda g, out, x: el.div(el.mul(g, 1 / math.log(base)), x)],
+        expand=short_formula(lambda x: _by_parts(x, base)),
+        flush=Flush.AROUND,
+    )
+
+
+log2_p = _logarithm(2, np.log2)
+# NumPy's single-precision log10 misses at powers of ten on some processors.
+log10_p = _logarithm(10, lambda x: np.log10(x, dtype=np.float64).astype(x.dtype))
+log2p1_p = by_formula(
+    "log2p1",
+    None,
+    short_formula(lambda x: where((x > -0.5) & (x < 1), t.log1p(x) * (1 / _LOG_TWO), t.lifted(log2_p)(1 + x))),
+    lambda g, out, x: el.div(el.mul(g, 1 / _LOG_TWO), el.add(1, x)),
+)
+exp2m1_p = by_formula(
+    "exp2m1",
+    None,
+    short_formula(lambda x: where(abs(x) < 1, t.expm1(x * _LOG_TWO), t.lifted(elementary.exp2)(x) - 1)),
+    lambda g, out, x: el.mul(g, el.mul(_LOG_TWO, elementary.exp2(x))),
+)
+
+
+def log2(x: ArrayLike, *, accuracy: Any = None) -> Array:
+    """The logarithm to base 2."""
+    x = as_array(x)
+    if dtypes.kind(x.dtype) == "c":
+        natural = elementary.log(x)  # Scaled by parts, since a complex product would turn an infinity into NaN.
+        result = el.complex_(*[el.mul(part(natural), 1 / _LOG_TWO) for part in (el.real, el.imag)])
+    else:
+        result = log2_p(x)
+    return result if accuracy is None else within(accuracy, result)
+
+
+def log2p1(x: ArrayLike) -> Array:
+    """`log2(1 + x)`, accurate near zero."""
+    return log2p1_p(x)
+
+
+def exp2m1(x: ArrayLike) -> Array:
+    """`2 ** x - 1`, accurate near zero."""
+    return exp2m1_p(x)
