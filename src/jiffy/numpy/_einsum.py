@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -25,21 +24,23 @@ from jiffy.numpy._triangles import diagonal
 Term = tuple[Array, str]  # An array, and a label for each of its axes.
 Path = tuple[tuple[int, ...], ...]
 
-# Labels for integer subscripts and for the axes behind `...` come from Unicode's private-use area.
-_FIRST_ELLIPSIS_LABEL, _FIRST_INTEGER_LABEL = 0xE000, 0xF0000
+# Labels for subscripts in lists and for the axes behind `...` come from Unicode's private-use area.
+_FIRST_ELLIPSIS_LABEL, _FIRST_LISTED_LABEL = 0xE000, 0xF0000
 
 
 def _as_text(subscripts: Any, operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:
-    """Rewrite the form `einsum(a, [0, 1], b, [1], [0])` as a string and operands."""
+    """Rewrite the form `einsum(a, [0, 1], b, [1], [0])` as a string and operands. Labels are any hashable values."""
     if isinstance(subscripts, str):
         return subscripts, operands
     arguments = [subscripts, *operands]
-
-    def spell(labels: Any) -> str:
-        return "".join("..." if each is ... else chr(_FIRST_INTEGER_LABEL + operator.index(each)) for each in labels)
-
-    output = "->" + spell(arguments.pop()) if len(arguments) % 2 else ""
-    return ",".join(map(spell, arguments[1::2])) + output, arguments[::2]
+    output = [arguments.pop()] if len(arguments) % 2 else []
+    terms = [[each.item() if isinstance(each, Array) else each for each in term] for term in arguments[1::2] + output]
+    labels = dict.fromkeys(each for term in terms for each in term if each is not ...)
+    # Their order matters only when it decides the output's.
+    letters = {label: chr(_FIRST_LISTED_LABEL + n) for n, label in enumerate(labels if output else sorted(labels))}
+    spelled = ["".join(letters.get(each, "...") for each in term) for term in terms]
+    arrow = "->" + spelled.pop() if output else ""
+    return ",".join(spelled) + arrow, arguments[::2]
 
 
 def _bad(subscripts: str, reason: str) -> ValueError:

@@ -333,3 +333,10 @@ def test_ufunc_methods_accumulate_narrow_floats_in_float32():
 
 def test_nan_to_num_replaces_an_infinity_that_replaced_a_nan():
     assert float(jnp.nan_to_num(np.nan, nan=-np.inf)) == np.finfo(np.float32).min
+
+
+def test_einsum_takes_any_hashable_labels():
+    x, y = np.arange(6).reshape(2, 3), np.arange(12).reshape(3, 4)
+    np.testing.assert_array_equal(jnp.einsum(x, ["row", "inner"], y, ["inner", "column"]), (x @ y).T)
+    np.testing.assert_array_equal(jnp.einsum(x, [..., (0, "a")], y, [(0, "a"), -5], [..., -5]), x @ y)
+    np.testing.assert_array_equal(jnp.einsum(x, jnp.array([10**7, 1]), y, np.array([1, 2])), (x @ y).T)
