@@ -36,7 +36,7 @@ def _curried(transform: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(transform)
     def apply(wrapper: Callable[..., Any], *rest: Any) -> Any:
-        return transform(wrapper, *rest) if rest else functools.partial(transform, wrapper)
+        return transform(wrapper, *rest) if rest else lambda *later: transform(wrapper, *later)
 
     return apply
 

@@ -378,6 +378,13 @@ row(
 )
 row("custom_jvp_call", with_custom_jvp, V, kinds=INEXACT)
 row("custom_lin", with_custom_vjp, V, inner=lambda x: jiffy.linearize(cubed, x)[1](x))
+row(
+    "linear_call",
+    lambda j, w, x: j.custom_derivatives.linear_call(lambda w, x: w * x[::-1], lambda w, y: (w * y)[::-1], w, x),
+    V,
+    V,
+    in_jax=False,  # JAX has no derivative by the first operand.
+)
 row("custom_vmap_call", with_custom_vmap, V, order=0)
 row("checkpoint", lambda m, x: m.checkpoint(lambda v: v * v * x)(x), V, kinds=NUMBERS)
 row("name", lambda m, x: m.ad_checkpoint.checkpoint_name(x * x, "square"), V, kinds=NUMBERS)
