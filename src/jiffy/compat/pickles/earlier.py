@@ -50,8 +50,9 @@ _FILES = {
     "transforms.jit": ("api.compiling.jit", "api.compiling.call_plans"),
     "transforms.programs": ("transforms.editing", "base.lists"),
     "transforms.spmd": ("api.maps.device_maps",),
+    "jiffy.compat.hook": (".compat.installing",),
 }
-_STILL_THERE = ("core.array", "core.avals")
+_STILL_THERE = (f"{_ENGINE}core.array", f"{_ENGINE}core.avals", "jiffy.compat.hook")
 _NEW_NAMES = {
     "core.device.Memory": "DeviceMemory",
     "transforms.jit.Traced": "TracedFunction",
@@ -99,5 +100,5 @@ class _Finder:
 
 def install() -> None:
     sys.meta_path.append(_Finder)
-    for path in _STILL_THERE:
-        vars(importlib.import_module(_ENGINE + path))["__getattr__"] = partial(_look_up, _ENGINE + path)
+    for module in _STILL_THERE:
+        vars(importlib.import_module(module))["__getattr__"] = partial(_look_up, module)
