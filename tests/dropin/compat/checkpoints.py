@@ -151,7 +151,7 @@ def write(path):
     written = collections.defaultdict(dict)
     for pickler in ("pickle", "cloudpickle"):
         for name, thing in things.items():
-            with contextlib.suppress(ImportError, pickle.PicklingError, AttributeError):
+            with contextlib.suppress(ImportError, pickle.PicklingError, AttributeError, TypeError):
                 written[pickler][name] = importlib.import_module(pickler).dumps(thing)
     Path(path).write_bytes(pickle.dumps(written))
 

@@ -56,8 +56,9 @@ class ShapedArray(AbstractValue):
         sharding: Any = None,
         manual_axis_type: Any = None,
         memory_space: Any = None,
+        layout: Any = None,
     ) -> ShapedArray:
-        """Where an array is kept is no part of its type, so the last two say nothing."""
+        """Where and how an array is kept is no part of its type, so the last three say nothing."""
         if shape is dtype is None:  # Pickles from older releases of JAX make a blank one, for `__setstate__`.
             return super().__new__(cls)
         return shaped(as_shape(shape), dtypes.to_dtype(dtype), bool(weak_type), vma, _explicit(sharding))

@@ -66,8 +66,10 @@ class PartitionSpec:
     unreduced: frozenset[Hashable] = frozenset()
     partitions: tuple[Any, ...]
 
-    def __new__(cls, *partitions: Any, unreduced: Any = (), reduced: Any = ()) -> PartitionSpec:
-        if unreduced or reduced:
+    def __new__(
+        cls, *partitions: Any, unreduced: Any = (), reduced: Any = (), unreduced_kind: Any = None
+    ) -> PartitionSpec:
+        if unreduced or reduced or unreduced_kind is not None:
             raise NotImplementedError("jiffy does not support a PartitionSpec with reduced or unreduced axes.")
         spec = super().__new__(cls)  # Complete without `__init__`, which JAX's pickles do not call.
         spec.partitions = tuple(map(_simplest, partitions))

@@ -272,8 +272,8 @@ _ROWS: dict[str, Any] = {
     "SaveOnlyTheseNames": _SavesNames,
     "ArrayMeta": _ArrayClass,
     "Array": _missing("jax._src.basearray.Array"),  # The base of that class, from which it takes methods.
-    "AbstractDevice JitGlobalCppCacheKeys PjitFunctionCache PjitInfo": _Ignored,
-    "MemorySpace Space": _Ignored,
+    "AbstractDevice Inline JitGlobalCppCacheKeys PjitFunctionCache PjitInfo": _Ignored,
+    "AutoLayoutSingleton MemorySpace Space": _Ignored,
     "DeprecatedArg ManualAxisType Unspecified UnspecifiedValue": _Ignored,
     # cloudpickle stores the initializers, and the rule that `defjvps` makes, as code that calls these.
     "canonicalize_shape": as_shape,
