@@ -39,6 +39,19 @@ def test_install_after_importing_jax_says_so_and_changes_nothing():
     assert sys.meta_path == finders and sys.modules["jax"] is jax and jax.Array is not jiffy.Array
 
 
+def test_variables_set_between_install_and_importing_jax_count():
+    source = """
+import os, jiffy
+jiffy.install()
+jiffy.config.update("jax_debug_nans", True)
+os.environ.update(JAX_ENABLE_X64="1", JAX_NUM_CPU_DEVICES="3", JAX_PLATFORMS="cpu")
+del os.environ["JAX_DISABLE_JIT"]
+import jax
+print(jax.numpy.ones(1).dtype, jax.device_count(), jax.config.jax_disable_jit, jax.config.jax_debug_nans)
+"""
+    assert output("-c", source, env=os.environ | {"JAX_DISABLE_JIT": "1"}) == "float64 3 False True\n"
+
+
 CHILDREN = f"""
 import multiprocessing, multiprocessing.forkserver, subprocess, sys
 

@@ -133,8 +133,8 @@ class Option:
         self.attribute = flag.partition("_")[2]
         self.parse = parse
         self.reach = reach
-        from_environment = os.environ.get(flag.upper())
-        self.initial = self._checked(from_environment, flag.upper()) if from_environment else default
+        self._default, self._variable = default, os.environ.get(flag.upper())
+        self.initial = self._from_environment()
         with _lock:
             setattr(_Settings, self.attribute, self.initial)
             _options[self.attribute] = self
@@ -144,6 +144,17 @@ class Option:
             return self.parse(value)
         except ValueError as error:
             raise ValueError(f"{spelling} cannot be {value!r}: {error}.") from None
+
+    def _from_environment(self) -> Any:
+        text = os.environ.get(self.name.upper())
+        return self._checked(text, self.name.upper()) if text else self._default
+
+    def follow_environment(self) -> None:
+        """Take up the environment variable, if it has changed since it was last read."""
+        text = os.environ.get(self.name.upper())
+        if text != self._variable:
+            self.set(self._from_environment())
+            self._variable = text
 
     @property
     def value(self) -> Any:
@@ -164,6 +175,12 @@ class Option:
 
     def __bool__(self) -> bool:
         raise TypeError(f"{self.name} is a setting, not its value. Read `.value`.")
+
+
+def follow_environment() -> None:
+    """JAX reads its variables on `import jax`, which can come long after `import jiffy`."""
+    for option in _options.values():
+        option.follow_environment()
 
 
 def _option(flag: str) -> Option:
