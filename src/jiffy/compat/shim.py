@@ -11,12 +11,10 @@ import hashlib
 import importlib.metadata
 import shutil
 import sysconfig
-from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from jiffy._engine.base.source import PACKAGE_FOLDER
-from jiffy.compat import version
-from jiffy.compat.hook import IN_COMPAT, STANDIN_FOLDER
+from jiffy.compat import shim_stubs, version
+from jiffy.compat.hook import STANDIN_FOLDER
 
 _NAMES = ("jax", "jaxlib")
 _INSTALLER = "jiffy\n"
@@ -55,29 +53,6 @@ def _record_line(path: str, text: str) -> str:
     return f"{path},sha256={digest},{len(data)}\n"
 
 
-def _stubs_for(package: str, is_served: Callable[[str], bool]) -> dict[str, str]:
-    """A stub under `jax` for each public module of one of jiffy's packages, if `is_served` its dotted path there."""
-    root, stubs = Path(PACKAGE_FOLDER, *package.split(".")[1:]), {}
-    for file in sorted([*root.rglob("*.py"), *root.rglob("*.pyi")]):
-        module = file.relative_to(root).with_suffix("")
-        parts = module.parent.parts if module.name == "__init__" else module.parts
-        if not any(part.startswith("_") for part in parts) and is_served(".".join(parts)):
-            stubs[f"jax/{module.as_posix()}.pyi"] = f"from {'.'.join([package, *parts])} import *\n"
-    return stubs
-
-
-def _is_under(path: str, packages: Iterable[str]) -> bool:
-    return any(f"{path}.".startswith(f"{package}.") for package in packages)
-
-
-def _stubs() -> dict[str, str]:
-    """What shows editors and type checkers that each `jax.x` is jiffy's. They do not run the import hook."""
-    stubs = _stubs_for("jiffy", lambda path: not _is_under(path, ["cli", "compat", *IN_COMPAT]))
-    stubs |= _stubs_for("jiffy.compat", lambda path: _is_under(path, IN_COMPAT))
-    stubs["jax/__init__.pyi"] += "\n__version__: str\n__version_info__: tuple[int, ...]\n"
-    return stubs | {"jax/py.typed": ""}
-
-
 def _files(name: str) -> dict[str, str]:
     info = f"{name}-{version.__version__}.dist-info"
     files = {
@@ -91,7 +66,7 @@ def _files(name: str) -> dict[str, str]:
     }
     if name == "jax":
         files["jax/__init__.py"] = Path(STANDIN_FOLDER, "jax", "__init__.py").read_text()
-        files.update(_stubs())
+        files.update(shim_stubs.for_jax())
     else:
         files["jaxlib/__init__.py"] = (
             "import jax\nfrom jaxlib.version import __version__\n"  # jax brings what pickles need.

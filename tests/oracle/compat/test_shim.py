@@ -145,13 +145,17 @@ def test_the_first_releases_shim_works_and_gives_way(env, action):
 def test_each_stub_is_of_the_module_that_the_name_imports(env):
     env.shim("install")
     source = """
-import importlib, sys
+import importlib, re, sys
 from pathlib import Path
 site = Path(sys.argv[1])
 for path in {*site.glob("jax/**/*.pyi")} - {site / "jax/__init__.pyi"}:
     name = ".".join(path.relative_to(site).with_suffix("").parts).removesuffix(".__init__")
-    assert importlib.import_module(name) is importlib.import_module(path.read_text().split()[1]), name
+    exec(f"import {name} as module")
+    text = path.read_text()
+    if text.endswith("import *\\n"):
+        assert module is importlib.import_module(text.split()[1]), name
+    assert all(hasattr(module, each) for each in re.findall(r"^(\\w+): Any", text, re.MULTILINE)), name
     print(name)
 """
     names = env.output("-c", source, env.site).split()
-    assert {"jax.numpy.linalg", "jax.core", "jax.extend.core", "jax.experimental.shard_map"} <= set(names)
+    assert {"jax.numpy.linalg", "jax.core", "jax.extend.core", "jax.experimental.layout", "jax.lib"} <= set(names)
