@@ -52,7 +52,9 @@ class _Walk:
 
     def _read(self, source: Source) -> tuple[reading.Reading, list[int]]:
         try:
-            tree, cells = sources.parse(source.path)
+            tree, cells, broken = sources.parse(source.path)
+            if broken:
+                self.survey.unreadable[source.path] = f"cell {', '.join(map(str, broken))} is not Python"
             return reading.read(tree, source.package), cells
         except (SyntaxError, ValueError, OSError, LookupError, TypeError, RecursionError) as error:
             self.survey.unreadable[source.path] = f"{type(error).__name__}: {error}"

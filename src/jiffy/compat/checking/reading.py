@@ -16,7 +16,7 @@ _SETTERS = ("jax.config.update", "jax.config.read")
 # Each guard, by what the names in the test of an `if` look like.
 _TESTS = {
     "TYPE_CHECKING": re.compile(r"\bTYPE_CHECKING\b"),
-    "hasattr": re.compile(r"\b(hasattr|getattr|find_spec)\b"),
+    "hasattr": re.compile(r"\b(hasattr|getattr|dir|find_spec|values config)\b"),
     "version test": re.compile(r"version", re.IGNORECASE),
 }
 
@@ -42,7 +42,6 @@ class _Binding(NamedTuple):
 class Reading:
     uses: list[Use] = field(default_factory=list)
     globals: dict[str, list[_Binding]] = field(default_factory=dict)
-    stars: list[str] = field(default_factory=list)  # The modules from which it imports everything.
 
 
 def _words(nodes: Iterable[ast.AST]) -> list[str]:
@@ -129,15 +128,13 @@ class _Reader(ast.NodeVisitor):
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> None:
         parents = self.package.split(".")[: self.package.count(".") + 2 - node.level] if node.level else []
-        module = ".".join(filter(None, [*parents, node.module]))
+        # A relative import outside any package leads nowhere, and keeps its dot so that it matches nothing.
+        module = ".".join([*parents, *filter(None, [node.module])])
         for alias in node.names:
-            name = module if alias.name == "*" else f"{module}.{alias.name}".lstrip(".")
+            name = module if alias.name == "*" else f"{module}.{alias.name}"
             found = [_Binding(name)]
             self.use(found, alias.lineno, "named")
-            if alias.name == "*":
-                self.reading.stars.append(module)
-            else:
-                self.bind(alias.asname or alias.name, found)
+            self.bind(alias.asname or alias.name, found)
             self.evaluates_annotations &= name != "__future__.annotations"
 
     def visit_Name(self, node: ast.Name) -> None:
@@ -150,6 +147,9 @@ class _Reader(ast.NodeVisitor):
         self.visit(node.value)
         is_generic = any(each.name.startswith("typing.") for each in self.resolve(node.value))
         (self.types if is_generic else self.block)([node.slice])
+
+    def visit_BinOp(self, node: ast.BinOp) -> None:
+        (self.types if isinstance(node.op, ast.BitOr) else self.block)([node.left, node.right])
 
     def visit_Constant(self, node: ast.Constant) -> None:
         """The inherited method is slow, and there is nothing inside."""
@@ -186,7 +186,7 @@ class _Reader(ast.NodeVisitor):
 
     def visit_Assign(self, node: ast.Assign | ast.AnnAssign) -> None:
         found = self.resolve(node.value) if node.value else []
-        self.block([node.value] if node.value else [])
+        (self.types if found else self.block)([node.value] if node.value else [])
         for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
             if isinstance(target, ast.Name):
                 self.bind(target.id, found)

@@ -52,5 +52,5 @@ def check(targets: list[str]) -> int:
     libraries = f", with those of {', '.join(sorted(found.libraries))}" if found.libraries else ""
     lacking = {finding.name for finding in found.findings if not finding.guard}
     verdict = f"jiffy lacks {_count(len(lacking), 'name')}" if lacking else "jiffy has every name that is needed"
-    print(f"Read {_count(found.files, 'file')}{libraries}. In those, {verdict}.")
+    print(f"Read {_count(found.files, 'file')}{libraries}; {verdict}.")
     return 1 if lacking else 2 if found.unreadable else 0

@@ -18,7 +18,8 @@ from typing import NamedTuple
 JAX_PACKAGES = ("jax", "jaxlib")
 _IMPORT = re.compile(rb"^([ \t]*)(?:import|from) +(\w+)", re.MULTILINE)
 _TESTS = re.compile(r"tests?|test_.*|.*_test|conftest")
-_MAGIC = re.compile(r"^(\s*)(?:(?:\w+ *= *)?[%!?].*|[\w.]+\?+)$", re.MULTILINE)
+_TIMING = re.compile(r"^([ \t]*)%time(?:it)?(?: +-[nrp] *\d+| +-[oq])* +", re.MULTILINE)
+_MAGIC = re.compile(r"^([ \t]*)(?:(?:\w+ *= *)?[%!?].*|[\w.]+\?+)$", re.MULTILINE)
 _PYTHON_CELL_MAGICS = ("%%time", "%%capture", "%%prun")
 
 
@@ -138,25 +139,32 @@ def with_parents(module: str) -> list[str]:
     return [".".join(parts[:count]) for count in range(1, len(parts) + 1)]
 
 
-def parse(path: Path) -> tuple[ast.Module, list[int]]:
-    """The file's tree. For a notebook, also the line of that tree at which each cell starts."""
+class Parsed(NamedTuple):
+    tree: ast.Module
+    cells: list[int]  # For a notebook, the line of the tree at which each cell starts.
+    broken_cells: list[int]  # Those that are not Python, and are left out.
+
+
+def parse(path: Path) -> Parsed:
     with warnings.catch_warnings(action="ignore"):  # Such as invalid escapes, which are their authors' business.
         if path.suffix != ".ipynb":
-            return ast.parse(path.read_bytes()), []
+            return Parsed(ast.parse(path.read_bytes()), [], [])
         lines: list[str] = []
-        starts = []
-        for cell in json.loads(path.read_bytes())["cells"]:
+        starts, broken = [], []
+        for number, cell in enumerate(json.loads(path.read_bytes())["cells"], 1):
             starts.append(len(lines) + 1)
             text = "".join(cell["source"])
             if cell["cell_type"] == "code" and (not text.startswith("%%") or text.startswith(_PYTHON_CELL_MAGICS)):
-                lines += _as_python(text).split("\n")
-        return ast.parse("\n".join(lines)), starts
+                # The text as it is comes first, as a line of plain Python may start with the operator `%`.
+                python = next(filter(_is_python, (text, _MAGIC.sub(r"\1pass", _TIMING.sub(r"\1", text)))), None)
+                lines += (python or "").split("\n")
+                broken += [number] if python is None else []
+        return Parsed(ast.parse("\n".join(lines)), starts, broken)
 
 
-def _as_python(cell: str) -> str:
+def _is_python(text: str) -> bool:
     try:
-        ast.parse(cell)
-    except SyntaxError:  # Only then, as a line of plain Python may start with an operator such as `%`.
-        timed = re.sub(r"(?m)^(\s*)%time(?:it)?(?: +-[nrp] *\d+| +-[oq])* +", r"\1", cell)
-        return _MAGIC.sub(r"\1pass", timed)
-    return cell
+        ast.parse(text)
+    except SyntaxError:
+        return False
+    return True
