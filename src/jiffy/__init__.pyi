@@ -124,7 +124,13 @@ from ._engine.topology.devices import (
     process_index as process_index,
     process_indices as process_indices,
 )
-from ._engine.topology.mesh import make_mesh as make_mesh, set_mesh as set_mesh
+from ._engine.topology.mesh import (
+    get_abstract_mesh as get_abstract_mesh,
+    get_mesh as get_mesh,
+    make_mesh as make_mesh,
+    set_mesh as set_mesh,
+    use_abstract_mesh as use_abstract_mesh,
+)
 from ._engine.topology.sharding import NamedSharding as NamedSharding, Shard as Shard
 from ._explaining import explain as explain
 from ._progress import progress as progress
@@ -138,6 +144,7 @@ from ._second_names import (
 )
 from ._version import __version__ as __version__, __version_info__ as __version_info__
 from .compat.environment import print_environment_info as print_environment_info
+from .compat.hints import CompilerEffortLevel as CompilerEffortLevel, Inline as Inline
 from .compat.installing import install as install
 from .compat.settings import (
     allow_f16_reductions as allow_f16_reductions,

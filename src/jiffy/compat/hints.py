@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,26 @@ from jiffy._engine.base.source import here
 from jiffy._engine.topology.sharding import Layout
 from jiffy.numpy import shape
 from jiffy.tree_util import tree_leaves, tree_map
+
+
+class Inline(enum.Enum):
+    """When XLA merges a compiled function into its caller. jiffy always does."""
+
+    JAX_EARLY = "jax_early"
+    JAX_LATE = "jax_late"
+    XLA_EARLY = "xla_early"
+    XLA_LATE = "xla_late"
+    AUTO = "auto"
+
+
+class CompilerEffortLevel(enum.IntEnum):
+    """How long XLA may spend on optimising. jiffy has one level."""
+
+    UNKNOWN = 0
+    O0 = 9
+    O1 = 19
+    O2 = 29
+    O3 = 39
 
 
 @contextmanager

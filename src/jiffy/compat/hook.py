@@ -79,6 +79,12 @@ def _from_jaxlib(name: str) -> Any:
     return importlib.import_module(f"jaxlib.{name}")
 
 
+def _import_jaxlib(name: str) -> ModuleType:
+    module = importlib.import_module(name)
+    vars(module).setdefault("__getattr__", _from_jaxlib)
+    return module
+
+
 class _Aliases:
     """A finder for `sys.meta_path`, and the loader of what it finds."""
 
@@ -129,7 +135,10 @@ def stand_in() -> None:
 
 def become_jax(namespace: dict[str, Any]) -> None:
     """Fill in the top-level `jax` module."""
+    from jiffy.compat.passing import pass_for_jax  # Late, as it loads the tracers of every transformation.
+
     stand_in()
+    pass_for_jax()
     jiffy = sys.modules["jiffy"]
 
     def from_jiffy(name: str) -> Any:
@@ -143,9 +152,12 @@ def become_jax(namespace: dict[str, Any]) -> None:
         __version_info__=version.__version_info__,
         version=version,
     )
-    for name in [f"jax.{path}" for path in preloading.LOADED_BY_JAX]:
+    for name in sorted({f"jax.{path}" for path in preloading.LOADED_BY_JAX} - preloading.under_way()):
         if _home(name) in sys.modules:
             _aliases.exec_module(ModuleType(name))
         else:
             preloading.hold(name)
-    vars(importlib.import_module("jaxlib")).setdefault("__getattr__", _from_jaxlib)
+    if "jaxlib" not in sys.modules and _has_real_jaxlib():
+        preloading.hold("jaxlib", _import_jaxlib)
+    else:
+        _import_jaxlib("jaxlib")

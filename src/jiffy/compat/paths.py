@@ -50,6 +50,9 @@ GATHERED: dict[str, str] = {
         "register_ffi_type=register register_ffi_type_id=register",
     ),
     "lib": _VERSION,
+    # JAX has dropped these two, and many scripts still open with them.
+    "lib.xla_bridge": _from("compat._src.xla_bridge", "default_backend device_count get_backend"),
+    "lib.xla_client": "compat.jaxlib.xla_client",
     "ref": _from("compat.unsupported", "Ref empty_ref free_ref freeze new_ref")
     + _from("_engine.core.avals", "AbstractRef"),
     "_src.ad_checkpoint": "compat.ad_checkpoint" + _from("", "checkpoint checkpoint_policies remat"),
@@ -159,6 +162,7 @@ REFUSED: dict[str, str] = {
     "ffi": "Call foreign code through jax.pure_callback.",
     "ref": USE_ARRAYS,
     "tools": "",
+    "_src.flattree": "",  # quax imports this from JAX 0.11.
     "_src.lib.gpu_triton": _KERNELS,
     "_src.lib.mlir": NO_MLIR,
     "_src.pallas": _KERNELS,

@@ -1,3 +1,6 @@
+from typing import Any
+
+import numpy as np
 from numpy import dtype as DType
 
 from jiffy._engine.base.dtypes import (
@@ -15,3 +18,13 @@ from jiffy._engine.base.dtypes import (
     to_inexact as to_inexact_dtype,
 )
 from jiffy._engine.base.errors import TypePromotionError
+
+
+def dtype(x: Any) -> Any:
+    """The dtype that a value has as an array."""
+    return result_type(x)
+
+
+def supports_inf(dtype: Any) -> bool:
+    """Whether a dtype has an infinity. Integers and most 8-bit floats do not."""
+    return issubdtype(dtype, np.inexact) and bool(np.isinf(np.array(np.inf).astype(dtype)))

@@ -31,7 +31,7 @@ _ALSO_NAMED = {
 # The same for jaxlib's own extension, if a program or the XLA back end loads that. Neither uses these.
 _EXTENSION = "jaxlib._jax"
 _REPLACED = {
-    _EXTENSION: "ArrayMeta PjitFunction PjitFunctionCache UNCONSTRAINED_PARTITION",
+    _EXTENSION: "ArrayMeta PjitFunctionCache UNCONSTRAINED_PARTITION",
     f"{_EXTENSION}.pytree": "DictKey FlattenedIndexKey GetAttrKey PyTreeDef SequenceKey",
 }
 _COMPAT_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -163,6 +163,16 @@ def _forget_empty_modules() -> None:
 def replace_in_extension() -> None:
     for module in _REPLACED.keys() & sys.modules.keys():
         vars(sys.modules[module]).update({name: _look_up(module, name) for name in _REPLACED[module].split()})
+    if _EXTENSION in sys.modules and vars(sys.modules[_EXTENSION]).pop("PjitFunction", None):
+        vars(sys.modules[_EXTENSION])["__getattr__"] = _class_of_jit
+        share(_EXTENSION, sys.modules[_EXTENSION])
+
+
+def _class_of_jit(name: str) -> type:
+    """Libraries test for this class, and so need jiffy's own."""
+    if name != "PjitFunction":
+        raise AttributeError(f"module {_EXTENSION!r} has no attribute {name!r}")
+    return sys.modules["jiffy"].stages.Wrapped
 
 
 def extend(alias: str, module: ModuleType) -> None:
