@@ -68,7 +68,7 @@ class Side:
 
     def variables(self, package: Package) -> dict[str, str]:
         path = [package_folder(self.root, package), self.root / "common"]
-        return {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, path)), "KERAS_BACKEND": "jax"}
+        return {**os.environ, **package.variables, "PYTHONPATH": os.pathsep.join(map(str, path))}
 
 
 def package_folder(root: Path, package: Package) -> Path:

@@ -17,6 +17,7 @@ class Package:
     version: str
     imports: list[str]
     also: list[str]
+    variables: dict[str, str]
     tests: str | None
 
     @property
@@ -41,6 +42,7 @@ def read_packages() -> list[Package]:
             row["version"],
             row.get("imports", [_identifier(name)]),
             row.get("also", []),
+            row.get("variables", {}),
             row.get("tests"),
         )
         for field, rows in tomllib.loads((HERE / "packages.toml").read_text()).items()

@@ -49,7 +49,8 @@ def run(side: Side, package: Package, *, job: bool, timed: bool) -> Outcome:
 def run_or_recall(side: Side, package: Package, *, job: bool, timed: bool) -> Outcome:
     """As `run`, unless the same releases and job have run before. A time always comes from this run."""
     source = package.job.read_text() if job and package.job else None
-    key = hashlib.sha256(repr((JAX_PINS, package.pins, package.imports, source)).encode()).hexdigest()[:16]
+    inputs = (JAX_PINS, package.pins, package.imports, source, *package.variables.items())
+    key = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
     stored = side.root / "answers" / f"{package.name}-{key}"
     if stored.exists() and not (timed and source):
         return Outcome(imported=True, numbers=pickle.loads(stored.read_bytes()))

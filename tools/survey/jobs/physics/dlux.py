@@ -5,8 +5,6 @@ import dLux.utils as dlu
 import jax
 import jax.numpy as jnp
 
-jax.config.update("jax_enable_x64", True)
-
 
 def prepare():
     coordinates = dlu.pixel_coords(64, 1.0)
