@@ -19,7 +19,8 @@ class _Gatherer:
     """The loader of one module, and what answers for its names."""
 
     def __init__(self, path: str) -> None:
-        self.path, self.public_name = path, path if path.startswith("jaxlib") else f"jax.{path}"
+        self.path, self.is_jaxlib = path, path.startswith("jaxlib")
+        self.public_name = path if self.is_jaxlib else f"jax.{path}"
         entries = paths.GATHERED.get(path, "").split()
         self.homes = [entry for entry in entries if "=" not in entry]
         self.single = dict(entry.split("=") for entry in entries if "=" in entry)
@@ -31,7 +32,7 @@ class _Gatherer:
     def exec_module(self, module: ModuleType) -> None:
         self.own_name = module.__name__
         vars(module).update(__getattr__=self.find, __dir__=self.names)
-        if self.path.startswith(("_src.", "jaxlib")):
+        if self.is_jaxlib or self.path.startswith("_src."):
             for_pickles.share(self.public_name, module)
 
     def names(self) -> list[str]:
@@ -45,7 +46,7 @@ class _Gatherer:
             path, _, attribute = self.single[name].partition(":")
             return getattr(_module(path), attribute) if attribute else _module(path)
         if name in self.refused:
-            return unsupported.anything(f"{self.public_name}.{name}")
+            return unsupported.anything(f"{self.public_name}.{name}", paths.NO_JAXLIB if self.is_jaxlib else "")
         advice = paths.advice_on(self.path)
         if advice is None and paths.has_row(f"{self.path}.{name}"):
             return importlib.import_module(f"{self.own_name}.{name}")

@@ -137,6 +137,7 @@ GATHERED: dict[str, str] = {
 _DENSE = "Use dense arrays, or index arrays with jax.ops.segment_sum."
 _KERNELS = "Write the kernel with jax.numpy: jiffy fuses it."
 _SAVING = "Save with orbax.checkpoint or flax.serialization."
+NO_JAXLIB = 'The XLA back end needs jaxlib itself: install jiffy with the extra "xla".'
 NO_MLIR = "Register mlir.lower_fun(f), where f computes the primitive with other operations or a pure_callback."
 USE_ARRAYS = "Arrays are immutable: update them with x.at[i].set(y)."
 
@@ -178,7 +179,7 @@ REFUSED_NAMES: dict[str, str] = {
     "_src.literals": "TypedComplex TypedFloat TypedInt TypedNdArray",  # Libraries test for these. jiffy makes none.
     "_src.scipy.sparse.linalg": "_gmres_batched _gmres_incremental _gmres_solve _identity _norm _normalize_matvec",
     "jaxlib.xla_client": "CompileOptions HloSharding LoadedExecutable OpSharding Shape Traceback XlaComputation "
-    "make_cpu_client register_custom_call_target",
+    "make_cpu_client pjrt_plugin_loaded register_custom_call_target",
 }
 
 

@@ -64,3 +64,9 @@ def test_without_jaxlib_its_names_are_jiffys():
 )
 def test_a_submodule_can_be_what_first_imports_jax(first):
     child("", first=first)
+
+
+@pytest.mark.parametrize("platform", ["xla", "tpu"])
+def test_without_jaxlib_the_xla_back_end_says_what_to_install(platform):
+    with pytest.raises(AssertionError, match='Unknown backend .* the extra "xla"'):
+        child("jax.devices()", first=HIDE_JAXLIB, JAX_PLATFORMS=platform, TPU_LIBRARY_PATH="libtpu.so")
