@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jiffy._progress import progress
+from jiffy import progress
 
 STEPS = 6_000_000
 

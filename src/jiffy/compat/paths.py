@@ -163,7 +163,6 @@ REFUSED: dict[str, str] = {
     "ffi": "Call foreign code through jax.pure_callback.",
     "ref": USE_ARRAYS,
     "tools": "",
-    "_src.flattree": "",  # quax imports this from JAX 0.11.
     "_src.lib.gpu_triton": _KERNELS,
     "_src.lib.mlir": NO_MLIR,
     "_src.pallas": _KERNELS,

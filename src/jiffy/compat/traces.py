@@ -9,7 +9,9 @@ from typing import Any
 from jiffy._engine.core import tracing
 from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.tracing import Params, Primitive
-from jiffy._engine.primitives.calls.control import custom_jvp_call_p
+from jiffy._engine.primitives.calls.control import custom_jvp_call_p, scan_p
+from jiffy.compat import version
+from jiffy.compat._src import flattree
 
 
 class TraceTag:
@@ -33,6 +35,8 @@ class Trace(tracing.Trace, metaclass=ABCMeta):
 
     def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         params = primitive.get_bind_params(params)
+        if primitive is scan_p and version.__version_info__ >= (0, 11):
+            params |= flattree.of_scan(params)
         if primitive is custom_jvp_call_p:
             results = self.process_custom_jvp_call(primitive, *params.pop("subfuns"), args, **params)
         else:

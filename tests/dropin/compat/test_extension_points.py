@@ -326,3 +326,11 @@ def test_a_policy_may_answer_in_names():
         return str(jax.make_jaxpr(jax.grad(function))(1.0)).count("= exp ")
 
     assert (count(ad_checkpoint.Saveable), count(ad_checkpoint.Recompute)) == (1, 2)
+
+
+def test_beyond_jax_a_trace_gets_a_scans_groups_as_later_releases_give_them(monkeypatch):
+    monkeypatch.setattr(jax.version, "__version_info__", (0, 11, 2))
+    seen, x = {}, jnp.asarray(X)
+    total = sine_as_cosine(lambda x: lax.scan(lambda c, row: (c + row * x[0], None), x[1], x)[0], seen)(x)
+    assert_allclose(total, X[1] + X.sum(0) * X[0])
+    assert [group.vals for group in seen["scan"]["ft_in"].update("abc").unpack()] == [("a",), ("b",), ("c",)]

@@ -31,7 +31,10 @@ def without_spare(primitive: str, params: dict[str, Any]) -> dict[str, Any]:
             raise NotImplementedError(
                 f"The primitive {primitive} cannot be bound with {name}. Call jax.lax.{primitive}."
             )
-    return {name: value for name, value in params.items() if name not in SPARE[primitive]}
+    kept = {name: value for name, value in params.items() if name not in (*SPARE[primitive], "ft_in", "ft_out")}
+    if "ft_in" in params:  # From 0.11, JAX gives a scan its groups of operands in place of their sizes.
+        kept["num_consts"], kept["num_carry"], _ = map(len, params["ft_in"].unpack())
+    return kept
 
 
 class WithSpare(dict[str, Any]):
