@@ -18,11 +18,6 @@ def _refusal(path: str, name: str) -> Callable[..., Any]:
     return unsupported.function(f"jax.{path}.{name}", paths.REFUSED[path])
 
 
-def is_symbolic_dim(p: Any) -> bool:
-    """Never: every size is an integer."""
-    return False
-
-
 def serializable(nodetype: T, **ways: Any) -> T:
     """The type as it was. Nothing is exported, so nothing asks how to store it."""
     return nodetype

@@ -39,9 +39,9 @@ GATHERED: dict[str, str] = {
     "experimental.xla_metadata": _from("compat.hints", "set_xla_metadata"),
     "export": _from(
         "compat.declaring",
-        "is_symbolic_dim register_namedtuple_serialization=serializable "
-        "register_pytree_node_serialization=serializable",
-    ),
+        "register_namedtuple_serialization=serializable register_pytree_node_serialization=serializable",
+    )
+    + _from("_engine.api.compiling.open_sizes", "is_symbolic_dim symbolic_shape"),
     "extend.random": _from("compat._src.raw_keys", "threefry_2x32")
     + _from("_engine.primitives.basic.threefry", "threefry2x32_p=threefry2x32"),
     "ffi": _from(

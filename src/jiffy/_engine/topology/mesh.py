@@ -75,8 +75,8 @@ class PartitionSpec:
         spec.partitions = tuple(map(_simplest, partitions))
         return spec
 
-    def update(self, partitions: Sequence[Any] | None = None) -> PartitionSpec:
-        return self if partitions is None else PartitionSpec(*partitions)
+    def update(self, partitions: Sequence[Any] | None = None, **reductions: Any) -> PartitionSpec:
+        return PartitionSpec(*(self if partitions is None else partitions), **reductions)
 
     def index(self, value: Any) -> int:
         return self.partitions.index(_simplest(value))

@@ -11,7 +11,7 @@ from types import MethodType
 from typing import Any
 
 from jiffy._engine.api import trace_cache
-from jiffy._engine.api.compiling import retracing
+from jiffy._engine.api.compiling import open_sizes, retracing
 from jiffy._engine.api.compiling.call_plans import Dispatcher, Static, TracedFunction
 from jiffy._engine.api.functions import (
     Flat,
@@ -210,7 +210,11 @@ class PjitFunction(Dispatcher):
     @api_boundary
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """The shapes and dtypes of the result, with nothing computed."""
-        return _result_shapes(self._trace_abstractly(args, kwargs)[0])
+
+        def shapes_of(*args: Any, **kwargs: Any) -> Any:
+            return _result_shapes(self._trace_abstractly(args, kwargs)[0])
+
+        return open_sizes.with_open_sizes(shapes_of, args, kwargs) if open_sizes.numbers else shapes_of(*args, **kwargs)
 
     def clear_cache(self) -> None:
         """Forget this function's traces and compiled code."""
