@@ -11,8 +11,9 @@ numpyro.enable_x64()
 
 def model(x, y):
     weights = numpyro.sample("weights", dist.Normal(0, 2).expand([3]).to_event(1))
+    noise = numpyro.sample("noise", dist.HalfNormal(1))
     with numpyro.plate("rows", len(x)):
-        numpyro.sample("y", dist.Normal(x @ weights, numpyro.sample("noise", dist.HalfNormal(1))), obs=y)
+        numpyro.sample("y", dist.Normal(x @ weights, noise), obs=y)
 
 
 def prepare():
