@@ -7,6 +7,7 @@
     python tools/survey FOLDER python NAME ARGS...     Python with one package; --jax goes before NAME
 
 FOLDER keeps the environments and JAX's answers between runs. A NAME is a package or a field of packages.toml.
+A job is a file in jobs/: child.py says what it defines, and comparing.py when two results agree.
 """
 
 from __future__ import annotations
@@ -33,7 +34,10 @@ def survey_one(package: Package, jax: Side, jiffy: Side, options: argparse.Names
     except InstallError as error:
         return reporting.Row(package.name, package.field, package.version, unusable=f"does not install: {error}")
     job = options.command == "jobs"
-    theirs = run_or_recall(jax, package, job=job, timed=options.time)
+    theirs = run_or_recall(jax, package, job=job)
+    if options.time and package.job:
+        # A run of its own, since the first ever also pays for the package's bytecode, which jiffy's side would reuse.
+        theirs = run(jax, package, job=True, timed=True)
     ours = run(jiffy, package, job=job, timed=options.time)
     if options.verbose:
         print(theirs.output, ours.output, sep="", end="")

@@ -19,6 +19,7 @@ class Package:
     also: list[str]
     variables: dict[str, str]
     tests: str | None
+    note: str | None
 
     @property
     def pins(self) -> list[str]:
@@ -44,6 +45,7 @@ def read_packages() -> list[Package]:
             row.get("also", []),
             row.get("variables", {}),
             row.get("tests"),
+            row.get("note"),
         )
         for field, rows in tomllib.loads((HERE / "packages.toml").read_text()).items()
         for name, row in rows.items()

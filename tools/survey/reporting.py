@@ -18,12 +18,14 @@ class Row:
     imports: bool = False
     agrees: bool | None = None  # None where no job ran.
     reason: str | None = None
+    note: str | None = None
     first_seconds: tuple[float, float] | None = None  # JAX's, then jiffy's.
     steady_seconds: tuple[float, float] | None = None
 
     @property
     def failed(self) -> bool:
-        return not self.unusable and (not self.imports or self.agrees is False)
+        """Whether it is other than packages.toml leads one to expect."""
+        return bool(self.unusable) or not self.imports or self.agrees is bool(self.note)
 
     @property
     def status(self) -> str:
@@ -31,11 +33,15 @@ class Row:
             return self.unusable
         if not self.imports:
             return f"does not import: {self.reason}"
-        return {None: "imports", True: "job agrees", False: f"imports; {self.reason}"}[self.agrees]
+        if self.agrees:
+            return "job agrees, so its note is out of date" if self.note else "job agrees"
+        if self.reason and self.note:
+            return f"imports; {self.reason.partition(':')[0]}: {self.note}"
+        return "; ".join(filter(None, ["imports", self.reason, self.note]))
 
 
 def judge(package: Package, theirs: Outcome, ours: Outcome) -> Row:
-    row = Row(package.name, package.field, package.version, imports=ours.imported)
+    row = Row(package.name, package.field, package.version, imports=ours.imported, note=package.note)
     if not theirs.imported:
         row.unusable = f"does not import on JAX itself: {theirs.error}"
     elif not ours.imported:
@@ -57,7 +63,8 @@ def _ratios(row: Row) -> list[str]:
 
 def line(row: Row) -> str:
     ratios = ", first call {}, steady call {}".format(*_ratios(row)) if row.first_seconds else ""
-    return f"{row.name} {row.version}: {row.status}{ratios}"
+    replaced_by_note = f" ({row.reason})" if row.reason and row.reason not in row.status else ""
+    return f"{row.name} {row.version}: {row.status}{ratios}{replaced_by_note}"
 
 
 def summary(rows: list[Row]) -> str:

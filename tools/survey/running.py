@@ -46,15 +46,15 @@ def run(side: Side, package: Package, *, job: bool, timed: bool) -> Outcome:
         return Outcome(**(ending | fields), output=log.read_text(errors="replace"))
 
 
-def run_or_recall(side: Side, package: Package, *, job: bool, timed: bool) -> Outcome:
-    """As `run`, unless the same releases and job have run before. A time always comes from this run."""
+def run_or_recall(side: Side, package: Package, *, job: bool) -> Outcome:
+    """As `run`, unless the same releases and job have run before. No time is kept."""
     source = package.job.read_text() if job and package.job else None
     inputs = (JAX_PINS, package.pins, package.imports, source, *package.variables.items())
     key = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
     stored = side.root / "answers" / f"{package.name}-{key}"
-    if stored.exists() and not (timed and source):
+    if stored.exists():
         return Outcome(imported=True, numbers=pickle.loads(stored.read_bytes()))
-    outcome = run(side, package, job=job, timed=timed)
+    outcome = run(side, package, job=job, timed=False)
     if not outcome.error:
         stored.parent.mkdir(exist_ok=True)
         stored.write_bytes(pickle.dumps(outcome.numbers))
