@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from jiffy.compat import paths, unsupported
+from jiffy.compat import deferring, paths, unsupported
 from jiffy.compat.pickles import modules as for_pickles
 
 
@@ -33,6 +33,7 @@ class _Gatherer:
         self.own_name = module.__name__
         vars(module).update(__getattr__=self.find, __dir__=self.names)
         if self.is_jaxlib or self.path.startswith("_src."):
+            deferring.extend(self.public_name, module)
             for_pickles.share(self.public_name, module)
 
     def names(self) -> list[str]:
@@ -64,4 +65,10 @@ def spec_for(name: str, path: str) -> ModuleSpec | None:
     if not paths.has_row(path):
         return None
     loader: Any = _Gatherer(path)
+    return ModuleSpec(name, loader, is_package=True)
+
+
+def empty_spec(name: str) -> ModuleSpec:
+    """For a private module of JAX that has no row."""
+    loader: Any = _Gatherer(name.removeprefix("jax."))
     return ModuleSpec(name, loader, is_package=True)

@@ -14,7 +14,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-from jiffy.compat import gathering, paths, preloading, version
+from jiffy.compat import deferring, gathering, paths, preloading, version
 from jiffy.compat.pickles import earlier, modules as for_pickles
 
 STANDIN_FOLDER = os.path.join(os.path.dirname(__file__), "standin")
@@ -104,8 +104,10 @@ class _Aliases:
             return importlib.util.spec_from_file_location(name, standin) if name == "jax" else None
         home = _home(name)
         spec = _spec_of(home) if home != name else None
+        if spec is None and name.startswith("jax._src."):
+            return gathering.empty_spec(name) if deferring.is_needed(name) else for_pickles.spec_for(name)
         if spec is None:
-            return for_pickles.spec_for(name) if name.startswith("jax._src.") else None
+            return None
         loader: Any = self
         return ModuleSpec(name, loader, origin=spec.origin, is_package=spec.submodule_search_locations is not None)
 
@@ -115,6 +117,8 @@ class _Aliases:
     def exec_module(self, placeholder: ModuleType) -> None:
         module = sys.modules[placeholder.__name__] = importlib.import_module(_home(placeholder.__name__))
         for_pickles.extend(placeholder.__name__, module)
+        if not isinstance(module.__spec__, for_pickles.WatchedSpec):  # A gathered one has seen to it.
+            deferring.extend(placeholder.__name__, module)
         for_pickles.note_import(module)
 
 
@@ -143,6 +147,8 @@ def become_jax(namespace: dict[str, Any]) -> None:
 
     def from_jiffy(name: str) -> Any:
         namespace[name] = getattr(jiffy, name)
+        if isinstance(namespace[name], ModuleType):
+            deferring.extend(f"jax.{name}", namespace[name])
         return namespace[name]
 
     namespace.update(
@@ -152,6 +158,7 @@ def become_jax(namespace: dict[str, Any]) -> None:
         __version_info__=version.__version_info__,
         version=version,
     )
+    deferring.extend("jax", sys.modules[namespace["__name__"]])
     for name in sorted({f"jax.{path}" for path in preloading.LOADED_BY_JAX} - preloading.under_way()):
         if _home(name) in sys.modules:
             _aliases.exec_module(ModuleType(name))

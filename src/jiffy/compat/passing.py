@@ -3,6 +3,7 @@
 import sys
 from types import ModuleType
 
+from jiffy import numpy
 from jiffy._engine.core.concrete import ConcreteArray, DeletedArray
 from jiffy._engine.core.staging import JitTracer
 from jiffy._engine.runtime.placing.placement import PlacedArray
@@ -16,6 +17,7 @@ _CLASSES = {
 
 
 def pass_for_jax() -> None:
+    numpy.__name__ = "jax.numpy"  # SciPy and array-api-compat know the namespace by it.
     for name, classes in _CLASSES.items():
         module = sys.modules.setdefault(name, ModuleType(name))  # Where pickle and inspect look for a class.
         for cls in classes:

@@ -88,12 +88,14 @@ GATHERED: dict[str, str] = {
     "_src.nn.initializers": "nn.initializers",
     **_each(
         "_src.numpy",
-        "array_constructors array_creation index_tricks indexing lax_numpy polynomial reductions scalar_types setops "
+        "array_constructors array_creation indexing lax_numpy polynomial reductions scalar_types setops "
         "sorting tensor_contractions ufunc_api ufuncs vectorize window_functions",
         "numpy",
     ),
     "_src.numpy.einsum": _from("compat._src.einsum_steps", "_default_poly_einsum_handler=plan _einsum=follow")
     + " numpy",
+    "_src.numpy.index_tricks": _from("numpy._index_grids", "CClass RClass") + " numpy",
+    "_src.numpy.array_methods": _from("numpy._updates", "_IndexUpdateHelper=Indexer _IndexUpdateRef=IndexedArray"),
     "_src.numpy.fft": "numpy.fft",
     "_src.numpy.linalg": "numpy.linalg",
     "_src.numpy.util": _from("numpy", "ndim shape size")
@@ -119,7 +121,9 @@ GATHERED: dict[str, str] = {
     "_src.scipy.sparse.linalg": "scipy.sparse.linalg",
     "_src.shard_map": _from("", "shard_map smap"),
     "_src.sharding": "sharding",
-    "_src.sharding_impls": _MESHES,
+    "_src.sharding_impls": "sharding"
+    + _from("", "make_mesh")
+    + _from("compat._src.shardings", "UNSPECIFIED canonicalize_sharding"),
     "_src.source_info_util": "compat.extend.source_info_util",
     "_src.stages": "compat.stages",
     **_each("_src.state", "types", _from("_engine.core.avals", "AbstractRef")),
@@ -179,6 +183,16 @@ REFUSED_NAMES: dict[str, str] = {
     "_src.scipy.sparse.linalg": "_gmres_batched _gmres_incremental _gmres_solve _identity _norm _normalize_matvec",
     "jaxlib.xla_client": "CompileOptions HloSharding LoadedExecutable OpSharding Shape Traceback XlaComputation "
     "make_cpu_client pjrt_plugin_loaded register_custom_call_target",
+}
+
+# Public names that jiffy lacks. `deferring.py` lets libraries import them.
+MISSING_NAMES: dict[str, str] = {
+    "": "ad fwd_and_bwd make_user_context memory",
+    "lax": "RandomAlgorithm after_all create_token dce_sink precv psend ragged_all_to_all rng_bit_generator",
+    "nn": "get_scaled_dot_general_config",
+    "profiler": "ProfileData ProfileEvent ProfileOptions ProfilePlane device_memory_profile register_subprocess "
+    "save_device_memory_profile start_server stop_server",
+    "sharding": "AbstractDevice ManualAxisType",
 }
 
 

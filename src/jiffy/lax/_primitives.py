@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from jiffy import lax
+from jiffy._engine.base import here
 from jiffy._engine.core.tracing import Primitive, builtin_primitives
 
 # Where a primitive is not called what its function is called.
@@ -22,6 +23,19 @@ _COMPOSED = {
     *("copy", "fmuladd", "mulhi", "polynomial", "rng_uniform", "squeeze", "stack", "stage", "tile", "unstack"),
     *("lu", "lu_pivots_to_permutation", "symmetric_product"),
 }
+# These have no function that takes their parameters.
+_KEYS_ONLY = {
+    *("after_all", "approx_top_k", "create_token", "dce_sink", "device_put", "eq_to", "le_to", "lt_to", "reduce"),
+    *("ragged_all_to_all", "reduce_window", "rng_bit_generator", "select_and_gather_add", "select_and_scatter"),
+    *("select_and_scatter_add", "sharding_constraint"),
+}
+
+
+class KeyOnly(Primitive):
+    """A primitive of JAX's by which libraries key their tables. No trace or program has it."""
+
+    def bind(self, *args: Any, **params: Any) -> Any:
+        raise NotImplementedError(f"{here()}: jiffy cannot bind {self.name}_p. Call the function that JAX has for it.")
 
 
 class Composed(Primitive):
@@ -42,6 +56,8 @@ class Composed(Primitive):
 @cache
 def find(attribute: str, home: ModuleType = lax) -> Primitive:
     name = attribute.removesuffix("_p")
+    if name in _KEYS_ONLY and home is lax:
+        return KeyOnly(name)
     spelled = _FUNCTIONS.get(name, name)
     function = getattr(home, spelled) if spelled in dir(home) else None  # Loading it declares its primitive.
     if name in _COMPOSED and function:

@@ -67,8 +67,7 @@ class _Joiner:
     own axes start among those added. A first entry "r" or "c" makes a vector result a row or a column.
     """
 
-    def __init__(self, axis: int, rank: int, start: int) -> None:
-        self._defaults = axis, rank, start
+    _defaults: tuple[int, int, int]
 
     def _layout(self, directive: str) -> tuple[int, ...]:
         if directive in ("", "r", "c"):
@@ -97,10 +96,18 @@ class _Joiner:
         return result
 
 
+class RClass(_Joiner):
+    _defaults = 0, 1, -1
+
+
+class CClass(_Joiner):
+    _defaults = -1, 2, 0
+
+
 mgrid = _DenseGrid()
 ogrid = _OpenGrid()
-r_ = _Joiner(axis=0, rank=1, start=-1)
-c_ = _Joiner(axis=-1, rank=2, start=0)
+r_ = RClass()
+c_ = CClass()
 
 
 def ix_(*args: ArrayLike) -> tuple[Array, ...]:

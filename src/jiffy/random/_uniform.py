@@ -77,6 +77,13 @@ def positive_floats(keys: Array, shape: Shape, dtype: DType) -> Array:
     return el.add(unit_floats(keys, shape, dtype), float(dtypes.finfo(dtype).tiny))
 
 
+def _within_rank(bound: Any, rank: int) -> Any:
+    """Leading axes of length 1 that the result lacks are dropped, as in an assignment."""
+    shape = getattr(bound, "shape", ())
+    extra = len(shape) - rank
+    return bound.reshape(shape[extra:]) if extra > 0 and set(shape[:extra]) == {1} else bound
+
+
 def uniform(
     key: ArrayLike,
     shape: Any = (),
@@ -90,7 +97,7 @@ def uniform(
     key, shape, dtype = one_key("uniform", key), as_shape(shape), result_dtype("uniform", dtype)
     if type(minval) in (int, float) and type(maxval) in (int, float) and (minval, maxval) == (0, 1):
         return laid_out(unit_floats(key, shape, dtype), out_sharding)
-    shape, (low, high) = parameters("uniform", shape, dtype, minval, maxval)
+    shape, (low, high) = parameters("uniform", shape, dtype, *[_within_rank(x, len(shape)) for x in (minval, maxval)])
     return laid_out(rescaled(unit_floats(key, shape, dtype), low, high), out_sharding)
 
 

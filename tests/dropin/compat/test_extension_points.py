@@ -334,3 +334,21 @@ def test_beyond_jax_a_trace_gets_a_scans_groups_as_later_releases_give_them(monk
     total = sine_as_cosine(lambda x: lax.scan(lambda c, row: (c + row * x[0], None), x[1], x)[0], seen)(x)
     assert_allclose(total, X[1] + X.sum(0) * X[0])
     assert [group.vals for group in seen["scan"]["ft_in"].update("abc").unpack()] == [("a",), ("b",), ("c",)]
+
+
+def test_a_subclass_of_primitive_may_give_its_rules_as_methods():
+    class Tag(core.Primitive):
+        def impl(self, x):
+            return x
+
+        def abstract_eval(self, x):
+            return x, jax.core.no_effects
+
+    assert jax.make_jaxpr(Tag("tag").bind)(X).out_avals == [jax.typeof(X)]
+    assert_array_equal(Tag("tag").bind(X), X)
+
+
+def test_beyond_jax_a_primitive_that_no_program_holds_is_a_key_and_refuses_to_bind():
+    assert isinstance(lax.approx_top_k_p, core.Primitive) and lax.reduce_p is core.primitives.reduce_p
+    with pytest.raises(NotImplementedError, match="approx_top_k_p"):
+        lax.approx_top_k_p.bind(X, k=1)

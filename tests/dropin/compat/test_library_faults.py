@@ -96,3 +96,9 @@ def test_a_backward_rule_runs_even_if_its_cotangent_is_zero():
     block = jax.custom_vjp(lambda x: x)
     block.defvjp(lambda x: (x, None), lambda *_: (None,))
     assert jax.grad(lambda x: block(report(x)))(3.0) == 30
+
+
+def test_uniform_drops_the_extra_unit_axes_of_its_bounds():
+    key = jax.random.key(0)
+    assert jax.random.uniform(key, (), maxval=jnp.full((1,), 2.0)).tolist() == 2 * jax.random.uniform(key).item()
+    assert jax.random.uniform(key, (3,), maxval=jnp.ones((1, 3))).shape == (3,)

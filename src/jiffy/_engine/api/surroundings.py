@@ -103,5 +103,5 @@ def _is_constant(value: Any) -> bool:
         return value.__module__ in ("math", "_operator")
     # One of jiffy's modules, or a function that stands in one under its own name and so wraps nothing of a user's.
     home = value if isinstance(value, ModuleType) else sys.modules.get(getattr(value, "__module__", None) or "")
-    is_ours = home is not None and home.__name__.partition(".")[0] == "jiffy"
+    is_ours = home is not None and str(home.__package__).partition(".")[0] == "jiffy"
     return is_ours and (home is value or vars(home).get(getattr(value, "__name__", "")) is value)

@@ -76,6 +76,8 @@ class Primitive:
             if not hasattr(Primitive, rule_name):
                 raise TypeError(f"A primitive has no rule called {rule_name!r}.")
             setattr(self, rule_name, rule)
+        if type(self).abstract_eval is not Primitive.abstract_eval:
+            self.effects = lambda *avals, **params: frozenset(self.abstract_eval(*avals, **params)[1])
         if rules:
             builtin_primitives[name], self.spare = self, SPARE.get(name, {})
 
@@ -101,6 +103,8 @@ class Primitive:
         return evaluation.RUNNERS[self.flush or (computes if getattr(self.form, "computes", False) else Flush.NEVER)]
 
     def type_rule(self, *avals: Any, **params: Any) -> Any:
+        if type(self).abstract_eval is not Primitive.abstract_eval:  # A library's subclass.
+            return self.abstract_eval(*avals, **params)[0]
         raise NotImplementedError(f"The primitive {self.name!r} has no abstract evaluation rule.")
 
     def impl(self, *args: Any, **params: Any) -> Any:

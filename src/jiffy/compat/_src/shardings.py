@@ -19,3 +19,6 @@ def canonicalize_sharding(
     if check_mesh_consistency and not current.empty and mesh != current:
         raise ValueError(f"{here()}: {api_name} got a sharding on {mesh}, but the current mesh is {current}.")
     return NamedSharding(mesh, sharding.spec)
+
+
+UNSPECIFIED = None  # What `jit` takes for a sharding that is left to it.

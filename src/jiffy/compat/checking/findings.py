@@ -105,10 +105,9 @@ class _Walk:
                 if lack and (lack.problem == "missing" or use.role != "named"):
                     cell = bisect.bisect_right(cells, use.line)
                     line = use.line - cells[cell - 1] + 1 if cell else use.line
-                    at_import = not is_later and (
-                        lack.problem == "missing" or (use.role == "called" and not lack.is_late)
-                    )
                     package = source.module.partition(".")[0]
+                    is_importable = lack.problem != "missing" or (lack.is_deferred and package not in self.own)
+                    at_import = not is_later and (not is_importable or (use.role == "called" and not lack.is_late))
                     yield Finding(
                         lack.name, lack.problem, source.path, line, cell or None, package, at_import, guard or its_guard
                     )

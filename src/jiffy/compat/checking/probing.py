@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
 from jiffy._engine.base.config import Config
-from jiffy.compat import declaring, hook, unsupported
+from jiffy.compat import declaring, deferring, hook, unsupported
 
 Problem = Literal["missing", "unsupported"]
 _ABSENT: Any = object()
@@ -19,6 +19,7 @@ class Lack(NamedTuple):
     name: str  # Up to the first part that is lacking.
     problem: Problem
     is_late: bool = False  # Whether a call works, and what it gives raises.
+    is_deferred: bool = False  # Whether a library can import it, although it is missing.
 
 
 def _module(name: str) -> Any:
@@ -43,6 +44,7 @@ def lack(name: str) -> Lack | None:
         if value is _ABSENT and isinstance(owner, ModuleType):
             value = _module(path)
     if value is _ABSENT:
-        return Lack(path, "missing")
+        package, *parents, last = path.split(".")
+        return Lack(path, "missing", is_deferred=package == "jax" and deferring.is_deferred(".".join(parents), last))
     is_late = any(value is each for each in declaring.LATE_REFUSALS)
     return Lack(path, "unsupported", is_late) if is_late or unsupported.is_refusal(value) else None

@@ -8,6 +8,8 @@ from jiffy._engine.base.source import Source, describe as summarize, user_source
 from jiffy._engine.core.tracing import state
 from jiffy.compat._src.traceback_util import register_exclusion
 
+SourceInfo = Source
+
 
 @contextmanager
 def user_context(traceback: Source | None, *, name_stack: Any = None) -> Iterator[None]:
