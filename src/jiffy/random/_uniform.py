@@ -97,6 +97,8 @@ def uniform(
     key, shape, dtype = one_key("uniform", key), as_shape(shape), result_dtype("uniform", dtype)
     if type(minval) in (int, float) and type(maxval) in (int, float) and (minval, maxval) == (0, 1):
         return laid_out(unit_floats(key, shape, dtype), out_sharding)
+    if not shape and getattr(minval, "size", 0) == 1:  # JAX keeps this shape, and flashbax counts on it.
+        shape = minval.shape
     shape, (low, high) = parameters("uniform", shape, dtype, *[_within_rank(x, len(shape)) for x in (minval, maxval)])
     return laid_out(rescaled(unit_floats(key, shape, dtype), low, high), out_sharding)
 

@@ -102,3 +102,15 @@ def test_uniform_drops_the_extra_unit_axes_of_its_bounds():
     key = jax.random.key(0)
     assert jax.random.uniform(key, (), maxval=jnp.full((1,), 2.0)).tolist() == 2 * jax.random.uniform(key).item()
     assert jax.random.uniform(key, (3,), maxval=jnp.ones((1, 3))).shape == (3,)
+    assert jax.random.uniform(key, minval=jnp.zeros(1)).tolist() == [jax.random.uniform(key).item()]
+
+
+@pytest.mark.parametrize("transform", [jax.vmap, jax.jacfwd, jax.checkpoint, jax.jit])
+def test_a_callable_may_answer_for_a_functions_attributes_with_anything(transform):
+    class Odd:
+        __name__ = __annotations__ = __type_params__ = 3
+
+        def __call__(self, x):
+            return x
+
+    assert transform(Odd())(jnp.ones(1)).sum() == 1

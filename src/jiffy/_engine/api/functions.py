@@ -18,6 +18,8 @@ from jiffy._engine.trees.structure import PyTreeDef, leaf_paths
 
 T = TypeVar("T")
 
+_TYPES = {"__name__": str, "__qualname__": str, "__annotations__": dict, "__type_params__": tuple}
+
 
 def name_of(function: Any) -> str:
     function = getattr(function, "func", function) if not hasattr(function, "__name__") else function
@@ -35,8 +37,11 @@ def take_attributes(wrapper: T, function: Any) -> T:
     for name, value in ({} if isinstance(function, type) else getattr(function, "__dict__", {})).items():
         if not hasattr(wrapper, name) and not name.startswith(private):
             vars(wrapper)[name] = value
-    texts = [name for name in WRAPPER_ASSIGNMENTS if "name" not in name or type(getattr(function, name, "")) is str]
-    return update_wrapper(wrapper, function, texts, ())  # type: ignore[arg-type, return-value]
+    # An object may answer for these with anything, and a function refuses a value of another type.
+    taken = [
+        name for name in WRAPPER_ASSIGNMENTS if isinstance(getattr(function, name, None), _TYPES.get(name, object))
+    ]
+    return update_wrapper(wrapper, function, taken, ())  # type: ignore[arg-type, return-value]
 
 
 def looks_like(function: Any, wrapper: Callable[..., Any]) -> Any:

@@ -86,7 +86,7 @@ class ShapedArray(AbstractValue):
             return self
         return shaped(self.shape, dtypes.float0, False, self.vma, self.cut)
 
-    to_cotangent_aval = to_ct_aval = to_tangent_aval
+    at_least_vspace = to_cotangent_aval = to_ct_aval = to_tangent_aval
 
     def matches(self, other: ShapedArray) -> bool:
         """Equal in shape and dtype, whatever the weakness."""
