@@ -8,7 +8,7 @@ from ways import environment_without_jax, output, python
 
 from jiffy.compat.version import __version__ as VERSION
 
-WHICH = "import jax.numpy; print(jax.numpy.__name__)"
+WHICH = "import jax.numpy; print(jax.numpy.__spec__.name)"
 
 
 class Environment:
@@ -69,7 +69,7 @@ def test_it_refuses_where_jax_is_installed():
 def test_it_installs_and_removes_completely(env):
     for _ in range(2):
         env.shim("install")
-    source = "import jax.numpy, jaxlib, importlib.metadata as m; print(jax.numpy.__name__, m.version('jaxlib'))"
+    source = "import jax.numpy, jaxlib, importlib.metadata as m; print(jax.numpy.__spec__.name, m.version('jaxlib'))"
     done = env.run("-c", f"{source}; print(jax.__version__, jaxlib.__version__)")
     assert (done.stdout.split(), done.stderr) == (["jiffy.numpy", VERSION, VERSION, VERSION], "")
     assert env.shim("remove") == "Removed the shim.\n" and env.is_empty()

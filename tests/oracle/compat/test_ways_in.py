@@ -11,7 +11,7 @@ from ways import output, python
 import jiffy
 from jiffy.compat import version
 
-WHICH = "import jax.numpy; print(jax.numpy.__name__)"
+WHICH = "import jax.numpy; print(jax.numpy.__spec__.name)"
 
 
 def test_install_gives_the_same_modules_under_both_names():
@@ -22,7 +22,7 @@ jiffy.install()
 import jax
 for path in "numpy numpy.linalg lax scipy.special tree_util core extend.core interpreters.ad _src.dtypes".split():
     assert importlib.import_module("jax." + path) is importlib.import_module("jiffy." + path), path
-assert jax.jit is jiffy.jit and jax.core is jiffy.core and jax.numpy.__name__ == "jiffy.numpy"
+assert jax.jit is jiffy.jit and jax.core is jiffy.core and jax.numpy.__spec__.name == "jiffy.numpy"
 assert "jaxlib._jax" not in sys.modules and "jit" in dir(jax)
 try:
     import jax.nothing
@@ -57,7 +57,7 @@ import multiprocessing, multiprocessing.forkserver, subprocess, sys
 
 def which():
     import jax.numpy
-    return jax.numpy.__name__
+    return jax.numpy.__spec__.name
 
 if __name__ == "__main__":
     multiprocessing.forkserver.ensure_running()
@@ -86,7 +86,7 @@ os.environ["JAX_ENABLE_X64"] = "1"
 import jax.numpy as jnp
 
 def describe():
-    return jnp.__name__, jnp.ones(1).dtype.name
+    return jnp.__spec__.name, jnp.ones(1).dtype.name
 
 if __name__ == "__main__":
     with multiprocessing.get_context("spawn").Pool(1) as pool:
@@ -108,7 +108,7 @@ def test_run_wins_whatever_the_path_and_keeps_the_users_sitecustomize(tmp_path):
 import sys
 sys.path.insert(0, {str(Path(jax.__file__).parents[1])!r})
 import jax.numpy, sitecustomize
-print(jax.numpy.__name__, sitecustomize.customised)
+print(jax.numpy.__spec__.name, sitecustomize.customised)
 """
     shown = output("-m", "jiffy", "run", "-c", source, env=os.environ | {"PYTHONPATH": str(tmp_path)})
     assert shown == "jiffy.numpy True\n"
