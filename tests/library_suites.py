@@ -102,7 +102,7 @@ def run_side(suite, side, options):
     flags = ["-q", "--tb=no", "-rN", "--continue-on-collection-errors", "-p", "no:cacheprovider", "-c", os.devnull]
     recorder = Recorder(options.folder / f"{suite}.{side}.jsonl", options.sample, only)
     pytest.main([*flags, "--rootdir", str(root), *paths], plugins=[recorder])
-    assert sys.modules["jax.numpy"].__name__ == f"{side}.numpy", f"The suite did not run on {side}."
+    assert sys.modules["jax"].Array.__module__ == side, f"The suite did not run on {side}."
 
 
 def outcomes_on(side, suite, options):
