@@ -67,7 +67,7 @@ class Report:
 
     def __init__(self, name: str, trace_seconds: float, measurement: Measurement, boundary_bytes: int) -> None:
         self.name, self.steps = name, measurement.steps
-        self.kernels = [step for step in self.steps if step.kind == "kernel"]
+        self.kernels = [step for step in self.steps if step.kind in ("kernel", "blocks")]
         self.trace_seconds, self.compile_seconds = trace_seconds, measurement.compile_seconds
         self.call_seconds = measurement.call_seconds
         self.peak_bytes = boundary_bytes + measurement.temporary_bytes

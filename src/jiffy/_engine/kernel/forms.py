@@ -61,7 +61,9 @@ class Put(NamedTuple):
 class Output(Operand, Protocol):
     """The result of a `Writer`. Indexing reads what an earlier step of an ordered axis, or region, stored."""
 
-    def region(self, shape: Sequence[int], body: Callable[[Position], Put], ordered: Sequence[int] = ()) -> None:
+    def region(
+        self, shape: Sequence[int], body: Callable[[Position], Put | list[Put]], ordered: Sequence[int] = ()
+    ) -> None:
         """Run `body` over `shape`, first axis outermost. The `ordered` axes run in order, one step at a time.
 
         The other axes may be vectorised or threaded, so steps that differ in one of them must not share an element.
@@ -75,12 +77,15 @@ class Writer(NamedTuple):
     """`write(output, *operands, **params)` fills the result region by region.
 
     `updates` says that it may `start_from` its first operand. `element`, as for a `View`, is an optional second
-    description that the compiler prefers for arrays small enough to live in registers.
+    description that the compiler prefers for arrays small enough to live in registers. It may use that for large ones
+    too if `seams(axis, *avals, **params)` gives the places along an axis between which `element` tests nothing.
     """
 
     write: Callable[..., None]
     updates: bool = False
     element: Callable[..., Any] | None = None
+    seams: Callable[..., Sequence[int] | None] | None = None
+    reads_memory: bool = False  # Whether its loop is too long to have its operands computed inside it as well.
 
 
 class Product(NamedTuple):

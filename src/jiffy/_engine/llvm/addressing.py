@@ -7,7 +7,7 @@ from typing import Any
 
 from jiffy._engine.base import DType
 from jiffy._engine.base.dtypes import int32, int64
-from jiffy._engine.compiler.loops.nests import coefficient
+from jiffy._engine.compiler.loops.loop_orders import coefficient
 from jiffy._engine.compiler.loops.schedule import Buffer
 from jiffy._engine.kernel.expr import Computed
 from jiffy._engine.kernel.index import Derived, Index, IndexAtom, IndexLike, LoopCounter, reach

@@ -4,6 +4,7 @@
 class Target:
     """The defaults are those of an x86 core, and serve a GPU's thread too."""
 
+    suits_vectors = False  # Whether one thread works on whole vectors, and so gains from tiles and from split loops.
     has_fma = True  # Without the instruction, LLVM would call the C library for each lane.
     line_bytes = 64  # A cache line, which buffers are aligned to.
     large_elements = 1 << 16  # Storing this many leaves the fastest caches.
@@ -17,6 +18,8 @@ class Target:
     most_register_bytes = 64 << 10  # Of all of those together, since what does not fit spills to the stack.
     swap_bytes = 1024  # Copying this much costs more than reading a buffer's address from memory.
 
+    first_cache_bytes = 32 << 10  # An array this small is quick to read however it is laid out.
+    run_bytes = 16  # Vector units shuffle fastest within groups of this size.
     shuffled_stride = 4  # Up to this stride, a scattered load is cheapest as a wide load and a shuffle.
     unfollowed_stride = 1024  # In bytes. Hardware prefetchers lose a walk with such steps.
     prefetched_bytes = 1 << 20  # A smaller array is in the second-level cache already.

@@ -16,7 +16,7 @@ from jiffy._engine.base.dtypes import uint8
 from jiffy._engine.base.unrolling import unrolled
 from jiffy._engine.compiler.driver import compiling, dumper, make_schedule
 from jiffy._engine.compiler.loops.schedule import step_lines
-from jiffy._engine.core import ClosedJaxpr, ShapedArray, shaped
+from jiffy._engine.core import ClosedJaxpr, ShapedArray
 from jiffy._engine.core.concrete import ConcreteArray
 
 # In estimated instructions per call.
@@ -26,9 +26,14 @@ WORTH_RELEASING_THE_GIL = 20_000  # Below this, waiting to get it back would cos
 _NO_MEMORY = np.empty(0)
 
 
-def _allocator(aval: ShapedArray, aligned: bool = False) -> Callable[[], np.ndarray]:
+def _arena(shared_bytes: int, private_bytes: int) -> np.ndarray:
+    nbytes = shared_bytes + (private_bytes and private_bytes * support.most_threads())
+    return memory.allocate((nbytes,), uint8, nbytes)
+
+
+def _allocator(aval: ShapedArray) -> Callable[[], np.ndarray]:
     nbytes = aval.size * aval.storage.itemsize
-    if nbytes >= memory.POOLED_BYTES or aligned:
+    if nbytes >= memory.POOLED_BYTES:
         return partial(memory.allocate, aval.shape, aval.storage, nbytes)
     return partial(np.empty, aval.shape, aval.storage)
 
@@ -67,7 +72,8 @@ class CpuExecutable(Executable):
         words = [x.ctypes.data if type(x) is np.ndarray else x if type(x) is int else id(x) for x in self._held]
         lengthy = writer.work >= WORTH_RELEASING_THE_GIL or writer.has_loops
         self._enter = support.as_builtin(np.array([self._library["program"], lengthy, *words], np.uint64))
-        self.temporary_bytes = writer.arena_bytes
+        arena_bytes, private_bytes = writer.arena_bytes, writer.private_bytes
+        self.temporary_bytes = arena_bytes + private_bytes * support.most_threads()
 
         # An output that took over a donated input still has its place in the call, with no memory.
         self._allocators = [
@@ -76,7 +82,7 @@ class CpuExecutable(Executable):
             if buffer.kind == "output"
         ]
         if not writer.arena_on_stack:
-            self._allocators.append(_allocator(shaped((writer.arena_bytes,), uint8), aligned=True))
+            self._allocators.append(partial(_arena, arena_bytes, private_bytes))
         self._call_each = unrolled("fs: [...]", "fs[{n}]()", len(self._allocators))
         self._places = [(b.home.kind, b.home.position, a.shape) for b, a in zip(schedule.outputs, program.out_avals)]
         self._is_plain = all(kind == "output" for kind, _, _ in self._places)

@@ -4,17 +4,30 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jiffy._engine.backends.cpu.codegen.program_writer import ProgramWriter
+from jiffy._engine.backends.cpu.codegen.step_writer import LeafStep
 from jiffy._engine.backends.cpu.executable import CpuExecutable
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.backends.cpu.native.threads import num_threads
 from jiffy._engine.base.source import file_and_line
-from jiffy._engine.compiler.loops.schedule import Call, Copy, Kernel, Nest, Schedule, Step, nests_in, reads_and_writes
+from jiffy._engine.compiler.loops.schedule import (
+    Buffer,
+    Call,
+    Copy,
+    Kernel,
+    Loop,
+    Nest,
+    Schedule,
+    Step,
+    all_steps,
+    nests_in,
+    reads_and_writes,
+)
 from jiffy._engine.core import ClosedJaxpr
 from jiffy._engine.kernel.expr import RoutineCall
 
@@ -25,7 +38,7 @@ _MEASURED_SECONDS, _MOST_RUNS = 0.1, 20
 class StepReport(NamedTuple):
     """One step of a compiled program. Bytes and FLOPs are for one run of it; `runs` and `seconds` are per call."""
 
-    kind: str  # "kernel", "copy", or the name of a library routine or callback.
+    kind: str  # "kernel", "blocks" (several kernels, block by block), "copy", or the name of a routine or callback.
     places: tuple[tuple[str, int], ...]
     reads: tuple[str, ...]
     writes: tuple[str, ...]
@@ -40,8 +53,22 @@ class StepReport(NamedTuple):
 
 def step_places(step: Step) -> tuple[tuple[str, int], ...]:
     """The user's files and lines that a step came from."""
-    sources = [step.source] if type(step) is Call and step.source else getattr(step, "sources", [])
+    sources = [step.source] if type(step) is Call and step.source else []
+    sources += [source for kernel in _kernels(step) for source in kernel.sources]
     return tuple(sorted(set(map(file_and_line, sources))))
+
+
+def _kernels(step: Step) -> list[Kernel]:
+    return [inner for inner in all_steps([step]) if isinstance(inner, Kernel)]
+
+
+def outside_buffers(step: Step) -> Sequence[Collection[Buffer]]:
+    """What a step reads and writes. A loop that threads share counts as one step, with its own buffers left out."""
+    if type(step) is not Loop or not step.tasks:
+        return reads_and_writes(step)
+    private, sides = step.tasks.private, zip(*map(reads_and_writes, all_steps(step.body)))
+    reads, writes = ({b.home: b for each in side for b in each if b.home not in private} for side in sides)
+    return [buffer for home, buffer in reads.items() if home not in writes], list(writes.values())
 
 
 def _flops(nest: Nest) -> int:
@@ -63,7 +90,7 @@ class _TimedWriter(ProgramWriter):
     def _now(self) -> str:
         return self.intrinsic(self.scope, "readcyclecounter", "i64", [])
 
-    def _leaf_step(self, step: Kernel | Copy | Call) -> float:
+    def _leaf_step(self, step: LeafStep) -> float:
         start = self._now()
         work = super()._leaf_step(step)
         ticks = self.emit(self.scope, f"sub i64 {self._now()}, {start}")
@@ -76,11 +103,24 @@ class _TimedWriter(ProgramWriter):
         self.reports.append(self._describe(step))
         return work
 
-    def _describe(self, step: Kernel | Copy | Call) -> StepReport:
-        reads, writes = reads_and_writes(step)
+    def _describe(self, step: LeafStep) -> StepReport:
+        reads, writes = outside_buffers(step)
         types = (tuple(b.aval.str_short(True) if b.aval else "packed" for b in buffers) for buffers in (reads, writes))
         moved = 0 if type(step) is Copy and step.swap else sum(buffer.nbytes for buffer in (*reads, *writes))
         report = StepReport("copy", step_places(step), next(types), next(types), moved, 0, 1, 1, "")
+        if type(step) is Loop:
+            assert step.tasks
+            kernels = _kernels(step)
+            flops = sum(_flops(nest) * kernel.runs for kernel in kernels for nest in nests_in(kernel.body))
+            widths = [
+                width for kernel in kernels if kernel in self.plans for width in self.plans[kernel].widths.values()
+            ]
+            return report._replace(
+                kind="blocks",
+                flops=flops // step.tasks.runs,
+                vector_width=max(widths, default=1),
+                threads=min(self.task_shares[id(step)], num_threads()),
+            )
         if not isinstance(step, Kernel):
             return report if type(step) is Copy else report._replace(kind=step.primitive.name)
         report = report._replace(kind="kernel", flops=sum(map(_flops, nests_in(step.body))), why_apart=step.why_apart)

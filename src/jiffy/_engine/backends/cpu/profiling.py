@@ -16,14 +16,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jiffy._engine.backends.cpu.codegen.program_writer import ProgramWriter
+from jiffy._engine.backends.cpu.codegen.step_writer import LeafStep
 from jiffy._engine.backends.cpu.executable import CpuExecutable
-from jiffy._engine.backends.cpu.measuring import step_places
+from jiffy._engine.backends.cpu.measuring import outside_buffers, step_places
 from jiffy._engine.backends.cpu.native import linking, support
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.base import timeline
 from jiffy._engine.base.c_api import address_of, immortal
 from jiffy._engine.base.source import warn
-from jiffy._engine.compiler.loops.schedule import Buffer, Call, Copy, Kernel, Schedule, reads_and_writes
+from jiffy._engine.compiler.loops.schedule import Buffer, Call, Copy, Schedule
 from jiffy._engine.core import ClosedJaxpr
 from jiffy._engine.core.concrete import ConcreteArray
 
@@ -129,7 +130,7 @@ class _LoggingWriter(ProgramWriter):
         self.program_name, self.labels = name, labels
         super().__init__(schedule, target)
 
-    def _leaf_step(self, step: Kernel | Copy | Call) -> float:
+    def _leaf_step(self, step: LeafStep) -> float:
         self.current = step
         if not isinstance(step, Call):
             return super()._leaf_step(step)
@@ -143,7 +144,7 @@ class _LoggingWriter(ProgramWriter):
         step, scope = self.current, self.scope
         kind = step.primitive.name if isinstance(step, Call) else "copy" if isinstance(step, Copy) else "kernel"
         lines = [f"{os.path.basename(file)}:{line}" for file, line in step_places(step)]
-        writes = " ".join(buffer.aval.str_short(True) for buffer in reads_and_writes(step)[1] if buffer.aval)
+        writes = " ".join(buffer.aval.str_short(True) for buffer in outside_buffers(step)[1] if buffer.aval)
         details = {"function": self.program_name, "lines": " ".join(lines), "writes": writes}
         self.labels.append(_Label(" ".join([kind, *lines[:3]]), details))
         counter = self.parts.slot("i64", 1, 8, ["store i64 0, ptr {0}"])
@@ -152,7 +153,7 @@ class _LoggingWriter(ProgramWriter):
         wanted = self.emit(scope, f"icmp ule i64 {runs}, {RUNS_RECORDED}")
         return self.emit(scope, f"select i1 {wanted}, ptr {self.imported(self.labels[-1])}, ptr null")
 
-    def _launch(self, function: str, operands: Sequence[Buffer], steps: int, shares: int) -> None:
+    def _launch(self, function: str, operands: Sequence[Buffer | str], steps: int, shares: int) -> None:
         self.pass_pointers(operands)
         job = self.parts.slot("ptr", 3, 24)
         for field, value in enumerate((function, "%buffers", self._label_or_null())):

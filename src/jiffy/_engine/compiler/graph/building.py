@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jiffy._engine.base import here
+from jiffy._engine.compiler.graph.layouts import in_memory_order
 from jiffy._engine.compiler.graph.nodes import (
     COPY,
     UNKNOWN_TRIPS,
@@ -31,7 +32,7 @@ from jiffy._engine.kernel.expr import is_opaque
 from jiffy._engine.kernel.forms import View
 from jiffy._engine.primitives.basic.elementwise import add_any
 from jiffy._engine.primitives.basic.regions import branch_p, loop_p
-from jiffy._engine.primitives.basic.views import uninitialised_p
+from jiffy._engine.primitives.basic.views import reshape_p, transpose_p, uninitialised_p
 from jiffy._engine.primitives.calls.callbacks import pure_callback_p
 from jiffy._engine.primitives.calls.control import check_operands, optimization_barrier_p
 from jiffy._engine.topology.target import Target
@@ -42,6 +43,10 @@ _SAME_BYTES = View(lambda index, x: x[index])
 def _bare(aval: ShapedArray) -> ShapedArray:
     """Code depends on nothing but the shape and the dtype."""
     return shaped(aval.shape, aval.dtype) if aval.weak_type or aval.cut or aval.vma else aval
+
+
+def _is_permuted(node: ArrayNode) -> bool:
+    return (node.args[0] if node.primitive is reshape_p else node).primitive is transpose_p
 
 
 class GraphBuilder(Trace):
@@ -76,6 +81,9 @@ class GraphBuilder(Trace):
             return self._loop(args, **params)
         if primitive is branch_p:
             return self._branch(args[0], **params)
+        if any([_is_permuted(arg.node) for arg in args if type(arg) is NodeTracer]):
+            if (reordered := in_memory_order(self.wrap, primitive, tuple(map(self.node, args)), params)) is not None:
+                return reordered
         if self.expand is not None and (expanded := self.expand(primitive, args, params)) is not NotImplemented:
             return expanded
         if primitive.expand is not None:
@@ -161,10 +169,15 @@ class GraphBuilder(Trace):
         return region
 
     def _loop(
-        self, init: Sequence[Array], step: Callable[..., Any], trips: int | None, running: int | None = None
+        self,
+        init: Sequence[Array],
+        step: Callable[..., Any],
+        trips: int | None,
+        running: int | None = None,
+        independent: bool = False,
     ) -> list[Array]:
         starts = tuple(map(self.in_memory, init))
-        region = Region(self.top.target, self.region, UNKNOWN_TRIPS if trips is None else trips)
+        region = Region(self.top.target, self.region, UNKNOWN_TRIPS if trips is None else trips, independent)
         carries = [Result(region, start.aval, n) for n, start in enumerate(starts)]
 
         def build() -> Sequence[Any]:

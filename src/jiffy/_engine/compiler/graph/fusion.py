@@ -7,15 +7,18 @@ A node is stored when inlining it would repeat work that costs more than a trip 
 from collections.abc import Sequence
 from typing import Any
 
+from jiffy._engine.base import Shape
 from jiffy._engine.compiler.graph.nodes import ArrayNode, Node, Operation, Region
 from jiffy._engine.kernel.expr import UNROLLED_FOLD
 from jiffy._engine.kernel.forms import Contraction, Pointwise, Reduction, View, Writer
-from jiffy._engine.primitives.basic.views import transpose_p
+from jiffy._engine.primitives.basic.views import concatenate_p, joins_in_one_loop, transpose_p
 
 CHEAP_OPERATIONS, CHEAP_READS = 4, 2  # Recomputing this much beats storing and loading it.
 MOST_PLACES = 4  # Each place is another copy of the code.
 DEEPEST_EXPRESSION = 64  # Also cuts a long unrolled loop into pieces that are alike, and so are compiled once.
 PRODUCT_READS = 1 << 16  # A product counts as reading its operands so often that any which computes is stored.
+FEWEST_SEAMED, MOST_SEAMS = 1024, 4  # Each seam is another copy of the code, which only a large array repays.
+OVERLAP = 1.3  # Ragged blocks overlap their neighbours, which repeats less work than storing would add.
 SHORT_AXIS = 4  # Such a last axis is unrolled, so a value broadcast along it is still computed once.
 
 Places = dict[Any, int]  # Evaluations per call, for each way in which a stored node reaches this one.
@@ -85,31 +88,78 @@ def choose_stored(top: Region) -> None:
             continue
         form = node.form
         own, depth = node.aval.size * node.region.runs, depths.pop(node, 0)
-        reached, level = places.pop(node, {}), deepest_user.pop(node, node.region.depth)
+        reached, level = places.pop(node, {}), deepest_user.pop(node, node.region.level)
         if not node.stored and node.base is node:
             node.cut = depth >= DEEPEST_EXPRESSION
-            node.stored = node.cut or _worth_storing(node, reached, own, node in cheap, level > node.region.depth)
+            in_inner_region = level > node.region.level
+            node.stored = node.cut or (
+                (in_inner_region or not _joins_its_readers(node, reached))
+                and _worth_storing(node, reached, own, node in cheap, in_inner_region)
+            )
         if node.stored:
-            reached, depth, level = {node: own}, 0, node.region.depth
-        elif type(form) is not View and node not in cheap:
+            reached, depth, level = {node: own}, 0, node.region.level
+        elif type(form) is not View and node not in cheap and not (type(form) is Writer and not has_elements(node)):
             reached = {place: min(count, own) for place, count in reached.items()}
         if not reached:
             continue
         repeats = PRODUCT_READS if type(form) is Contraction else terms(node)
         if getattr(form, "updates", False) and not has_elements(node) and type(node.args[0].base.form) is not View:
             node.args[0].base.stored = True
+        for arg in node.args if getattr(form, "reads_memory", False) else ():
+            arg.base.stored = True
+        in_one_loop = node.primitive is concatenate_p and joins_in_one_loop([arg.aval for arg in node.args])
         for position, arg in enumerate(node.args):
             theirs = places.setdefault(arg, {})
             aligned = type(form) is Pointwise and arg.aval.shape == node.aval.shape
-            route = arg.aval.shape if type(form) is Pointwise else (node, position)
+            route = arg.aval.shape if type(form) is Pointwise else (node, 0 if in_one_loop else position)
             # A region reads each of its elements once. Indices are scalars, or are read once for each window.
-            read_once = type(form) is Writer or (type(form) is View and position > 0)
+            read_once = (type(form) is Writer and (node.stored or has_elements(node))) or (
+                type(form) is View and position > 0
+            )
             for place, count in reached.items():
                 count = min(count, arg.aval.size * node.region.runs) if read_once else count * repeats
                 if len(theirs) <= MOST_PLACES:
                     theirs[place if aligned else hash((place, route))] = count
             depths[arg] = max(depths.get(arg, 0), depth + 1)
             deepest_user[arg] = max(deepest_user.get(arg, 0), level)
+
+
+def vector_axis(shape: Shape) -> int:
+    """The axis that the innermost loop over a stored node will run along."""
+    long_axes = [axis for axis, length in enumerate(shape) if length > 1]
+    return long_axes[-2 if len(long_axes) > 1 and shape[long_axes[-1]] <= SHORT_AXIS else -1]
+
+
+def _joins_its_readers(node: Operation, reached: Places) -> bool:
+    """Whether a large pad or roll is left to the elementwise kernels that read it. If so, they are given its seams."""
+    if (
+        getattr(node.form, "seams", None) is None
+        or node.aval.size < FEWEST_SEAMED
+        or not node.region.target.suits_vectors
+    ):
+        return False
+    if not 0 < len(reached) <= 2 or not all(
+        isinstance(place, Node) and type(place.form) is Pointwise for place in reached
+    ):  # type: ignore[attr-defined]
+        return False
+    if node.primitive is concatenate_p:
+        is_free = all(arg.form is None or type(arg.form) is View and not arg.form.irregular for arg in node.args)
+    else:
+        is_free = node.aval.size <= OVERLAP * node.args[0].aval.size
+    axis = vector_axis(node.aval.shape)
+    found = node.form.seams(axis, *[arg.aval for arg in node.args], **node.params) if is_free else None
+    if found is None:
+        return False
+    seams = {seam for seam in found if 0 < seam < node.aval.shape[axis]}
+    if (
+        any(len(place.seams | seams) > MOST_SEAMS for place in reached)
+        or seams
+        and node.aval.shape[axis] < 8 * MOST_SEAMS
+    ):
+        return False
+    for place in reached:
+        place.seams |= seams
+    return True
 
 
 def _worth_storing(node: ArrayNode, reached: Places, own: int, is_cheap: bool, read_in_inner_region: bool) -> bool:
@@ -122,7 +172,7 @@ def _worth_storing(node: ArrayNode, reached: Places, own: int, is_cheap: bool, r
         return True
     if type(form) is Writer:  # Joining is free only where each index is a constant.
         return not all(_unrolled(user) for user in node.users) or len(reached) > 1 or evaluations > own
-    if evaluations <= own:
+    if evaluations <= own * OVERLAP:
         return False
     if is_cheap and not fits_registers(node):
         return evaluations > MOST_PLACES * own

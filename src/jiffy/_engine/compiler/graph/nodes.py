@@ -37,6 +37,7 @@ class ArrayNode(Node):
     params: Params
     form: Any = None
     stored = False  # Whether it is written to memory, rather than computed where it is read.
+    seams: frozenset[int] = frozenset()  # Where along its vector axis the pads and joins inside it change source.
     cut = False  # Whether it is stored only because the expression above it grew too deep.
 
     def __init__(self, region: Region, aval: ShapedArray, args: tuple[ArrayNode, ...] = ()) -> None:
@@ -132,11 +133,16 @@ class Fence(Node):
 class Region:
     """A straight run of nodes. A node may read nodes of the regions around its own."""
 
-    def __init__(self, target: Target, parent: Region | None = None, trips: int | None = None) -> None:
+    def __init__(
+        self, target: Target, parent: Region | None = None, trips: int | None = None, independent: bool = False
+    ) -> None:
         self.nodes: list[Node] = []
         self.results: list[ArrayNode] = []
-        self.target, self.is_open = target, True
+        self.target, self.is_open, self.parent, self.independent = target, True, parent, independent
         self.depth: int = parent.depth + 1 if parent else 0
+        # Independent steps divide one piece of work, so fusion treats them as part of the region around them.
+        self.level: int = parent.level + (not independent) if parent else 0
+        self.in_task: bool = independent or (parent is not None and parent.in_task)
         self.runs: int = parent.runs * max(trips or 1, 1) if parent else 1  # Estimated, per call.
         # Work moves out of loops, but not out of the branch that guards it.
         self.floor: Region = parent.floor if parent and trips is not None else self

@@ -111,6 +111,9 @@ def _transpose(wrap: Wrap, x: ArrayNode, permutation: Shape) -> Any:
         return views.reshape(wrap(x), [x.aval.shape[axis] for axis in permutation])
     if x.primitive is views.transpose_p:
         return views.transpose(wrap(x.args[0]), [x.params["permutation"][axis] for axis in permutation])
+    if x.primitive is views.broadcast_in_dim_p:
+        small = _unstretched(wrap, x)
+        return views.transpose(small, permutation) if small.ndim else small
     return None
 
 

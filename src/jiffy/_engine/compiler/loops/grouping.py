@@ -13,7 +13,7 @@ from typing import Any
 
 from jiffy._engine.base import round_up
 from jiffy._engine.compiler.graph.nodes import Region
-from jiffy._engine.compiler.loops.nests import coefficient
+from jiffy._engine.compiler.loops.loop_orders import coefficient
 from jiffy._engine.compiler.loops.schedule import (
     Buffer,
     Copy,

@@ -22,7 +22,7 @@ from jiffy._engine.compiler.graph.nodes import (
     Result,
 )
 from jiffy._engine.compiler.loops.grouping import Group, Grouper, keep_values_local
-from jiffy._engine.compiler.loops.nests import Elements, WriterOutput, whole_nest
+from jiffy._engine.compiler.loops.nests import Elements, WriterOutput, whole_nests
 from jiffy._engine.compiler.loops.schedule import (
     Branch,
     Buffer,
@@ -33,6 +33,7 @@ from jiffy._engine.compiler.loops.schedule import (
     Loop,
     Schedule,
     Step,
+    Tasks,
 )
 from jiffy._engine.core import ShapedArray
 from jiffy._engine.kernel.forms import Contraction
@@ -114,7 +115,8 @@ class Lowering(ABC):
             steps.add_step(Copy(buffer, self.elements.buffer(start), node.region.runs))
         body, (test, predicate) = self.region(regions[0], buffers)
         running = self.elements.buffers.get(node.running) if node.running else None
-        steps.add_step(Loop(test, predicate, body, node.trips, running, self._counter(node)), fence=True)
+        tasks = Tasks(node.region.runs) if regions[0].independent else None
+        steps.add_step(Loop(test, predicate, body, node.trips, running, self._counter(node), tasks), fence=True)
 
     def _counter(self, loop: LoopNode) -> Counter | None:
         test = next(node.args[0] for node in loop.regions[0].nodes if type(node) is Exit)
@@ -136,8 +138,9 @@ class Lowering(ABC):
         elif type(node.form) is Contraction:
             self.product(node, buffer, steps)
         elif has_elements(node):
-            nest = whole_nest(elements, node, buffer, partial(elements.computed, node))
-            steps.add_nest(nest, fills=True, alone=node.cut)
+            nests = whole_nests(elements, node, buffer, partial(elements.computed, node))
+            for nest in nests:
+                steps.add_nest(nest, fills=len(nests) == 1 and nest.in_order, alone=node.cut or not nest.in_order)
         else:
             output = WriterOutput(elements, node, buffer)
             elements.sources.add(node.source)
@@ -147,5 +150,5 @@ class Lowering(ABC):
                 steps.add_step(Copy(buffer, start, node.region.runs) if start else Declare(buffer))
             alone = not output.regions_are_disjoint
             for nest in output.nests:
-                steps.add_nest(nest, fills=False, alone=alone, start=start)
+                steps.add_nest(nest, fills=False, alone=alone or not nest.in_order, start=start)
                 start = None

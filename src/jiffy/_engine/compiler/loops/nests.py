@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,16 @@ import numpy as np
 from jiffy._engine.base import DType, dtypes
 from jiffy._engine.base.source import Source
 from jiffy._engine.base.subnormals import flushed
-from jiffy._engine.compiler.graph.fusion import SHORT_AXIS, fits_registers, register_limit
+from jiffy._engine.compiler.graph.fusion import fits_registers, register_limit, vector_axis
 from jiffy._engine.compiler.graph.nodes import ArrayNode, Constant, Operation
+from jiffy._engine.compiler.loops.loop_orders import region_nest
 from jiffy._engine.compiler.loops.schedule import Buffer, BufferKind, Load, Nest, Store
 from jiffy._engine.core import ShapedArray
 from jiffy._engine.kernel import expr as ex, index as ix
 from jiffy._engine.kernel.expr import Expr, Pair
 from jiffy._engine.kernel.forms import Pointwise, Put, View
-from jiffy._engine.kernel.index import Derived, Index, IndexLike, LoopCounter, Position
+from jiffy._engine.kernel.index import IndexLike, Position
+from jiffy._engine.topology.target import Target
 
 _INLINE_CONSTANT_ELEMENTS = 64
 
@@ -134,86 +136,25 @@ class NodeOperand:
         return self.elements.at(self.node, tuple(index))
 
 
-def coefficient(index: IndexLike, depth: int) -> int | None:
-    """How far an index moves with each step of the loop at `depth`, or None if that is irregular."""
-    step = 0
-    if type(index) is Index and index.loops >> depth & 1:
-        for term, k in index.terms:
-            if term.loops >> depth & 1:
-                if type(term) is not LoopCounter:
-                    return None
-                step = k
-    return step
+def _tiling(node: ArrayNode) -> Target | None:
+    return node.region.target if node.region.target.suits_vectors else None
 
 
-def can_collapse(indices: Iterable[IndexLike], depth: int, inner_length: int) -> bool:
-    """Whether the loops at `depth` and `depth + 1` only ever act together, as one longer loop."""
-    for index in indices:
-        outer, inner = coefficient(index, depth), coefficient(index, depth + 1)
-        if outer is None or inner is None or outer != inner * inner_length:
-            return False
-    return True
-
-
-def _wanted_split(nest: Nest) -> tuple[int, int] | None:
-    """A loop whose counter is divided by a factor of its length, and that factor. As two loops it needs no division."""
-    for index in nest.indices():
-        for term, _ in index.terms if type(index) is Index else ():
-            while type(term) is Derived and term.op != "min":
-                inner, k = term.operand.terms[-1]
-                factor = term.number // k if k > 0 and term.number % k == 0 else 0
-                if type(inner) is LoopCounter and inner.depth < len(nest.loops) and 1 < factor <= inner.high:
-                    if (inner.high + 1) % factor == 0:
-                        return inner.depth, factor
-                term = inner
-    return None
-
-
-def region_nest(
-    shape: Sequence[int],
-    body: Callable[[Position], list[Store]],
-    sources: set[Source | None],
-    unroll: bool,
-    ordered: Any = (),
-) -> Nest:
-    """Run `body` over a non-empty shape, with loops chosen so that the indices in it stay simple."""
-    if unroll:
-        return Nest((), [store for index in itertools.product(*map(range, shape)) for store in body(index)], sources)
-    loops = [(axis, length) for axis, length in enumerate(shape) if length > 1]
-
-    def build(unrolled_last: bool) -> Nest:
-        looped = loops[:-1] if unrolled_last else loops
-        stores = []
-        for last in range(loops[-1][1]) if unrolled_last else (0,):
-            index: list[IndexLike] = [0] * len(shape)
-            for depth, (axis, length) in enumerate(loops):
-                index[axis] = index[axis] * length + (ix.loop(depth, length) if depth < len(looped) else last)
-            stores += body(tuple(index))
-        mask = sum(1 << depth for depth, (axis, _) in enumerate(looped) if axis in ordered)
-        return Nest([length for _, length in looped], stores, sources, mask)
-
-    nest = build(False)
-    while (wanted := _wanted_split(nest)) is not None:
-        depth, factor = wanted
-        axis, length = loops[depth]
-        loops[depth : depth + 1] = [(axis, length // factor), (axis, factor)]
-        nest = build(False)
-    if len(loops) < 2 or ordered or can_collapse(nest.indices(), len(loops) - 2, loops[-1][1]):
-        return nest
-    # A short last axis makes poor vectors. Written out, it leaves a longer axis to vectorise.
-    last = loops[-1][1]
-    is_ragged = last < 2 * SHORT_AXIS and len(nest.exprs) <= 16 and math.prod(shape) >= 256 * last
-    return build(True) if last <= SHORT_AXIS or is_ragged else nest
-
-
-def whole_nest(elements: Elements, node: ArrayNode, buffer: Buffer, element: Callable[[Position], Any]) -> Nest:
-    """Fill a buffer of the node's shape in order."""
+def whole_nests(elements: Elements, node: ArrayNode, buffer: Buffer, element: Callable[[Position], Any]) -> list[Nest]:
+    """Fill a buffer of the node's shape. Each stretch between its seams gets a loop with no test in it."""
     shape, dtype = node.aval.shape, node.aval.dtype
+    axis = vector_axis(shape) if node.seams else 0
 
-    def body(index: Position) -> list[Store]:
-        return write(buffer, dtype, ix.ravel(index, shape), element(index), readable=True)
+    def piece(start: int, stop: int) -> Nest:
+        def body(index: Position) -> list[Store]:
+            index = (*index[:axis], index[axis] + start, *index[axis + 1 :]) if start else index
+            return write(buffer, dtype, ix.ravel(index, shape), element(index), readable=True)
 
-    return region_nest(shape, body, elements.sources, fits_registers(node))
+        part = (*shape[:axis], stop - start, *shape[axis + 1 :]) if node.seams else shape
+        return region_nest(part, body, elements.sources, fits_registers(node), tile_for=_tiling(node))
+
+    edges = [0, *sorted(node.seams), shape[axis] if shape else 1]
+    return list(itertools.starmap(piece, itertools.pairwise(edges)))
 
 
 class WriterOutput:
@@ -236,13 +177,22 @@ class WriterOutput:
         else:
             self.region(self.shape, lambda index: Put(index, operand[index]))
 
-    def region(self, shape: Sequence[int], body: Callable[[Position], Put], ordered: Sequence[int] = ()) -> None:
+    def region(
+        self, shape: Sequence[int], body: Callable[[Position], Put | list[Put]], ordered: Sequence[int] = ()
+    ) -> None:
         size = math.prod(shape)
         if not size:
             return
 
+        puts_per_step = 1
+
         def stores(index: Position) -> list[Store]:
-            put = body(index)
+            nonlocal puts_per_step
+            puts = found if type(found := body(index)) is list else [found]
+            puts_per_step = len(puts)
+            return [store for put in puts for store in stores_of(put, index)]
+
+        def stores_of(put: Any, index: Position) -> list[Store]:
             at, value = ix.ravel(put.at, self.shape), put.value
             if put.combine is not None:
                 # Not shared and not hoisted, because the word changes from one step to the next.
@@ -254,10 +204,11 @@ class WriterOutput:
                 value = ex.rounded(put.combine(read(self.buffer, self.dtype, at, current), value), self.dtype)
             return write(self.buffer, self.dtype, at, value)
 
-        nest = region_nest(shape, stores, self.elements.sources, size <= register_limit(self.node.region), ordered)
+        unroll = size <= register_limit(self.node.region)
+        nest = region_nest(shape, stores, self.elements.sources, unroll, ordered, _tiling(self.node))
         nest.repeatable = not any(load.buffer is self.buffer for load in nest.loads)
         self.nests.append(nest)
-        self.elements_written += size
+        self.elements_written += size * puts_per_step
 
     @property
     def regions_are_disjoint(self) -> bool:

@@ -90,6 +90,7 @@ class Nest:
         self.exprs = walk([part for store in stores for part in (store.value, store.at)])
         self.loads = [expr for expr in self.exprs if type(expr) is Load]
         self.folds = [expr for expr in self.exprs if type(expr) is Fold]
+        self.in_order = True  # Whether it goes through its region in row-major order.
         self.repeatable = True  # Whether running a step twice is harmless.
 
     @property
@@ -190,6 +191,16 @@ class Counter(NamedTuple):
     source: Source | None
 
 
+class Tasks:
+    """Says that a loop's steps are independent. Planning memory then finds out whether threads can share them."""
+
+    def __init__(self, runs: int) -> None:
+        self.runs = runs  # Of the whole loop, per call.
+        self.can_share = False
+        self.private: set[Buffer] = set()  # Each thread has its own of these, in an arena of `arena_bytes`.
+        self.arena_bytes = 0
+
+
 @final
 class Loop(NamedTuple):
     """Repeat: run `test`; stop if `predicate` is zero; run `body`. `trips` is how often, if that is known.
@@ -203,6 +214,7 @@ class Loop(NamedTuple):
     trips: int | None
     running: Buffer | None
     counter: Counter | None
+    tasks: Tasks | None = None
 
 
 @final
@@ -270,7 +282,7 @@ def step_lines(steps: Sequence[Step]) -> Iterator[str]:
         elif type(step) is Call:
             yield "call {} from {} to {}".format(step.primitive.name, *reads_and_writes(step))
         elif type(step) is Loop:
-            yield "loop:"
+            yield "loop of independent steps:" if step.tasks else "loop:"
             yield from indented(step_lines(step.test))
             yield f"    stop unless {step.predicate}"
             yield from indented(step_lines(step.body))

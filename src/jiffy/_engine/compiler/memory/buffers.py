@@ -15,6 +15,7 @@ from jiffy._engine.base import round_up
 from jiffy._engine.compiler.loops.schedule import (
     Branch,
     Buffer,
+    Call,
     Copy,
     Declare,
     Loop,
@@ -182,9 +183,10 @@ def _drop_idle_steps(steps: list[Step]) -> None:
     ]
 
 
-def _lifetimes(steps: Sequence[Step], swapping: _Sets) -> dict[Buffer, list[int]]:
-    """The first and last step at which each temporary home holds anything."""
+def _lifetimes(steps: Sequence[Step], swapping: _Sets) -> tuple[dict[Buffer, list[int]], list[tuple[Loop, list[int]]]]:
+    """The first and last step at which each temporary home holds anything, and of each loop of independent steps."""
     spans: dict[Buffer, list[int]] = {}
+    independent: list[tuple[Loop, list[int]]] = []
     loops: list[list[int]] = []  # The spans of the loops around the current step, outermost first.
     outliving: list[tuple[list[int], list[int]]] = []
     clock = 0
@@ -203,6 +205,7 @@ def _lifetimes(steps: Sequence[Step], swapping: _Sets) -> dict[Buffer, list[int]
             clock += 1
             if type(step) is Loop:
                 loops.append([clock, clock])
+                independent.extend([(step, loops[-1])] if step.tasks else [])
                 visit(step.test)
                 touch((step.predicate,))
                 visit(step.body)
@@ -216,7 +219,25 @@ def _lifetimes(steps: Sequence[Step], swapping: _Sets) -> dict[Buffer, list[int]
     visit(steps)
     for span, loop in outliving:
         span[1] = max(span[1], loop[1])
-    return spans
+    return spans, independent
+
+
+def _plan_tasks(loop: Loop, first: int, last: int, spans: dict[Buffer, list[int]], target: Target) -> None:
+    """Move what lives within one step to each thread's own arena, unless an update could not be made in place."""
+    assert loop.tasks and loop.counter
+    steps = list(all_steps(loop.test + loop.body))
+    written = dict.fromkeys(buffer.home for step in steps for buffer in reads_and_writes(step)[1])
+    private = {
+        home: spans[home] for home in written if home in spans and first <= spans[home][0] <= spans[home][1] <= last
+    }
+    own = {*private, loop.counter.value.home}
+    for step in steps:
+        is_moved = type(step) is Copy and step.target.home is not step.source.home
+        if type(step) is Call or is_moved and not own >= {step.target.home, *[step.source.home] * step.swap}:  # type: ignore[union-attr]
+            return
+    loop.tasks.can_share, loop.tasks.private, loop.tasks.arena_bytes = True, own, _pack(private, target)
+    for home in private:
+        del spans[home]
 
 
 def _pack(spans: dict[Buffer, list[int]], target: Target) -> int:
@@ -250,7 +271,13 @@ def _pack(spans: dict[Buffer, list[int]], target: Target) -> int:
 
 def plan_buffers(schedule: Schedule, donated: Sequence[int], target: Target) -> None:
     swapping = _share_memory(schedule, donated, target)
-    schedule.arena_bytes = _pack(_lifetimes(schedule.steps, swapping), target)
+    spans, independent = _lifetimes(schedule.steps, swapping)
+    shared_until = 0
+    for loop, (first, last) in independent:
+        if first > shared_until:  # Inside shared steps, a loop is one thread's.
+            _plan_tasks(loop, first, last, spans, target)
+            shared_until = last if loop.tasks and loop.tasks.can_share else 0
+    schedule.arena_bytes = _pack(spans, target)
     _drop_idle_steps(schedule.steps)
     written = {b.home for step in all_steps(schedule.steps if donated else []) for b in reads_and_writes(step)[1]}
     schedule.overwritten = [n for n in donated if schedule.inputs[n] in written]

@@ -6,6 +6,7 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,8 @@ from jiffy._engine.primitives.basic.families import (
 
 Dims = Sequence[Any]
 Padding = tuple[tuple[int, int, int], ...]
+
+MOST_JOINED_AT_ONCE = 8
 
 
 def _linear(name: str, **rules: Any) -> Primitive:
@@ -292,12 +295,27 @@ def _concatenate_element(index: Position, *parts: Operand, dimension: int) -> An
     return result
 
 
-def _write_concatenation(out: Output, *parts: Operand, dimension: int) -> None:
-    def write(part: Operand, start: int) -> None:
-        out.region(part.shape, lambda i: Put(_replaced(i, dimension, i[dimension] + start), part[i]))
+def joins_in_one_loop(parts: Sequence[Any]) -> bool:
+    return len(parts) <= MOST_JOINED_AT_ONCE and len({part.shape for part in parts}) == 1
 
-    for part, start, _ in _placed(parts, dimension):
-        write(part, start)
+
+def _write_concatenation(out: Output, *parts: Operand, dimension: int) -> None:
+    def put(part: Operand, start: int, i: Position) -> Put:
+        return Put(_replaced(i, dimension, i[dimension] + start), part[i])
+
+    placed = _placed(parts, dimension)
+    if joins_in_one_loop(parts):
+        # One loop reads what they have in common once, and can interleave them in registers.
+        out.region(parts[0].shape, lambda i: [put(part, start, i) for part, start, _ in placed])
+        return
+    for part, start, _ in placed:
+        out.region(part.shape, partial(put, part, start))
+
+
+def _concatenation_seams(axis: int, *parts: ShapedArray, dimension: int) -> list[int] | None:
+    if len(parts) > 3:  # Along other axes than the vector's, every part is read for each element.
+        return None
+    return [start for _, start, _ in _placed(parts, dimension)] if axis == dimension else []
 
 
 concatenate_p = _linear(
@@ -306,7 +324,7 @@ concatenate_p = _linear(
     evaluate=lambda *parts, dimension: np.concatenate(parts, dimension),
     transpose=_concatenate_transpose,
     batch=lambda xs, dims, dimension: (concatenate(all_batched_first(xs, dims), dimension + 1), 0),
-    form=Writer(_write_concatenation, element=_concatenate_element),
+    form=Writer(_write_concatenation, element=_concatenate_element, seams=_concatenation_seams),
 )
 
 
@@ -416,13 +434,18 @@ def _write_padded(out: Output, x: Operand, value: Operand, padding_config: Paddi
     out.region(counts, put)
 
 
+def _pad_seams(axis: int, x: ShapedArray, value: ShapedArray, padding_config: Padding) -> list[int] | None:
+    _, count, start, step = _survivors(x.shape, padding_config)[axis]
+    return [start, start + count] if step == 1 and x.size else None
+
+
 pad_p = _linear(
     "pad",
     type_rule=_pad_type,
     evaluate=_numpy_pad,
     transpose=_pad_transpose,
     batch=_pad_batch,
-    form=Writer(_write_padded, element=_pad_element),
+    form=Writer(_write_padded, element=_pad_element, seams=_pad_seams),
 )
 
 

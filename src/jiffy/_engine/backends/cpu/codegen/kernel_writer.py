@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jiffy._engine.backends.cpu.codegen.transposing import load_run, neighbours, store_run
+from jiffy._engine.backends.cpu.codegen.transposing import together
 from jiffy._engine.backends.cpu.codegen.vectorising import WORTH_UNROLLING, VectorPlan
 from jiffy._engine.compiler.loops.schedule import Buffer, For, Nest, Store, nests_in
 from jiffy._engine.kernel.expr import Fold
@@ -82,21 +82,21 @@ class KernelWriter(NestWriter):
 
     def _nest(self, nest: Nest) -> None:
         depth = self.vector_mask.bit_length() - 1
-        if self.width < 4 or self.width.bit_count() > 1:
+        if self.width == 1:
             self._folds(nest)
             self.stores(nest.stores)
             return
         ready = [load for load in nest.loads if nest.repeatable and load.loops >> len(nest.loops) == 0]
         loads = {load.access: load for load in ready if load not in self.scopes[load.loops.bit_length()].values}
-        for run in neighbours(loads, depth):
+        for run, load_all, _ in together(loads, depth, self.width):
             scope = self.scopes[run[0][1].loops.bit_length()]
-            scope.values.update(zip(map(loads.__getitem__, run), load_run(self, *run[0], scope)))
+            scope.values.update(zip(map(loads.__getitem__, run), load_all(self, *run[0], scope)))
         self._folds(nest)
         stores = {(store.buffer, store.at): store for store in nest.stores if store.buffer.kind != "registers"}
-        runs = neighbours(stores, depth) if nest.repeatable and len(stores) == len(nest.stores) else []
-        for run in runs:
-            store_run(self, *run[0], [self.value(stores[access].value, self.width) for access in run], self.scopes[-1])
-        self.stores(nest.stores, {access for run in runs for access in run})
+        runs = together(stores, depth, self.width) if nest.repeatable and len(stores) == len(nest.stores) else []
+        for run, _, store_all in runs:
+            store_all(self, *run[0], [self.value(stores[access].value, self.width) for access in run], self.scopes[-1])
+        self.stores(nest.stores, {access for run, _, _ in runs for access in run})
 
     def _for(self, loop: For, start: int, stop: int, width: int) -> None:
         outer = self.vector_mask, self.width

@@ -22,7 +22,8 @@ _SHARED = "ptr %arrays, ptr %table, ptr %arena, ptr %scratch, ptr %buffers, ptr 
 
 
 class Parts:
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
+        self.name = name
         self.slots: dict[str, tuple[str, int, list[str]]] = {}
         self.parts: list[tuple[str, str]] = []
 
@@ -35,10 +36,10 @@ class Parts:
     def cut(self, first_block: str, lines: Sequence[str]) -> str:
         """Make a function of lines that use no earlier value, and give the instruction that calls it."""
         self.parts.append((first_block, "\n".join(lines)))
-        return f"call i32 @part{len(self.parts) - 1}({_SHARED})"
+        return f"call i32 @{self.name}.part{len(self.parts) - 1}({_SHARED})"
 
-    def text(self, head: Sequence[str], lines: Sequence[str]) -> str:
-        """The parts, and `@program`, whose `head` defines what they share."""
+    def text(self, signature: str, head: Sequence[str], lines: Sequence[str]) -> str:
+        """The parts, and the function that calls them, whose `head` defines what they share."""
         setting = [initial for _, _, initial in self.slots.values() if initial]
         if self.parts:
             batches = range(0, len(setting), PART_LINES // 2)
@@ -60,14 +61,13 @@ class Parts:
             ]
 
         def function(signature: str, block: str, start: Sequence[str], body: str) -> str:
-            return "\n".join(
-                [f"define {signature} nounwind {{", f"{block}:", *start, body, "ret i32 0\nfailed:\nret i32 1\n}\n"]
-            )
+            ends = "ret void\nfailed:\nret void" if "void @" in signature else "ret i32 0\nfailed:\nret i32 1"
+            return "\n".join([f"define {signature} nounwind {{", f"{block}:", *start, body, ends, "}\n"])
 
         frame = [f"%frame = alloca [{size} x i8], align 16"] * bool(self.parts)
         start = [*head, *frame, *declared(own)]
         parts = [
-            function(f"internal i32 @part{n}({_SHARED}) {_ATTRIBUTES}", block, declared(names), body)
+            function(f"internal i32 @{self.name}.part{n}({_SHARED}) {_ATTRIBUTES}", block, declared(names), body)
             for n, ((block, body), names) in enumerate(zip(self.parts, used))
         ]
-        return "".join([*parts, function("i32 @program(ptr %arrays, ptr %table)", "entry", start, main)])
+        return "".join([*parts, function(signature, "entry", start, main)])

@@ -7,61 +7,50 @@ to the next, so that the code itself can be cached.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from jiffy._engine.backends.cpu import polling
-from jiffy._engine.backends.cpu.codegen.kernel_writer import KernelWriter
 from jiffy._engine.backends.cpu.codegen.library_calls import native_calls
-from jiffy._engine.backends.cpu.codegen.parts import LONGEST_UNCUT, PART_LINES, Parts
-from jiffy._engine.backends.cpu.codegen.vectorising import VectorPlan
+from jiffy._engine.backends.cpu.codegen.step_writer import LeafStep, StepWriter
+from jiffy._engine.backends.cpu.codegen.task_writer import TaskWriter
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
-from jiffy._engine.backends.cpu.native.support import DATA_OFFSET
+from jiffy._engine.backends.cpu.native.support import DATA_OFFSET, THREAD_NUMBER_FIELD
 from jiffy._engine.backends.host_calls import host_function
 from jiffy._engine.base import round_up
 from jiffy._engine.compiler.loops.schedule import (
-    Branch,
     Buffer,
     Call,
-    Copy,
     Counter,
-    Declare,
-    Kernel,
     Loop,
     Schedule,
-    Step,
-    Twin,
-    nests_in,
-    operation_cost,
 )
 from jiffy._engine.llvm.expressions import Module, type_of
-from jiffy._engine.llvm.nest_writer import NestWriter
 
 WORK_BETWEEN_POLLS = 50_000_000  # Instructions, roughly, between looks at Ctrl-C.
 LOOP_STEP_WORK, CALL_WORK = 20, 100_000
+ARENAS_FIELD = THREAD_NUMBER_FIELD - 8  # Beside it, the caller notes where the threads' arenas start.
 FIRST_TABLE_ENTRY = 2  # The runtime has the first two.
 
 
-class ProgramWriter(NestWriter):
+class ProgramWriter(StepWriter):
+    """The arena has the temporaries, the caller's scratch memory, and then `private_bytes` for each thread."""
+
     def __init__(self, schedule: Schedule, target: CpuTarget) -> None:
-        super().__init__(Module(target), self._start_of)
-        self.schedule, self.target = schedule, target
-        self.scope = self.scopes[0]
-        self.parts = Parts()
-        self.plans: dict[Kernel, VectorPlan] = {}
-        self.functions: dict[Kernel, tuple[str, list[Buffer]]] = {}
-        self.homes: dict[Buffer, str] = {}
+        super().__init__(Module(target), target, "program")
+        self.schedule = schedule
         self.table: list[Any] = list(schedule.constants)  # NumPy arrays, host functions and addresses.
-        self.work = 0.0  # Estimated instructions per call.
         self.has_loops = self.has_unbounded_loops = self.uses_threads = False
-        self.scratch_bytes = self.most_operands = 0
+        self.task_texts: list[str] = []
+        self.task_shares: dict[int, int] = {}  # By the id of the loop.
+        self.private_bytes = 0
         self.watched: list[tuple[Counter, str]] = []  # Of the loops being written, with a slot for each one's value.
         self.has_polled = ""  # The slot that says so, for the outermost of those.
         self._steps(schedule.steps, 1)
-        self.scratch_start = round_up(schedule.arena_bytes, target.line_bytes)
-        self.arena_bytes = self.scratch_start + self.scratch_bytes
-        self.arena_on_stack = self.arena_bytes <= target.stack_arena_bytes
+        line = target.line_bytes
+        self.scratch_start = round_up(schedule.arena_bytes, line) + line * bool(self.task_texts)
+        self.arena_bytes = self.scratch_start + round_up(self.scratch_bytes, line)
+        self.arena_on_stack = self.arena_bytes <= target.stack_arena_bytes and not self.private_bytes
 
     def text(self) -> str:
         if self.arena_on_stack:
@@ -76,7 +65,16 @@ class ProgramWriter(NestWriter):
             *arena,
             f"%scratch = getelementptr i8, ptr %arena, i64 {self.scratch_start}",
         ]
-        return self.module.text() + self.parts.text(head, self.scope.lines)
+        if self.task_texts:
+            head += [
+                f"%number = getelementptr i8, ptr %scratch, i64 {THREAD_NUMBER_FIELD}",
+                "store i64 0, ptr %number",
+                f"%arenas.field = getelementptr i8, ptr %scratch, i64 {ARENAS_FIELD}",
+                f"%arenas = getelementptr i8, ptr %arena, i64 {self.arena_bytes}",
+                "store ptr %arenas, ptr %arenas.field",
+            ]
+        program = self.parts.text("i32 @program(ptr %arrays, ptr %table)", head, self.scope.lines)
+        return "".join([self.module.text(), *self.task_texts, program])
 
     def _array_lines(self, name: str, position: int) -> list[str]:
         return [
@@ -94,132 +92,46 @@ class ProgramWriter(NestWriter):
         self.table.append(value)
         return self._table_entry(len(self.table) - 1)
 
-    def workspace(self, nbytes: int) -> str:
-        self.scratch_bytes = max(self.scratch_bytes, nbytes)
-        return "%scratch"
+    def outside(self, home: Buffer) -> str | None:
+        if home.kind == "constant":
+            return self._table_entry(home.position)
+        if home.kind == "temporary":
+            return None
+        name = f"%v{next(self.names)}"
+        self.scope.lines += self._array_lines(name, home.position + len(self.schedule.inputs) * (home.kind == "output"))
+        return name
 
-    def _slot(self, home: Buffer) -> str:
-        """A small temporary's stack slot, or the slot that holds a swapping buffer's address."""
-        if home not in self.homes:
-            if home.offset is None:
-                self.homes[home] = self.parts.slot(type_of(home.dtype), home.count, home.nbytes)
-            else:
-                start = f"{{0}}.start = getelementptr i8, ptr %arena, i64 {home.offset}"
-                self.homes[home] = self.parts.slot("ptr", 1, 8, [start, "store ptr {0}.start, ptr {0}"])
-        return self.homes[home]
+    def is_shared(self, loop: Loop) -> bool:
+        return loop.tasks is not None and loop.tasks.can_share
 
-    def _start_of(self, buffer: Buffer) -> str:
-        """Addresses are worked out again at each step, which is cheaper than keeping them all in registers."""
-        home = buffer.home
+    def _leaf_step(self, step: LeafStep) -> float:
+        if type(step) is Loop:
+            return self._tasks(step)
+        return self._call_step(step) if type(step) is Call else super()._leaf_step(step)
 
-        def make(scope: Any) -> str:
-            if home.kind == "constant":
-                return self._table_entry(home.position)
-            if home.kind != "temporary":
-                name = f"%v{next(self.names)}"
-                scope.lines += self._array_lines(
-                    name, home.position + len(self.schedule.inputs) * (home.kind == "output")
-                )
-                return name
-            if home.offset is None:
-                return self._slot(home)
-            if home.swaps:
-                return self.emit(scope, f"load ptr, ptr {self._slot(home)}")
-            return self.emit(scope, f"getelementptr i8, ptr %arena, i64 {home.offset}")
-
-        return self._remembered(0, home, make)
-
-    def _steps(self, steps: Sequence[Step], runs: int) -> float:
-        """Emit the steps, and return the work of running them once, inner loops aside."""
-        total, start, longest = 0.0, self._here(), LONGEST_UNCUT
-        for step in steps:
-            self.scope.values.clear()
-            if type(step) is Loop:
-                self._loop(step)
-            elif type(step) is Branch:
-                total += self._branch(step, runs)
-            elif type(step) is not Declare:
-                work = self._leaf_step(step)
-                self.work += work * getattr(step, "runs", runs)
-                total += work
-            if len(self.scope.lines) - start[0] > longest:
-                self._cut(*start)
-                start, longest = self._here(), PART_LINES
-        self.scope.values.clear()
-        return total
-
-    def _here(self) -> tuple[int, str]:
-        return len(self.scope.lines), self.scope.block
-
-    def _cut(self, line: int, block: str) -> None:
-        """Move the steps from this line on to a function of their own."""
-        call = self.parts.cut(block, self.scope.lines[line:])
-        del self.scope.lines[line:]
-        self._checked(call)
-
-    def _checked(self, call: str) -> None:
-        succeeded, after = self.emit(self.scope, f"icmp eq i32 {self.emit(self.scope, call)}, 0"), self.label()
-        self.scope.lines.append(f"br i1 {succeeded}, label %{after}, label %failed")
-        self.start_block(self.scope, after)
-
-    def _leaf_step(self, step: Kernel | Copy | Call) -> float:
-        if isinstance(step, Kernel):
-            return self._kernel(step)
-        return self._copy(step) if isinstance(step, Copy) else self._call_step(step)
-
-    def pass_pointers(self, operands: Sequence[Buffer | str]) -> None:
-        """Fill `%buffers` with these buffers' addresses, or these pointers."""
-        self.most_operands = max(self.most_operands, len(operands))
-        for n, x in enumerate(operands):
-            slot = self.emit(self.scope, f"getelementptr ptr, ptr %buffers, i64 {n}")
-            self.scope.lines.append(f"store ptr {x if isinstance(x, str) else self._start_of(x)}, ptr {slot}")
-
-    def _launch(self, function: str, operands: Sequence[Buffer], steps: int, shares: int) -> None:
-        self.pass_pointers(operands)
-        self.run_shares(function, "%buffers", steps, shares)
+    def _tasks(self, loop: Loop) -> float:
+        assert loop.tasks and loop.trips
+        writer = TaskWriter(self, loop, f"task{len(self.task_texts)}")
+        self.task_texts.append(writer.text())
+        self.workspace(writer.scratch_bytes)
+        self.private_bytes = max(self.private_bytes, loop.tasks.arena_bytes)
+        self.work += writer.work
+        work = writer.work / loop.tasks.runs
+        self.task_shares[id(loop)] = shares = self.target.shares(work, loop.trips)
+        arenas = self.emit(self.scope, f"getelementptr i8, ptr %scratch, i64 {ARENAS_FIELD}")
+        self._launch(
+            writer.name, [self.emit(self.scope, f"load ptr, ptr {arenas}"), *writer.operands], loop.trips, shares
+        )
+        return work
 
     def run_shares(self, function: str, argument: str, steps: int, shares: int) -> None:
         if shares < 2:
-            self.scope.lines.append(f"call void {function}(ptr {argument}, i64 0, i64 {steps}, ptr %scratch)")
-            return
+            return super().run_shares(function, argument, steps, shares)
         self.uses_threads = True
         self.module.declarations["declare void @jiffy_parallel(ptr, ptr, i64, i64, ptr)"] = None
         self.scope.lines.append(
             f"call void @jiffy_parallel(ptr {function}, ptr {argument}, i64 {steps}, i64 {shares}, ptr %scratch)"
         )
-
-    def _kernel(self, kernel: Kernel) -> float:
-        if isinstance(kernel, Twin):
-            plan = self.plans[kernel] = self.plans[kernel.original]
-            function, operands = self.functions[kernel.original]
-            self._launch(function, [kernel.renamed.get(buffer, buffer) for buffer in operands], plan.steps, plan.shares)
-            return plan.work
-        if kernel.is_scalar:
-            nests = list(nests_in(kernel.body))
-            for nest in nests:
-                self.stores(nest.stores)
-            return sum(operation_cost(expr) for nest in nests for expr in nest.exprs)
-        plan = self.plans[kernel] = VectorPlan(kernel, self.target)
-        writer = KernelWriter(self.module, plan)
-        self.workspace(kernel.scratch_bytes)
-        self.functions[kernel] = writer.define(), writer.operands
-        self._launch(*self.functions[kernel], plan.steps, plan.shares)
-        return plan.work
-
-    def _copy(self, copy: Copy) -> float:
-        target, source, scope = self._start_of(copy.target), self._start_of(copy.source), self.scope
-        size = copy.target.nbytes
-        if copy.swap:
-            scope.lines.append(f"store ptr {source}, ptr {self._slot(copy.target.home)}")
-            scope.lines.append(f"store ptr {target}, ptr {self._slot(copy.source.home)}")
-            return 2
-        if size >= self.target.shared_copy_bytes:
-            self.module.declarations["declare void @jiffy_copy(ptr, i64, i64, ptr)"] = None
-            self._launch("@jiffy_copy", (copy.target, copy.source), size, 2 * size // self.target.shared_copy_bytes)
-        elif size:
-            args = [("ptr", target), ("ptr", source), ("i64", size), ("i1", "false")]
-            self.intrinsic(scope, "memcpy.p0.p0.i64", "void", args)
-        return size / 16
 
     def _call_step(self, call: Call) -> float:
         buffers = [buffer for buffer, _ in (*call.operands, *call.results)]
@@ -278,14 +190,3 @@ class ProgramWriter(NestWriter):
             words += [self._integer(counter.limit)]
         self.pass_pointers([self.emit(scope, f"inttoptr i64 {word} to ptr") for word in words])
         self.call_host(self.imported(partial(polling.poll, [counter.source for counter, _ in self.watched])))
-
-    def _branch(self, branch: Branch, runs: int) -> float:
-        work, first_line, before, after_dearest = 0.0, len(self.scope.lines), self.work, self.work
-        for steps in self.cases(self.load(branch.chooser, 0, 1, self.scope), branch.branches):
-            start, self.work = self._here(), before
-            work = max(work, self._steps(steps, runs))
-            after_dearest = max(after_dearest, self.work)
-            if start[0] - first_line > LONGEST_UNCUT:
-                self._cut(*start)
-        self.work = after_dearest
-        return work

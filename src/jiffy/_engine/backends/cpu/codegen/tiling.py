@@ -18,7 +18,8 @@ from typing import Any
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.base import Shape
 from jiffy._engine.compiler.graph.nodes import ArrayNode
-from jiffy._engine.compiler.loops.nests import Elements, coefficient, region_nest, word, write
+from jiffy._engine.compiler.loops.loop_orders import coefficient, region_nest
+from jiffy._engine.compiler.loops.nests import Elements, word, write
 from jiffy._engine.compiler.loops.schedule import Buffer, For, Nest, Store, loads_in
 from jiffy._engine.kernel import expr as ex, index as ix
 from jiffy._engine.kernel.forms import Product

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.base import DType
-from jiffy._engine.compiler.loops.nests import coefficient
+from jiffy._engine.compiler.loops.loop_orders import coefficient
 from jiffy._engine.compiler.loops.schedule import Access, Buffer
 from jiffy._engine.kernel.index import Index
 from jiffy._engine.llvm.addressing import MemoryWriter
 from jiffy._engine.llvm.expressions import Scope, type_of
+from jiffy._engine.primitives.basic.views import inverse_permutation
 
 
 def _transposed(writer: MemoryWriter, vectors: Sequence[str], dtype: DType, scope: Scope) -> list[str]:
@@ -81,3 +83,54 @@ def neighbours(accesses: Iterable[Access], depth: int) -> list[list[tuple[Buffer
                 runs.append([(buffer, found[starts[0] + n]) for n in range(size)])
                 covered = starts[0] + size
     return runs
+
+
+def interleaved(accesses: Iterable[Access], depth: int) -> list[list[tuple[Buffer, Index]]]:
+    """Groups of accesses that skip a few words with the loop at `depth`, and between them skip none.
+
+    Vectorised along that loop, a group is one long contiguous move and some shuffles. Complex numbers are such.
+    """
+    by_start: dict[tuple[Buffer, Hashable, int], dict[int, Index]] = {}
+    for buffer, at in accesses:
+        if type(at) is Index and 2 <= (stride := abs(coefficient(at, depth) or 0)) <= CpuTarget.shuffled_stride:
+            by_start.setdefault((buffer, at.terms, stride), {})[at.offset] = at
+    groups = []
+    for (buffer, _, stride), found in by_start.items():
+        for offset in sorted(found):
+            if all(offset + n in found for n in range(stride)):
+                groups.append([(buffer, found.pop(offset + n)) for n in range(stride)])
+    return groups
+
+
+def _span(writer: MemoryWriter, buffer: Buffer, at: Index, scope: Scope) -> tuple[str, list[list[int]]]:
+    """The lowest address of a group, and how far from it each member has each lane."""
+    pointer, stride = writer.locate(buffer, at, writer.width, scope)
+    assert stride
+    lowest = min(0, stride * (writer.width - 1))
+    places = [[lane * stride + member - lowest for lane in range(writer.width)] for member in range(abs(stride))]
+    return writer.lane_pointer(pointer, buffer.dtype, lowest, scope), places
+
+
+def load_group(writer: MemoryWriter, buffer: Buffer, at: Index, scope: Scope) -> list[str]:
+    (pointer, places), dtype = _span(writer, buffer, at, scope), buffer.dtype
+    count = len(places) * writer.width
+    words = writer.emit(scope, f"load {type_of(dtype, count)}, ptr {pointer}, align {dtype.itemsize}")
+    return [writer.shuffle(words, "poison", dtype, count, picks, scope) for picks in places]
+
+
+def store_group(writer: MemoryWriter, buffer: Buffer, at: Index, values: Sequence[str], scope: Scope) -> None:
+    (pointer, places), dtype, width = _span(writer, buffer, at, scope), buffer.dtype, writer.width
+    while len(values) > 2:
+        pairs = zip(values[::2], [*values[1::2], "poison"])
+        values, width = [writer.shuffle(a, b, dtype, width, range(2 * width), scope) for a, b in pairs], 2 * width
+    picks = inverse_permutation([place for member in places for place in member])
+    words = writer.shuffle(values[0], values[1], dtype, width, picks, scope)
+    scope.lines.append(f"store {type_of(dtype, len(picks))} {words}, ptr {pointer}, align {dtype.itemsize}")
+
+
+def together(accesses: Iterable[Access], depth: int, width: int) -> list[tuple[list[tuple[Buffer, Index]], Any, Any]]:
+    """The accesses that are quicker made together, with the functions that load and that store them."""
+    groups = interleaved(accesses := list(accesses), depth) if width > 1 else []
+    taken = {access for group in groups for access in group}
+    runs = neighbours([a for a in accesses if a not in taken], depth) if width >= 4 and width.bit_count() == 1 else []
+    return [(group, load_group, store_group) for group in groups] + [(run, load_run, store_run) for run in runs]

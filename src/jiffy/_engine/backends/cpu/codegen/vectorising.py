@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.backends.cpu.codegen.transposing import neighbours
+from jiffy._engine.backends.cpu.codegen.transposing import together
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
-from jiffy._engine.compiler.loops.nests import can_collapse, coefficient
+from jiffy._engine.compiler.loops.loop_orders import can_collapse, coefficient
 from jiffy._engine.compiler.loops.schedule import For, Kernel, Nest, nests_in, operation_cost
 from jiffy._engine.kernel import index as ix
 from jiffy._engine.kernel.expr import Expr
@@ -54,7 +54,7 @@ class _Costs:
             )
         for accesses, shuffles in ((self.loads, True), (self.stores, False)):
             scattered = [access for access in accesses if coefficient(access[1], depth) not in (0, 1)]
-            in_runs = {access for run in neighbours(scattered, depth) for access in run} if length >= 4 else ()
+            in_runs = {access for run, _, _ in together(scattered, depth, min(length, self.lanes)) for access in run}
             for access in scattered:
                 stride, loops = coefficient(access[1], depth), ix.loops_of(access[1:])
                 if access in in_runs and not loops >> self.depth:
@@ -90,7 +90,7 @@ class VectorPlan:
             self.widths[item] = self._width(item)
         self.shared = self._shared_loops() if self.work >= self.target.worth_sharing else []
         self.steps = math.prod(map(self.steps_of, self.shared))
-        self.shares = min(self.steps, int(self.work // self.target.smallest_share))
+        self.shares = target.shares(self.work, self.steps)
 
     def _stores_wide(self, sizes: Counter[int]) -> bool:
         return not sizes and self.nests[0].stores[0].buffer.dtype.itemsize == 8

@@ -6,12 +6,12 @@ from jiffy._engine.topology.target import Target
 class CpuTarget(Target):
     """Work is in instructions, roughly."""
 
+    suits_vectors = True
     scratch_bytes = 1 << 20  # Each thread's own memory for packed panels and rows: a second-level cache.
-    run_bytes = 16  # Vector units shuffle fastest within groups of this size.
     lane_by_lane_cost, horizontal_cost = 2, 8  # Per lane of a scattered access; to combine the lanes of one vector.
     transposed_cost = 4  # Per vector that is one of a run of neighbours.
 
-    first_cache_bytes = 32 << 10  # An operand this small is quick to read however it is laid out.
+    most_block_bytes = 512 << 10  # What one step of a loop over blocks may touch: a small second-level cache.
     longest_sum = 2048  # Keeps a product's panel in the second-level cache, and bounds the rounding error.
     row_block_bytes = 4 << 20  # Rows of the left operand that stay in the last-level cache while the panels pass.
     uncached_bytes = 2 << 20  # A right operand this large comes from memory at each use.
@@ -25,3 +25,7 @@ class CpuTarget(Target):
 
     def __init__(self, vector_bytes: int, vector_registers: int, has_fma: bool = True) -> None:
         self.vector_bytes, self.vector_registers, self.has_fma = vector_bytes, vector_registers, has_fma
+
+    def shares(self, work: float, steps: int) -> int:
+        """How many pieces threads may cut a job into. Only its size decides, so that no result depends on them."""
+        return min(steps, int(work // self.smallest_share)) if work >= self.worth_sharing else 1

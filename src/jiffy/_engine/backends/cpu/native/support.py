@@ -22,6 +22,7 @@ from jiffy._engine.llvm import rare_maths
 DATA_OFFSET = object.__basicsize__  # Where a NumPy array object keeps the address of its elements.
 SHARES_PER_THREAD = 8  # Enough that a thread which starts late, or is descheduled, delays little.
 SPINS_BEFORE_SLEEP = 5000  # About 0.1 ms: longer than the Python between two calls, too short to show as load.
+THREAD_NUMBER_FIELD = -8  # Just before its scratch memory, each thread has its number. The caller's is 0.
 _METH_FASTCALL = 0x80
 
 _X86 = """
@@ -140,10 +141,12 @@ def _start_worker(number: int) -> None:
     line = CpuTarget.line_bytes
     lock, scratch = (
         python_api("PyThread_allocate_lock", ctypes.c_void_p)(),
-        np.empty(CpuTarget.scratch_bytes + line, np.uint8),
+        np.empty(CpuTarget.scratch_bytes + 2 * line, np.uint8),
     )
     python_api("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 1)
-    words = np.array([number, lock, round_up(immortal(scratch).ctypes.data, line)], np.uint64)
+    start = round_up(immortal(scratch).ctypes.data, line) + line
+    ctypes.c_int64.from_address(start + THREAD_NUMBER_FIELD).value = number + 1
+    words = np.array([number, lock, start], np.uint64)
     thread = system_threads.start(_library()["work_forever"], immortal(words).ctypes.data)
     worker_names[thread] = f"jiffy worker {number + 1}"
 
@@ -162,6 +165,11 @@ def start_pool(_: object = None) -> None:
             for number in range(count):
                 _start_worker(number)
                 set_workers(number + 1)
+
+
+def most_threads() -> int:
+    """How many threads may take part in the next call."""
+    return max(len(worker_names) + 1, num_threads())
 
 
 def _forget_pool() -> None:

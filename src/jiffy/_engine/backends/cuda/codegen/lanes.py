@@ -9,7 +9,7 @@ from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.backends.cuda.codegen.launches import Launch
 from jiffy._engine.backends.cuda.codegen.resident import ResidentWriter, homes_of
 from jiffy._engine.backends.cuda.codegen.teams import steps_of
-from jiffy._engine.compiler.loops.nests import coefficient
+from jiffy._engine.compiler.loops.loop_orders import coefficient
 from jiffy._engine.compiler.loops.schedule import (
     Branch,
     Buffer,

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
-from jiffy._engine.compiler.loops.nests import can_collapse, coefficient
+from jiffy._engine.compiler.loops.loop_orders import can_collapse, coefficient
 from jiffy._engine.compiler.loops.schedule import Buffer, For, Kernel, Load, Nest, Store, loads_in, nests_in
 from jiffy._engine.kernel.expr import Expr
 

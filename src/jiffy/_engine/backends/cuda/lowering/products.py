@@ -14,7 +14,8 @@ from jiffy._engine.backends.cuda.codegen.teams import takes_a_thread_each
 from jiffy._engine.base import Shape, dtypes
 from jiffy._engine.compiler.graph.nodes import ArrayNode
 from jiffy._engine.compiler.loops.grouping import Grouper
-from jiffy._engine.compiler.loops.nests import Elements, coefficient, region_nest, word
+from jiffy._engine.compiler.loops.loop_orders import coefficient, region_nest
+from jiffy._engine.compiler.loops.nests import Elements, word
 from jiffy._engine.compiler.loops.schedule import Buffer, Call, Load, Store, loads_in
 from jiffy._engine.core import Array, Primitive, state
 from jiffy._engine.kernel import expr as ex, index as ix
