@@ -4,7 +4,7 @@
 class Target:
     """The defaults are those of an x86 core, and serve a GPU's thread too."""
 
-    suits_vectors = False  # Whether one thread works on whole vectors, and so gains from tiles and from split loops.
+    vector_bytes = 0  # Only a thread that works on whole vectors gains from tiles and from split loops.
     has_fma = True  # Without the instruction, LLVM would call the C library for each lane.
     line_bytes = 64  # A cache line, which buffers are aligned to.
     large_elements = 1 << 16  # Storing this many leaves the fastest caches.

@@ -176,6 +176,8 @@ class GraphBuilder(Trace):
         running: int | None = None,
         independent: bool = False,
     ) -> list[Array]:
+        if trips == 1:
+            return step(*init)[1]()
         starts = tuple(map(self.in_memory, init))
         region = Region(self.top.target, self.region, UNKNOWN_TRIPS if trips is None else trips, independent)
         carries = [Result(region, start.aval, n) for n, start in enumerate(starts)]

@@ -135,7 +135,7 @@ def _joins_its_readers(node: Operation, reached: Places) -> bool:
     if (
         getattr(node.form, "seams", None) is None
         or node.aval.size < FEWEST_SEAMED
-        or not node.region.target.suits_vectors
+        or not node.region.target.vector_bytes
     ):
         return False
     if not 0 < len(reached) <= 2 or not all(

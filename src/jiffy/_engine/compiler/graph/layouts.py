@@ -24,7 +24,7 @@ from jiffy._engine.primitives.products.windows import ReduceWindow
 
 FEWEST_ELEMENTS = 1024  # A smaller array is in the first cache, and code that looks for its pieces expects its order.
 
-# For operations that treat each axis by itself: the parameters that have an entry for each axis, and those that name axes.
+# Operations that treat each axis by itself: their parameters with an entry for each axis, and those that name axes.
 _BY_AXIS: dict[Primitive, tuple[tuple[str, ...], tuple[str, ...]]] = {
     views.pad_p: (("padding_config",), ()),
     views.slice_p: (("start_indices", "limit_indices", "strides"), ()),

@@ -52,6 +52,13 @@ def _is_known(index: IndexLike) -> bool:
     return type(index) is not Index or all(type(term) in (LoopCounter, Derived) for term, _ in index.terms)
 
 
+def _is_one_vector(nest: Nest, target: Target) -> bool:
+    """Whether the innermost loop is short only because its words are wide."""
+    depth = len(nest.loops) - 1
+    is_contiguous = all(coefficient(at, depth) in (0, 1) for _, at in nest.accesses)
+    return is_contiguous and nest.loops[depth] * nest.stores[0].buffer.dtype.itemsize == target.vector_bytes
+
+
 def _wanted_split(nest: Nest) -> tuple[int, int] | None:
     """A loop whose counter is divided by a factor of its length, and that factor. As two loops it needs no division."""
     for index in nest.indices():
@@ -136,9 +143,10 @@ def region_nest(
         return nest
     # A short last axis makes poor vectors. Written out, it leaves a longer axis to vectorise.
     last, written = loops[-1].length, []
-    is_ragged = last < 2 * SHORT_AXIS and len(nest.exprs) <= 16 and math.prod(shape) >= 256 * last
+    is_ragged = SHORT_AXIS < last < 2 * SHORT_AXIS and len(nest.exprs) <= 16 and math.prod(shape) >= 256 * last
     is_ragged = is_ragged and all(coefficient(at, len(loops) - 2) is not None for at in nest.indices() if _is_known(at))
-    if (last <= SHORT_AXIS or is_ragged) and not can_collapse(nest.indices(), len(loops) - 2, last):
+    is_short = last <= SHORT_AXIS and not (tile_for and _is_one_vector(nest, tile_for))
+    if (is_short or is_ragged) and not can_collapse(nest.indices(), len(loops) - 2, last):
         written.append(loops.pop())
         nest = build(loops, written)
     if tile_for and not any(load.buffer is nest.stores[0].buffer for load in nest.loads):

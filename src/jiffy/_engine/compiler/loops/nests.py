@@ -137,7 +137,7 @@ class NodeOperand:
 
 
 def _tiling(node: ArrayNode) -> Target | None:
-    return node.region.target if node.region.target.suits_vectors else None
+    return node.region.target if node.region.target.vector_bytes else None
 
 
 def whole_nests(elements: Elements, node: ArrayNode, buffer: Buffer, element: Callable[[Position], Any]) -> list[Nest]:

@@ -94,7 +94,7 @@ class _Transforms:
         """The forward transform of [1, length, ..., lanes]."""
         lanes = x.shape[-1] if x.shape[-1] % self.lanes else self.lanes
         shape = (*x.shape[1:-1], x.shape[-1] // lanes, 1, lanes)
-        parts = [views.reshape(part(x), shape) for part in (el.real, el.imag)]
+        parts = [part(views.reshape(x, shape)) for part in (el.real, el.imag)]
         planes = all_passes(views.concatenate(parts, len(shape) - 2), 10 if self.target.vector_registers < 32 else 16)
         parts = [views.slice_axis(planes, len(shape) - 2, n, n + 1) for n in range(2)]
         return views.reshape(el.complex_(*parts), x.shape)

@@ -6,7 +6,6 @@ from jiffy._engine.topology.target import Target
 class CpuTarget(Target):
     """Work is in instructions, roughly."""
 
-    suits_vectors = True
     scratch_bytes = 1 << 20  # Each thread's own memory for packed panels and rows: a second-level cache.
     lane_by_lane_cost, horizontal_cost = 2, 8  # Per lane of a scattered access; to combine the lanes of one vector.
     transposed_cost = 4  # Per vector that is one of a run of neighbours.
