@@ -7,20 +7,19 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.base import dtypes
 from jiffy._engine.base.sizes import Shape
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_shape
-from jiffy._engine.core.concrete import constant
 from jiffy._engine.primitives.basic.elementwise import convert
+from jiffy.image._taps import Taps, resample_p
 from jiffy.image._weighted_sums import weighted_sum
 from jiffy.numpy._arguments import as_indices, check_choice
 from jiffy.numpy._promotion import as_axes, ensure_array, promote_dtypes_inexact, widened
@@ -111,6 +110,14 @@ def _weights(xp: Any, size: int, new_size: int, scale: Any, shift: Any, method: 
     return weights[margin:-margin] + xp.where(pixels == 0, before, 0) + xp.where(pixels == size - 1, after, 0)
 
 
+@lru_cache(maxsize=64)
+def _taps(size: int, new_size: int, method: ResizeMethod, antialias: bool) -> Taps:
+    matrix = _weights(np, size, new_size, np.float64(new_size / size), 0, method, antialias)
+    # A weight that only rounding has kept from 0 would carry a NaN one pixel too far.
+    inputs, outputs = np.nonzero(abs(matrix) > 4 * size * np.finfo(float).eps)
+    return Taps(inputs, outputs, matrix[inputs, outputs], (size, new_size))
+
+
 def _resample(x: Array, weights: dict[int, Array], precision: Any) -> Array:
     result = widened(x)
     # The axis that shrinks most goes first, so that the later products are as small as they can be.
@@ -134,7 +141,10 @@ def resize(
     antialias: bool = True,
     precision: Any = lax.Precision.HIGHEST,
 ) -> Array:
-    """Resample to a new shape, which lists every axis. `antialias` widens the filter along axes that shrink."""
+    """Resample to a new shape, which lists every axis. `antialias` widens the filter along axes that shrink.
+
+    Every `precision` gives full precision.
+    """
     x, shape, method = _arguments("resize", image, shape, method)
     if method is not ResizeMethod.NEAREST:
         (x,) = promote_dtypes_inexact(x)
@@ -145,12 +155,13 @@ def resize(
         for axis, size, new in changes:
             x = jnp.take(x, as_indices((2 * np.arange(new) + 1) * size // (2 * new)), axis, mode="clip")
         return x
-    dtype, weights = dtypes.to_real(widened(x).dtype), dict[int, Array]()
-    for axis, size, new in changes:
-        matrix = _weights(np, size, new, np.float64(new / size), 0, method, antialias)
-        # A weight that only rounding has kept from 0 would carry a NaN one pixel too far.
-        weights[axis] = constant(np.where(abs(matrix) > 4 * size * np.finfo(float).eps, matrix, 0), dtype)
-    return _resample(x, weights, precision)
+    result = widened(x)
+    # Resampling the last axis takes single elements, so it is done while the image is smallest.
+    for axis, size, new in sorted(
+        changes, key=lambda change: (change[2] > change[1], change[0] * (-1) ** (change[2] > change[1]))
+    ):
+        result = resample_p.bind(result, taps=_taps(size, new, method, bool(antialias)), axis=axis)
+    return convert(result, x.dtype)
 
 
 def scale_and_translate(

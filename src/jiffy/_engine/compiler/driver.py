@@ -98,7 +98,7 @@ def make_schedule(
         dump(f"{graph_pass.__name__}.txt", lambda: graph_text(graph))
         if settings.enable_checks:
             verify_graph(graph, graph_pass.__name__)
-    schedule = lowering.schedule(graph, program.in_avals)
+    schedule = lowering.schedule(graph, program.in_avals, bool(donated))
     for node in constants:  # Nodes are in cycles, which only the garbage collector frees.
         del node.value
     dump("kernels.txt", lambda: "\n".join(step_lines(schedule.steps)))

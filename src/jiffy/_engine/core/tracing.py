@@ -226,9 +226,15 @@ class SymbolicZero:
 
 
 class UndefinedPrimal(_Symbolic):
-    """In a transpose rule, an operand that the operation is linear in."""
+    """In a transpose rule, an operand that the operation is linear in.
 
-    __slots__ = ()
+    `total` may be its cotangent so far. A rule that takes that away must include it in the cotangent that it gives.
+    """
+
+    __slots__ = ("total",)
+
+    def __init__(self, aval: Any, total: Any = None) -> None:
+        self.aval, self.total = aval, total
 
 
 class Trace:

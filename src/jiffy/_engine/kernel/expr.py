@@ -253,6 +253,11 @@ def muladd(a: Any, b: Any, c: Any) -> Expr:
     return node("muladd", args, args[0].dtype) if args[0].dtype.kind == "f" else fma(*args)
 
 
+def pair_products(a: Expr, b: Expr) -> Expr:
+    """For two int32 that each hold two int16: the product of the low ones plus that of the high ones."""
+    return node("pair_products", (a, b), a.dtype)
+
+
 def _unary(op: str) -> Callable[[Expr], Expr]:
     return lambda x: node(op, (x,), x.dtype)
 

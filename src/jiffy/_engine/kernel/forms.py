@@ -101,10 +101,15 @@ class Product(NamedTuple):
     left: Callable[[Position, Position, Position], Any]
     right: Callable[[Position, Position, Position], Any]
     place: Callable[[Position, Position, Position], Position]
+    term: Callable[[Any, Any], Any] = lambda left, right: (left, right)  # As `fold` takes it, in either order.
 
 
 class Contraction(NamedTuple):
-    """`describe(*operands, **params)` gives a `Product` with at least one term, which the compiler tiles."""
+    """`describe(*operands, **params)` gives a `Product` with at least one term, which the compiler tiles.
+
+    With `windows`, an operand's element is in its matrix many times.
+    """
 
     describe: Callable[..., Product]
+    windows: bool = False
     computes: bool = True

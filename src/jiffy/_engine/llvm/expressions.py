@@ -161,6 +161,8 @@ class ExpressionWriter:
             return self._rarely(expr, args, width, scope)
         if op in ("fma", "muladd") and not self.module.target.has_fma:
             return self.apply([without_fma(expr)], args, width, scope)[0]
+        if op == "pair_products":
+            return self._pair_products(args, width, scope)
         dtype = expr.args[0].dtype
         given, is_float = type_of(dtype, width), dtype.kind == "f"
         if op in _INTRINSICS:
@@ -185,6 +187,17 @@ class ExpressionWriter:
             name = _FLOAT_OPERATIONS[op] if is_float else _BY_SIGN[op][dtype.kind != "i"] if op in _BY_SIGN else op
             text = f"{name} {given} {args[0]}, {args[1]}"
         return self.emit(scope, text)
+
+    def _pair_products(self, args: list[str], width: int, scope: Scope) -> str:
+        """In the form that LLVM turns into the processor's instruction for it."""
+        words, halves, wide = f"<{width} x i32>", f"<{2 * width} x i16>", f"<{2 * width} x i32>"
+        split = [self.emit(scope, f"bitcast {words if width > 1 else 'i32'} {arg} to {halves}") for arg in args]
+        a, b = (self.emit(scope, f"sext {halves} {each} to {wide}") for each in split)
+        products = self.emit(scope, f"mul nsw {wide} {a}, {b}")
+        picks = (lane_list(range(first, 2 * width, 2)) for first in range(2))
+        low, high = (self.emit(scope, f"shufflevector {wide} {products}, {wide} poison, {pick}") for pick in picks)
+        total = self.emit(scope, f"add {words} {low}, {high}")
+        return total if width > 1 else self.emit(scope, f"bitcast {words} {total} to i32")
 
     def apply(self, results: Sequence[Expr], args: Sequence[str], width: int, scope: Scope) -> list[str]:
         """Emit expressions of parameters here, with every value at one width."""
@@ -261,8 +274,9 @@ class ExpressionWriter:
         bounds: tuple[Any, Any, int],
         body: Callable[[Any, list[str]], Sequence[str]],
         carried: Sequence[tuple[str, str]] = (),
+        may_be_empty: bool = False,
     ) -> Sequence[str]:
-        """Emit a loop that runs at least once, as the scope of the loops at `depths`.
+        """Emit a loop, as the scope of the loops at `depths`. One that `may_be_empty` carries nothing.
 
         `body(counter, values)` returns the next values of what is `carried`, given as (type, initial value).
         """
@@ -274,7 +288,8 @@ class ExpressionWriter:
         names = [initial if once else f"%{head}.{n}" for n, (_, initial) in enumerate(carried)]
         results = body(start if once else f"%{head}.counter", names)
         self.scopes = outer
-        parent.lines += [f"br label %{head}", f"{head}:"]
+        runs = may_be_empty and self.emit(parent, f"icmp slt i64 {start}, {stop}")
+        parent.lines += [f"br i1 {runs}, label %{head}, label %{after}" if runs else f"br label %{head}", f"{head}:"]
         if once:
             parent.lines += inner.lines
             parent.block = inner.block

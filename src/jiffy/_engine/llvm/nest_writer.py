@@ -35,6 +35,11 @@ class NestWriter(MemoryWriter):
             if store.load is not None:
                 scope.values[store.load] = self.value(store.value, self.width)
 
+    def read_first(self, nest: Nest) -> None:
+        """If the nest overwrites its operands, work out all its values before any is stored."""
+        for store in nest.stores if nest.overwrites else ():
+            self.value(store.value, self.width)
+
     def pending_folds(self, nest: Nest) -> list[list[Fold]]:
         """Those that have no value yet, in groups that can share their loops."""
         groups: dict[Hashable, list[Fold]] = {}

@@ -5,6 +5,7 @@ class Target:
     """The defaults are those of an x86 core, and serve a GPU's thread too."""
 
     vector_bytes = 0  # Only a thread that works on whole vectors gains from tiles and from split loops.
+    reuses_donated = False  # Whether a kernel may write a result over the operand that it is reading.
     has_fma = True  # Without the instruction, LLVM would call the C library for each lane.
     line_bytes = 64  # A cache line, which buffers are aligned to.
     large_elements = 1 << 16  # Storing this many leaves the fastest caches.

@@ -11,7 +11,7 @@ from jiffy._engine.core import Array, ShapedArray
 from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import scalar_like
 from jiffy._engine.primitives.basic.regions import loop_p
-from jiffy._engine.primitives.indices.dynamic_slices import dynamic_update_slice
+from jiffy._engine.primitives.indices.dynamic_slices import dynamic_slice, dynamic_update_slice
 
 Corner = Sequence[Any]  # An integer or an integer array for each axis.
 
@@ -32,6 +32,12 @@ def corner_of(step: Array, shape: Shape, sizes: Shape) -> Corner:
     return corner[::-1]
 
 
+def box(x: Array, axis: int, start: Any, size: int) -> Array:
+    """A part of one axis."""
+    corner = [start if n == axis else 0 for n in range(x.ndim)]
+    return dynamic_slice(x, corner, (*x.shape[:axis], size, *x.shape[axis + 1 :]))
+
+
 def block_count(shape: Shape, sizes: Shape) -> int:
     return math.prod(math.ceil(length / size) for length, size in zip(shape, sizes))
 
@@ -39,7 +45,7 @@ def block_count(shape: Shape, sizes: Shape) -> int:
 def counted_loop(
     count: int, init: Sequence[Array], body: Callable[..., Sequence[Array]], independent: bool = False
 ) -> list[Array]:
-    """`body(step, *carry)` gives the next carry."""
+    """A loop whose steps each do a part of one job. `body(step, *carry)` gives the next carry."""
     if count == 1:
         return list(body(scalar_like(0, dtypes.int64), *init))
 
@@ -50,7 +56,9 @@ def counted_loop(
 
         return el.lt(done, count), advance
 
-    return loop_p.bind(scalar_like(0, dtypes.int64), *init, step=step, trips=count, independent=independent)[1:]
+    return loop_p.bind(
+        scalar_like(0, dtypes.int64), *init, step=step, trips=count, divides=True, independent=independent
+    )[1:]
 
 
 def in_blocks(

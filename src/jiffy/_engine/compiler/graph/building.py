@@ -174,12 +174,14 @@ class GraphBuilder(Trace):
         step: Callable[..., Any],
         trips: int | None,
         running: int | None = None,
+        divides: bool = False,
         independent: bool = False,
     ) -> list[Array]:
         if trips == 1:
             return step(*init)[1]()
         starts = tuple(map(self.in_memory, init))
-        region = Region(self.top.target, self.region, UNKNOWN_TRIPS if trips is None else trips, independent)
+        region = Region(self.top.target, self.region, UNKNOWN_TRIPS if trips is None else trips, divides)
+        region.independent = independent
         carries = [Result(region, start.aval, n) for n, start in enumerate(starts)]
 
         def build() -> Sequence[Any]:

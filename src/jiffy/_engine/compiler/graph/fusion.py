@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jiffy._engine.base import Shape
-from jiffy._engine.compiler.graph.nodes import ArrayNode, Node, Operation, Region
+from jiffy._engine.compiler.graph.nodes import COPY, SAME_WORDS, ArrayNode, Node, Operation, Region
 from jiffy._engine.kernel.expr import UNROLLED_FOLD
 from jiffy._engine.kernel.forms import Contraction, Pointwise, Reduction, View, Writer
 from jiffy._engine.primitives.basic.views import concatenate_p, joins_in_one_loop, transpose_p
@@ -54,7 +54,7 @@ def _cheap_nodes(nodes: Sequence[ArrayNode]) -> dict[ArrayNode, tuple[int, froze
     cheap: dict[ArrayNode, tuple[int, frozenset[ArrayNode]]] = {}
     for node in nodes:
         form = node.form
-        if type(form) is not Pointwise and (type(form) is not View or form.irregular):
+        if type(form) is not Pointwise and (type(form) is not View or form.irregular or node.primitive is SAME_WORDS):
             continue
         operations, size = form.cost if type(form) is Pointwise else 0, node.aval.size
         reads: set[ArrayNode] = set()
@@ -73,9 +73,16 @@ def _cheap_nodes(nodes: Sequence[ArrayNode]) -> dict[ArrayNode, tuple[int, froze
     return cheap
 
 
+def _widens_much(node: ArrayNode, reads: frozenset[ArrayNode]) -> bool:
+    """Whether a large node comes from narrower or smaller ones. Even in a loop, remaking it beats loading it."""
+    narrow = sum(read.aval.dtype.itemsize for read in reads)
+    return node.aval.size >= node.region.target.large_elements and narrow < node.aval.dtype.itemsize
+
+
 def choose_stored(top: Region) -> None:
     nodes = list(top.walk())
     cheap = _cheap_nodes([node for node in nodes if type(node) is Operation])
+    widening = {node for node, (_, reads) in cheap.items() if _widens_much(node, reads)}
     places: dict[ArrayNode, Places] = {}
     depths: dict[ArrayNode, int] = {}
     deepest_user: dict[ArrayNode, int] = {}
@@ -92,9 +99,16 @@ def choose_stored(top: Region) -> None:
         if not node.stored and node.base is node:
             node.cut = depth >= DEEPEST_EXPRESSION
             in_inner_region = level > node.region.level
-            node.stored = node.cut or (
-                (in_inner_region or not _joins_its_readers(node, reached))
-                and _worth_storing(node, reached, own, node in cheap, in_inner_region)
+            node.stored = (
+                node.cut
+                or node.primitive is COPY
+                or (
+                    (in_inner_region or not _joins_its_readers(node, reached))
+                    and not (
+                        node in widening and len(reached) <= MOST_PLACES and sum(reached.values()) < PRODUCT_READS * own
+                    )
+                    and _worth_storing(node, reached, own, node in cheap, in_inner_region)
+                )
             )
         if node.stored:
             reached, depth, level = {node: own}, 0, node.region.level
@@ -105,7 +119,7 @@ def choose_stored(top: Region) -> None:
         repeats = PRODUCT_READS if type(form) is Contraction else terms(node)
         if getattr(form, "updates", False) and not has_elements(node) and type(node.args[0].base.form) is not View:
             node.args[0].base.stored = True
-        for arg in node.args if getattr(form, "reads_memory", False) else ():
+        for arg in node.args if getattr(form, "reads_memory", False) or node.primitive is SAME_WORDS else ():
             arg.base.stored = True
         in_one_loop = node.primitive is concatenate_p and joins_in_one_loop([arg.aval for arg in node.args])
         for position, arg in enumerate(node.args):
@@ -116,8 +130,9 @@ def choose_stored(top: Region) -> None:
             read_once = (type(form) is Writer and (node.stored or has_elements(node))) or (
                 type(form) is View and position > 0
             )
+            read_once |= type(form) is Contraction and not form.windows and arg in widening  # As it is packed.
             for place, count in reached.items():
-                count = min(count, arg.aval.size * node.region.runs) if read_once else count * repeats
+                count = min(count * repeats, arg.aval.size * node.region.runs) if read_once else count * repeats
                 if len(theirs) <= MOST_PLACES:
                     theirs[place if aligned else hash((place, route))] = count
             depths[arg] = max(depths.get(arg, 0), depth + 1)
@@ -145,7 +160,7 @@ def _joins_its_readers(node: Operation, reached: Places) -> bool:
     if node.primitive is concatenate_p:
         is_free = all(arg.form is None or type(arg.form) is View and not arg.form.irregular for arg in node.args)
     else:
-        is_free = node.aval.size <= OVERLAP * node.args[0].aval.size
+        is_free = node.aval.size <= 2 * node.args[0].aval.size
     axis = vector_axis(node.aval.shape)
     found = node.form.seams(axis, *[arg.aval for arg in node.args], **node.params) if is_free else None
     if found is None:

@@ -14,13 +14,13 @@ from collections.abc import Callable
 from typing import Any
 
 from jiffy._engine.base import Shape
-from jiffy._engine.compiler.graph.nodes import ArrayNode
+from jiffy._engine.compiler.graph.nodes import COPY, ArrayNode
 from jiffy._engine.core import Array, Params, Primitive
 from jiffy._engine.kernel.forms import Pointwise
 from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.basic.cumulative import Cumulative
 from jiffy._engine.primitives.basic.reductions import Reduce
-from jiffy._engine.primitives.products.windows import ReduceWindow
+from jiffy._engine.primitives.products.windows import ReduceWindow, sliding_windows_p
 
 FEWEST_ELEMENTS = 1024  # A smaller array is in the first cache, and code that looks for its pieces expects its order.
 
@@ -80,10 +80,12 @@ def in_memory_order(
         return None
     if isinstance(primitive, Reduce):
         return _reduced(wrap, primitive, nodes[0], params["axes"])
-    if type(primitive.form) is Pointwise and not primitive.multiple_results:
+    if type(primitive.form) is Pointwise and not primitive.multiple_results and primitive is not COPY:
         each, named = (), ()
     elif isinstance(primitive, Cumulative | ReduceWindow):
         each, named = ((), ("axis",)) if isinstance(primitive, Cumulative) else (tuple(params), ())
+    elif primitive is sliding_windows_p:
+        each, named = tuple(params), ()
     elif primitive in _BY_AXIS:
         each, named = _BY_AXIS[primitive]
     else:
@@ -96,4 +98,5 @@ def in_memory_order(
     for name in named:
         changed[name] = order[params[name]] if type(params[name]) is int else tuple([order[a] for a in params[name]])
     operands = [views.transpose(wrap(node), back) if node.aval.shape else wrap(node) for node in nodes]
+    order += tuple([axis + len(order) for axis in order]) * (primitive is sliding_windows_p)
     return views.transpose(primitive.bind(*operands, **changed), order)

@@ -9,13 +9,16 @@ import numpy as np
 
 from jiffy._engine.core import Params, Primitive, ShapedArray, state
 from jiffy._engine.core.tracing import has_side_effects
-from jiffy._engine.kernel.forms import Pointwise
+from jiffy._engine.kernel.forms import Pointwise, View
 from jiffy._engine.primitives.basic.views import reshape_p
 from jiffy._engine.primitives.calls.control import optimization_barrier_p
 from jiffy._engine.topology.target import Target
 
-COPY = Primitive("copy")  # Gives a view memory of its own.
+COPY = Primitive("copy", type_rule=lambda x: x)  # Gives a view memory of its own.
 COPY.form = Pointwise(lambda x: x, cost=0, computes=False)
+
+# Complex numbers as real ones along a last axis of 2, or the other way round. Its operand is stored, and it is free.
+SAME_WORDS = Primitive("same_words", type_rule=lambda x, aval: aval, form=View(lambda *_, **__: NotImplemented))
 
 UNKNOWN_TRIPS = 64  # What a `while` is assumed to cost, in runs of its body.
 
@@ -49,7 +52,7 @@ class ArrayNode(Node):
     def base(self) -> ArrayNode:
         """The node that this one is the same bytes as."""
         node = self
-        while node.primitive is reshape_p or node.primitive is optimization_barrier_p:
+        while node.primitive in (reshape_p, optimization_barrier_p, SAME_WORDS):
             node = node.args[0]
         return node
 
@@ -133,16 +136,17 @@ class Fence(Node):
 class Region:
     """A straight run of nodes. A node may read nodes of the regions around its own."""
 
+    independent = False  # Whether it is the body of a loop whose steps may run in any order.
+
     def __init__(
-        self, target: Target, parent: Region | None = None, trips: int | None = None, independent: bool = False
+        self, target: Target, parent: Region | None = None, trips: int | None = None, divides: bool = False
     ) -> None:
         self.nodes: list[Node] = []
         self.results: list[ArrayNode] = []
-        self.target, self.is_open, self.parent, self.independent = target, True, parent, independent
+        self.target, self.is_open = target, True
         self.depth: int = parent.depth + 1 if parent else 0
-        # Independent steps divide one piece of work, so fusion treats them as part of the region around them.
-        self.level: int = parent.level + (not independent) if parent else 0
-        self.in_task: bool = independent or (parent is not None and parent.in_task)
+        # If steps divide one job among them, fusion treats them as part of the region around them.
+        self.level: int = parent.level + (not divides) if parent else 0
         self.runs: int = parent.runs * max(trips or 1, 1) if parent else 1  # Estimated, per call.
         # Work moves out of loops, but not out of the branch that guards it.
         self.floor: Region = parent.floor if parent and trips is not None else self

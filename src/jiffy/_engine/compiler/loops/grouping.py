@@ -51,7 +51,7 @@ class Group:
         self.shared_depth: dict[Buffer, int] = {}  # The fewest loops that it shares with a reader that needs memory.
 
 
-def _aligned_depth(nest: Nest, buffer: Buffer, at: IndexLike) -> int:
+def aligned_depth(nest: Nest, buffer: Buffer, at: IndexLike) -> int:
     """How many of a filling nest's loops a read at this index can share: it must stay within one step of them."""
     block = buffer.count
     for depth, length in enumerate(nest.loops):
@@ -130,7 +130,7 @@ class Grouper:
                 if shared < len(around) or not any(store.load is load for store in filler.stores):
                     group.shared_depth[buffer] = min(shared, group.shared_depth.get(buffer, shared))
         if fills:
-            group.filled[target] = nest, path
+            group.filled[target], nest.fills = (nest, path), True
         self._record(position, nest)
 
     def _place(self, nest: Nest, needs: set[Buffer], earliest: int, alone: bool) -> tuple[int, list[For]]:
@@ -168,7 +168,7 @@ class Grouper:
                 if buffer not in group.filled:
                     return "it reads an array that is written in pieces"
                 filler, around = group.filled[buffer]
-                depth = _aligned_depth(filler, buffer, at)
+                depth = aligned_depth(filler, buffer, at)
                 limits.update((loop, depth) for loop in around[depth:])
         path: list[For] = []
         body = group.kernel.body

@@ -56,11 +56,13 @@ class Lowering(ABC):
 
     @abstractmethod
     def product(self, node: Operation, buffer: Buffer, steps: Grouper) -> None:
-        """Add the steps that fill the buffer with a `Contraction`."""
+        """Add the steps that fill the buffer with a `Contraction`, or else that give its only reader a buffer."""
 
-    def schedule(self, top: Region, in_avals: list[ShapedArray]) -> Schedule:
+    def schedule(self, top: Region, in_avals: list[ShapedArray], donates: bool) -> Schedule:
         """An output that is just an input or a constant is listed as that buffer, and nothing is copied."""
         elements, results = self.elements, top.results
+        # These may take over an operand, which tiles cannot do because they overlap.
+        self.results_of_donating = {x.base for x in results} if donates else set()
         self.inputs = [elements.new_buffer(aval, "input", n) for n, aval in enumerate(in_avals)]
         top.results = [x for x in results if type(x.base) not in (Input, Constant)]
         written = [elements.new_buffer(x.aval, "output", n) for n, x in enumerate(top.results)]
@@ -75,7 +77,7 @@ class Lowering(ABC):
         elements, steps, test = self.elements, Grouper(region, self.groups), None
         for node in region.nodes:
             if type(node) is Operation:
-                if node.stored:
+                if node.stored and node not in elements.buffers:
                     self.stored(node, steps)
             elif type(node) is Input:
                 elements.buffers[node] = self.inputs[node.position]

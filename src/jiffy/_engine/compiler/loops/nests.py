@@ -13,7 +13,7 @@ from jiffy._engine.base import DType, dtypes
 from jiffy._engine.base.source import Source
 from jiffy._engine.base.subnormals import flushed
 from jiffy._engine.compiler.graph.fusion import fits_registers, register_limit, vector_axis
-from jiffy._engine.compiler.graph.nodes import ArrayNode, Constant, Operation
+from jiffy._engine.compiler.graph.nodes import SAME_WORDS, ArrayNode, Constant, Operation
 from jiffy._engine.compiler.loops.loop_orders import region_nest
 from jiffy._engine.compiler.loops.schedule import Buffer, BufferKind, Load, Nest, Store
 from jiffy._engine.core import ShapedArray
@@ -39,6 +39,11 @@ def read(buffer: Buffer, dtype: DType, at: IndexLike, load: Callable[[Buffer, An
 def write(buffer: Buffer, dtype: DType, at: IndexLike, value: Any, readable: bool = False) -> list[Store]:
     words = [(at * 2, value.re), (at * 2 + 1, value.im)] if type(value) is Pair else [(at, ex.to_memory(value, dtype))]
     return [Store(buffer, place, stored, word(buffer, place) if readable else None) for place, stored in words]
+
+
+def is_computed(node: ArrayNode) -> bool:
+    """Whether a kernel that reads the node works it out, rather than loading it."""
+    return type(node) is Operation and not node.stored and node.primitive is not SAME_WORDS
 
 
 class Elements:
@@ -71,9 +76,7 @@ class Elements:
     def at(self, node: ArrayNode, index: Position) -> Any:
         found = self.memo.get((node, index))
         if found is None:
-            found = (
-                self.computed(node, index) if type(node) is Operation and not node.stored else self._loaded(node, index)
-            )
+            found = self.computed(node, index) if is_computed(node) else self._loaded(node, index)  # type: ignore[arg-type]
             self.memo[node, index] = found
         return found
 
@@ -113,7 +116,7 @@ class Elements:
         def visit(node: ArrayNode) -> int:
             if node not in numbers:
                 part: Hashable = node  # A small constant may become part of the code.
-                if type(node) is Operation and (node is root or not node.stored):
+                if type(node) is Operation and (node is root or is_computed(node)):
                     self.sources.add(node.source)
                     part = node.primitive, tuple(node.params.items()), node.pick, tuple(map(visit, node.args))
                 elif type(node) is not Constant or node.aval.size > _INLINE_CONSTANT_ELEMENTS:

@@ -91,7 +91,14 @@ class Nest:
         self.loads = [expr for expr in self.exprs if type(expr) is Load]
         self.folds = [expr for expr in self.exprs if type(expr) is Fold]
         self.in_order = True  # Whether it goes through its region in row-major order.
-        self.repeatable = True  # Whether running a step twice is harmless.
+        self.fills = False  # Whether that region is a whole buffer.
+        self.repeatable = True  # Whether it never reads what it writes.
+        self.overwrites = False  # Whether it writes over another buffer that its kernel reads.
+
+    @property
+    def may_repeat(self) -> bool:
+        """Whether running a step twice is harmless."""
+        return self.repeatable and not self.overwrites
 
     @property
     def lengths(self) -> Shape:

@@ -24,6 +24,7 @@ from jiffy._engine.compiler.loops.schedule import (
     all_steps,
     reads_and_writes,
 )
+from jiffy._engine.compiler.memory.donations import reuse_donated
 from jiffy._engine.topology.target import Target
 
 _KINDS = ("constant", "input", "output", "temporary")  # Of two buffers that share memory, the earlier kind is the home.
@@ -279,5 +280,7 @@ def plan_buffers(schedule: Schedule, donated: Sequence[int], target: Target) -> 
             shared_until = last if loop.tasks and loop.tasks.can_share else 0
     schedule.arena_bytes = _pack(spans, target)
     _drop_idle_steps(schedule.steps)
+    if donated and target.reuses_donated:
+        reuse_donated(schedule, donated)
     written = {b.home for step in all_steps(schedule.steps if donated else []) for b in reads_and_writes(step)[1]}
     schedule.overwritten = [n for n in donated if schedule.inputs[n] in written]

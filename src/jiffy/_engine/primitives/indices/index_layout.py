@@ -129,6 +129,7 @@ class WindowLayout:
         sliding = [len(self.grid) + n for n, axis in enumerate(self.window_axes) if axis in mapped]
         # Of the axes in `order`, those along which two steps may reach the same element.
         self.colliding_axes = shared + sliding if self.windows_per_example > 1 else []
+        self.slides = any(self.window[n - len(self.grid)] > 1 for n in sliding)
         first = next((axis for axis, size in enumerate(sizes) if size > 1), len(sizes))
         self.is_whole_rows = sizes[first:] == shape[first:]
 

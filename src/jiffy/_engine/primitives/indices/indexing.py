@@ -15,7 +15,7 @@ import numpy as np
 from jiffy._engine.base import Flush, Shape, dtypes, here
 from jiffy._engine.core import Array, Primitive, ShapedArray, shaped
 from jiffy._engine.core.tracing import UndefinedPrimal, Zero
-from jiffy._engine.kernel import expr as ex
+from jiffy._engine.kernel import expr as ex, index as ix
 from jiffy._engine.kernel.expr import Const
 from jiffy._engine.kernel.forms import Operand, Output, Put, View, Writer
 from jiffy._engine.kernel.index import Position
@@ -202,7 +202,7 @@ class Scatter(Primitive):
     def _combiner(self, dtype: Any) -> Any:
         return self.on_booleans if dtype == dtypes.bool_ else self.pairwise
 
-    def _working_dtype(self, x: Any, indices: Any, updates: Any, params: dict[str, Any]) -> Any:
+    def working_dtype(self, x: Any, indices: Any, updates: Any, params: dict[str, Any]) -> Any:
         """The dtype in which updates are combined, so that rounding errors do not pile up."""
         if self.pairwise not in (el.add, el.sub, el.mul) or not dtypes.is_inexact(x.dtype):
             return x.dtype
@@ -230,7 +230,7 @@ class Scatter(Primitive):
         if combiner is None:
             result.reshape(-1)[places] = windows.reshape(-1)
         else:
-            working = self._working_dtype(x, indices, updates, params)
+            working = self.working_dtype(x, indices, updates, params)
             _combine_at(_UFUNCS[combiner], result.reshape(-1), places, windows.reshape(-1), working)
         return result
 
@@ -246,7 +246,7 @@ class Scatter(Primitive):
             return x
         if ex.is_opaque(indices.dtype):
             return self.bind(x, el.convert(indices, dtypes.int32), updates, **params)
-        wide = self._working_dtype(x, indices, updates, params)
+        wide = self.working_dtype(x, indices, updates, params)
         if self.pairwise is not None and ex.is_opaque(wide):
             wide = dtypes.float32 if dtypes.is_inexact(x.dtype) else dtypes.int32
         if wide == x.dtype:
@@ -260,8 +260,12 @@ class Scatter(Primitive):
         self, out: Output, x: Operand, indices: Operand, updates: Operand, dimension_numbers: Any, mode: Any, **_: Any
     ) -> None:
         layout, combiner = _layout(x, indices, updates, dimension_numbers), self._combiner(x.dtype)
-        back = views.inverse_permutation(layout.order)
         merge = combiner.form.element if combiner else None
+        # Windows that can overlap in part are taken one by one. Others are read in the order that they are stored.
+        order = layout.order if layout.slides else tuple(range(len(updates.shape)))
+        back, ordered = views.inverse_permutation(order), [order.index(layout.order[n]) for n in layout.colliding_axes]
+        if _are_distinct(layout.locate(ix.counters(0, updates.shape), indices)[0], updates.shape):
+            ordered = []
 
         def put(step: Position) -> Put:
             index = tuple([step[axis] for axis in back])
@@ -271,7 +275,14 @@ class Scatter(Primitive):
             return Put(at, updates[index], lambda old, new: ex.select(inside, merge(old, new) if merge else new, old))
 
         out.start_from(x)
-        out.region([updates.shape[axis] for axis in layout.order], put, layout.colliding_axes)
+        out.region([updates.shape[axis] for axis in order], put, ordered)
+
+
+def _are_distinct(places: Position, shape: Shape) -> bool:
+    """Whether each loop moves along an axis of its own, as for a strided slice. A user's promise is not enough."""
+    moving = [at.terms for at in places if type(at) is ix.Index]
+    counters = {terms[0][0] for terms in moving if len(terms) == 1 and type(terms[0][0]) is ix.LoopCounter}
+    return len(counters) == sum(length > 1 for length in shape)
 
 
 def _combine_at(ufunc: np.ufunc, flat: np.ndarray, places: np.ndarray, terms: np.ndarray, working: Any) -> None:

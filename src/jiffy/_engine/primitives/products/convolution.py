@@ -367,6 +367,6 @@ conv_general_dilated_p = Primitive(
     transpose=_conv_transpose,
     batch=_conv_batch,
     expand=_expand_conv,
-    form=Contraction(_describe),
+    form=Contraction(_describe, windows=True),
 )
 conv_general_dilated_p.jvp = bilinear_jvp(conv_general_dilated_p)

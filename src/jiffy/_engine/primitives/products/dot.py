@@ -25,7 +25,7 @@ Numbers = tuple[tuple[Shape, Shape], tuple[Shape, Shape]]  # ((left summed, righ
 _TINY_PRODUCT = 64  # Multiplications per matrix. Below this, the axis worth vectorising is the batch.
 
 
-def _free(rank: int, summed: Shape, batch: Shape) -> Shape:
+def free_axes(rank: int, summed: Shape, batch: Shape) -> Shape:
     return tuple([axis for axis in range(rank) if axis not in summed and axis not in batch])
 
 
@@ -62,13 +62,13 @@ def _dot_type(
         if _sizes(x.shape, of_x) != _sizes(y.shape, of_y):
             problem = f"needs {role} dimensions of the same shape, but got axes {of_x} of {x.shape}"
             raise type_error("dot_general", f"{problem} and axes {of_y} of {y.shape}")
-    shape = _sizes(x.shape, x_batch + _free(x.ndim, x_summed, x_batch))
-    shape += _sizes(y.shape, _free(y.ndim, y_summed, y_batch))
+    shape = _sizes(x.shape, x_batch + free_axes(x.ndim, x_summed, x_batch))
+    shape += _sizes(y.shape, free_axes(y.ndim, y_summed, y_batch))
     dtype = preferred_element_type or product_dtype(x.dtype, y.dtype)
     return shaped(shape, dtype, x.weak_type and y.weak_type)
 
 
-def _working_dtype(x: DType, y: DType, result: DType | None) -> DType:
+def working_dtype(x: DType, y: DType, result: DType | None) -> DType:
     """The dtype in which products are summed."""
     given = [x, y] if result is None else [x, y, result]
     return np.result_type(*[dtypes.float32 if dtypes.is_narrow_float(dtype) else dtype for dtype in given])
@@ -79,11 +79,11 @@ def _numpy_dot(
 ) -> Any:
     (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
     if x.dtype != y.dtype or x.itemsize < 4 or (preferred_element_type or x.dtype) != x.dtype:
-        working = _working_dtype(x.dtype, y.dtype, preferred_element_type)
+        working = working_dtype(x.dtype, y.dtype, preferred_element_type)
         x, y = x.astype(working), y.astype(working)
     if not x_batch and x_summed == (x.ndim - 1,) and y_summed == (0,) and y.ndim <= 2 and x.ndim <= 2:
         return numpy_product(x, y)
-    x_free, y_free = _free(x.ndim, x_summed, x_batch), _free(y.ndim, y_summed, y_batch)
+    x_free, y_free = free_axes(x.ndim, x_summed, x_batch), free_axes(y.ndim, y_summed, y_batch)
     batch, rows, columns = _sizes(x.shape, x_batch), _sizes(x.shape, x_free), _sizes(y.shape, y_free)
     terms = math.prod(_sizes(x.shape, x_summed))
     left = x.transpose(x_batch + x_free + x_summed).reshape(math.prod(batch), math.prod(rows), terms)
@@ -95,7 +95,7 @@ def _dot_transpose(
     cotangent: Array, x: Any, y: Any, dimension_numbers: Numbers, preferred_element_type: Any, tf32: bool = False
 ) -> Any:
     (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
-    x_free, y_free = _free(x.aval.ndim, x_summed, x_batch), _free(y.aval.ndim, y_summed, y_batch)
+    x_free, y_free = free_axes(x.aval.ndim, x_summed, x_batch), free_axes(y.aval.ndim, y_summed, y_batch)
     batch = tuple(range(len(x_batch)))
     rows = tuple(range(len(batch), len(batch) + len(x_free)))
     columns = tuple(range(len(batch) + len(rows), cotangent.ndim))
@@ -123,36 +123,50 @@ def _dot_batch(operands: Sequence[Array], dims: Sequence[Any], dimension_numbers
     if x_dim is not None and y_dim is not None:
         x_batch, y_batch, dim = (x_dim, *x_batch), (y_dim, *y_batch), 0
     elif x_dim is not None:
-        dim = len(x_batch) + _free(x.ndim, x_summed, x_batch).index(x_dim)
+        dim = len(x_batch) + free_axes(x.ndim, x_summed, x_batch).index(x_dim)
     else:
-        dim = x.ndim - len(x_summed) + _free(y.ndim, y_summed, y_batch).index(y_dim)
+        dim = x.ndim - len(x_summed) + free_axes(y.ndim, y_summed, y_batch).index(y_dim)
     return dot_general_p.bind(x, y, dimension_numbers=((x_summed, y_summed), (x_batch, y_batch)), **params), dim
+
+
+def matrix_sizes(x: Array, y: Array, dimension_numbers: Numbers) -> Shape:
+    """The numbers of rows, of columns and of terms."""
+    sides = zip((x, y), *dimension_numbers)
+    free = [math.prod(_sizes(z.shape, free_axes(z.ndim, summed, batch))) for z, summed, batch in sides]
+    return *free, math.prod(_sizes(x.shape, dimension_numbers[0][0]))
+
+
+def has_reuse(sizes: Shape) -> bool:
+    return min(sizes) > 1 and math.prod(sizes) > _TINY_PRODUCT
 
 
 def _expand_dot(x: Array, y: Array, dimension_numbers: Numbers, preferred_element_type: DType | None, **_: Any) -> Any:
     result = _dot_type(x.aval, y.aval, dimension_numbers, preferred_element_type)
     if not x.size or not y.size:
         return zeros(result)
-    working = _working_dtype(x.dtype, y.dtype, result.dtype)
+    working = working_dtype(x.dtype, y.dtype, result.dtype)
     if {x.dtype, y.dtype, result.dtype} != {working}:
         params = {"dimension_numbers": dimension_numbers, "preferred_element_type": None}
         wide = dot_general_p.bind(
             el.convert(x, working), el.convert(y, working), **params, widened_from=(x.dtype, y.dtype)
         )
         return el.convert(wide, result.dtype)
-    (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
-    x_free, y_free = _free(x.ndim, x_summed, x_batch), _free(y.ndim, y_summed, y_batch)
-    summed = _sizes(x.shape, x_summed)
-    sizes = [math.prod(part) for part in (_sizes(x.shape, x_free), _sizes(y.shape, y_free), summed)]
-    if min(sizes) > 1 and working != dtypes.bool_ and math.prod(sizes) > _TINY_PRODUCT:
+    if has_reuse(matrix_sizes(x, y, dimension_numbers)) and working != dtypes.bool_:
         if dtypes.kind(working) != "c":
             return NotImplemented
         (a, b), (c, d) = ((el.real(z), el.imag(z)) for z in (x, y))
         ac, bd, ad, bc = (dot_general(p, q, dimension_numbers) for p, q in ((a, c), (b, d), (a, d), (b, c)))
         return el.complex_(el.sub(ac, bd), el.add(ad, bc))
+    return as_plain_sum(x, y, dimension_numbers)
 
-    # With little reuse there is nothing to tile, and as a plain sum the product fuses with its neighbours.
-    # The summed axes stay where the larger operand has them, so that it is read in order.
+
+def as_plain_sum(x: Array, y: Array, dimension_numbers: Numbers) -> Array:
+    """With little reuse there is nothing to tile, and as a plain sum the product fuses with its neighbours.
+
+    The summed axes stay where the larger operand has them, so that it is read in order.
+    """
+    (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
+    x_free, y_free = free_axes(x.ndim, x_summed, x_batch), free_axes(y.ndim, y_summed, y_batch)
     labels = {("x", axis): ("batch", n) for n, axis in enumerate(x_batch)}
     labels |= {("y", axis): ("batch", n) for n, axis in enumerate(y_batch)}
     labels |= {
@@ -167,16 +181,16 @@ def _expand_dot(x: Array, y: Array, dimension_numbers: Numbers, preferred_elemen
         z = views.transpose(z, views.inverse_permutation(places))
         return views.broadcast_in_dim(z, [length[name] for name in order], sorted(places))
 
-    multiply, total = (el.and_, reduce_or) if working == dtypes.bool_ else (el.mul, reduce_sum)
+    multiply, total = (el.and_, reduce_or) if x.dtype == dtypes.bool_ else (el.mul, reduce_sum)
     sums = total(multiply(spread(x, of_x), spread(y, of_y)), [n for n, name in enumerate(order) if name[0] == "sum"])
     kept = [name for name in order if name[0] != "sum"]
     wanted = [of_x[axis] for axis in x_batch + x_free] + [of_y[axis] for axis in y_free]
     return views.transpose(sums, [kept.index(name) for name in wanted])
 
 
-def _describe(x: Operand, y: Operand, dimension_numbers: Numbers, preferred_element_type: Any, **_: Any) -> Product:
+def describe_dot(x: Operand, y: Operand, dimension_numbers: Numbers, preferred_element_type: Any, **_: Any) -> Product:
     (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
-    x_free, y_free = _free(len(x.shape), x_summed, x_batch), _free(len(y.shape), y_summed, y_batch)
+    x_free, y_free = free_axes(len(x.shape), x_summed, x_batch), free_axes(len(y.shape), y_summed, y_batch)
 
     def reader(operand: Operand, axes: Shape) -> Any:
         order = views.inverse_permutation(axes)
@@ -205,7 +219,7 @@ dot_general_p = Primitive(
     transpose=_dot_transpose,
     batch=_dot_batch,
     expand=_expand_dot,
-    form=Contraction(_describe),
+    form=Contraction(describe_dot),
 )
 dot_general_p.jvp = bilinear_jvp(dot_general_p)
 

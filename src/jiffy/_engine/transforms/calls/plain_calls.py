@@ -14,7 +14,7 @@ from jiffy._engine.transforms.batching import batch_program, first_if, holder_ba
 from jiffy._engine.transforms.calls.saving import split_checkpoint
 from jiffy._engine.transforms.derivatives.jvp import jvp_program, nonzero, with_zeros
 from jiffy._engine.transforms.derivatives.partial_eval import PartialEvalTrace, split_program
-from jiffy._engine.transforms.derivatives.transpose import transpose_program
+from jiffy._engine.transforms.derivatives.transpose import take_totals, transpose_program
 
 
 def _partial_eval(trace: PartialEvalTrace, *args: Array, jaxpr: ClosedJaxpr, name: str) -> list[Array]:
@@ -36,8 +36,11 @@ def _jvp(
 
 def _transpose(call_p: Primitive, cotangents: Sequence[Any], *args: Any, jaxpr: ClosedJaxpr, **params: Any) -> Any:
     linear, flags = list(map(is_linear, args)), nonzero(cotangents)
-    program, in_flags = transpose_program(jaxpr, linear, flags, keeps_wide=True)
-    results = call_p.bind(*unflagged(linear, args), *flagged(flags, cotangents), jaxpr=program, **params)
+    totals = take_totals(args)
+    has_total = [total is not None for total in totals]
+    program, in_flags = transpose_program(jaxpr, linear, flags, keeps_wide=True, has_total=has_total)
+    operands = unflagged(linear, args) + flagged(flags, cotangents) + flagged(has_total, totals)
+    results = call_p.bind(*operands, jaxpr=program, **params)
     return with_zeros(in_flags, results, args)
 
 

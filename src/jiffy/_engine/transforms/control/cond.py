@@ -20,7 +20,7 @@ from jiffy._engine.transforms.batching import Dim, batch_program, first_if, hold
 from jiffy._engine.transforms.control.selected import run_selected
 from jiffy._engine.transforms.derivatives.jvp import jvp_program, nonzero, with_zeros
 from jiffy._engine.transforms.derivatives.partial_eval import PartialEvalTrace, split_program
-from jiffy._engine.transforms.derivatives.transpose import transpose_program
+from jiffy._engine.transforms.derivatives.transpose import take_totals, transpose_program
 from jiffy._engine.transforms.editing import passed_on, rebound
 
 
@@ -100,8 +100,11 @@ def _with_shared(branch: ClosedJaxpr, values: Sequence[Array], shared: Sequence[
 def _transpose(cotangents: Sequence[Any], index: Array, *args: Any, branches: Sequence[ClosedJaxpr]) -> list[Any]:
     linear, flags = list(map(is_linear, args)), nonzero(cotangents)
     in_flags = [is_input and dtypes.is_inexact(x.aval.dtype) for is_input, x in zip(linear, args)]
-    programs = tuple(transpose_program(branch, linear, flags, in_flags)[0] for branch in branches)
-    results = cond_p.bind(index, *unflagged(linear, args), *flagged(flags, cotangents), branches=programs)
+    totals = take_totals(args)
+    has_total = [total is not None for total in totals]
+    programs = tuple(transpose_program(branch, linear, flags, in_flags, False, has_total)[0] for branch in branches)
+    operands = unflagged(linear, args) + flagged(flags, cotangents) + flagged(has_total, totals)
+    results = cond_p.bind(index, *operands, branches=programs)
     return [None, *with_zeros(in_flags, results, args)]
 
 

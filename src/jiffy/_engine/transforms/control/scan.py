@@ -10,12 +10,12 @@ from jiffy._engine.core import Array, ClosedJaxpr
 from jiffy._engine.core.jaxpr import JaxprEqn, call, prune
 from jiffy._engine.core.staging import hoist_constants, trace_flat
 from jiffy._engine.core.tracing import MappedAxis, UndefinedPrimal, Zero
-from jiffy._engine.primitives.basic.families import add_tangents, batch_at, instantiate, is_linear, move_axis, zeros
+from jiffy._engine.primitives.basic.families import batch_at, instantiate, is_linear, move_axis, zeros
 from jiffy._engine.primitives.calls.control import bind_scan, scan_p
 from jiffy._engine.transforms.batching import Dim, are_batched, batch_program, first_if, holder_batch
 from jiffy._engine.transforms.derivatives.jvp import jvp_program, nonzero, with_zeros
 from jiffy._engine.transforms.derivatives.partial_eval import PartialEvalTrace, split_program
-from jiffy._engine.transforms.derivatives.transpose import backward_pass
+from jiffy._engine.transforms.derivatives.transpose import backward_pass, take_totals
 from jiffy._engine.transforms.editing import rebound
 
 
@@ -102,17 +102,20 @@ def _transpose(
         totals, carry, ys, known_xs = split(values, len(total_avals), num_carry, sum(y_flags))
         inputs = consts + list(map(UndefinedPrimal, carry_avals))
         inputs += merge(linear_xs, map(UndefinedPrimal, flagged(linear_xs, x_avals)), known_xs)
-        results = backward_pass(jaxpr, inputs, carry + with_zeros(y_flags, ys, y_vars))
+        onto = merge(linear_consts, totals, [None] * num_consts)
+        results = backward_pass(jaxpr, inputs, carry + with_zeros(y_flags, ys, y_vars), onto=onto)
         of_consts, of_carry, of_xs = split(results, num_consts, num_carry)
-        totals = list(map(add_tangents, totals, flagged(linear_consts, of_consts)))
-        return totals + filled(of_carry + flagged(linear_xs, of_xs), carry_avals + flagged(linear_xs, x_avals))
+        return flagged(linear_consts, of_consts) + filled(
+            of_carry + flagged(linear_xs, of_xs), carry_avals + flagged(linear_xs, x_avals)
+        )
 
     def filled(values: Sequence[Any], avals: Sequence[Any]) -> list[Array]:
         return [zeros(aval) if type(value) is Zero else value for value, aval in zip(values, avals)]
 
     avals = total_avals + carry_avals + flagged(y_flags, [y.aval for y in y_vars]) + unflagged(linear_xs, x_avals)
     body, body_consts = hoist_constants(trace_flat(step, avals))
-    start = list(map(zeros, total_avals)) + filled(carry_cts, carry_avals)
+    so_far = zip(flagged(linear_consts, take_totals(consts)), total_avals)
+    start = [zeros(aval) if total is None else total for total, aval in so_far] + filled(carry_cts, carry_avals)
     scanned = flagged(y_flags, y_cts) + unflagged(linear_xs, xs)
     results = bind_scan(body, body_consts, start, scanned, length=length, reverse=not reverse)
     totals, carry, stacks = split(results, len(total_avals), num_carry)

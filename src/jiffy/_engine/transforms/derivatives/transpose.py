@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.base import dtypes, either, flagged, merge, unflagged
+from jiffy._engine.base import dtypes, either, flagged, merge, split, unflagged
 from jiffy._engine.base.source import describe
 from jiffy._engine.core import Array, ClosedJaxpr, as_array, state
 from jiffy._engine.core.jaxpr import Literal, Var
@@ -16,19 +17,37 @@ from jiffy._engine.primitives.basic.families import instantiate, is_linear
 from jiffy._engine.primitives.calls.control import custom_lin_p
 from jiffy._engine.transforms.derivatives.jvp import nonzero, with_zeros
 
+SMALLEST_TOTAL = 128  # Elements. Adding fewer is a handful of instructions.
+
+
+def take_totals(args: Sequence[Any]) -> list[Any]:
+    """For each operand of a transpose rule, the cotangent so far or None."""
+    totals = [x.total if is_linear(x) else None for x in args]
+    for x in filter(is_linear, args):
+        x.total = None
+    return totals
+
 
 def backward_pass(
-    program: ClosedJaxpr, inputs: Sequence[Any], cotangents: Sequence[Any], keeps_wide: bool = False
+    program: ClosedJaxpr,
+    inputs: Sequence[Any],
+    cotangents: Sequence[Any],
+    keeps_wide: bool = False,
+    onto: Sequence[Array | None] = (),
 ) -> list[Any]:
     """The cotangent, perhaps `Zero`, of each input. The program is linear in those that are `UndefinedPrimal`.
 
     A user's backward rule may give a wider float than its operand is. That is narrowed only where an operation needs
     it to be, and for the inputs unless `keeps_wide`.
+
+    An input's cotangent is added `onto` a total if one is given, and that total is handed down into calls, branches and
+    loops. So a step of a loop that reads a few elements only updates those, however deep it does so.
     """
     jaxpr = program.jaxpr
     known: dict[Var, Any] = dict(zip(jaxpr.constvars, map(as_array, program.consts)))
     known.update({var: x for var, x in zip(jaxpr.invars, inputs) if not is_linear(x)})
-    totals: dict[Var, Array] = {}
+    totals: dict[Var, Array] = {var: total for var, total in zip(jaxpr.invars, onto) if total is not None}
+    handed_down = {var for var, total in totals.items() if total.size >= SMALLEST_TOTAL}
 
     def accumulate(atom: Any, cotangent: Any) -> None:
         # Libraries' rules sometimes return the class `Zero` rather than an instance.
@@ -78,9 +97,18 @@ def backward_pass(
                 a.array if type(a) is Literal else known[a] if a in known else UndefinedPrimal(a.aval)
                 for a in eqn.invars
             ]
+            offered = (
+                {a: x for a, x in zip(eqn.invars, operands) if a in handed_down and totals[a].aval.matches(a.aval)}
+                if handed_down
+                else {}
+            )
+            for atom, operand in offered.items():
+                operand.total = totals[atom]
             incoming = primitive.transpose(
                 outgoing if primitive.multiple_results else outgoing[0], *operands, **eqn.params
             )
+            for atom in [atom for atom, operand in offered.items() if operand.total is None]:
+                del totals[atom]
             for atom, cotangent in zip(eqn.invars, () if incoming is Zero else incoming):
                 accumulate(atom, cotangent)
     finally:
@@ -94,8 +122,9 @@ def transpose_program(
     nonzero_outputs: Sequence[bool],
     forced: Sequence[bool] | None = None,
     keeps_wide: bool = False,
+    has_total: Sequence[bool] = (),
 ) -> tuple[ClosedJaxpr, list[bool]]:
-    """From (known inputs, nonzero cotangents) to the nonzero cotangents of the inputs, and which those are."""
+    """From (known inputs, nonzero cotangents, totals) to the nonzero cotangents of the inputs, and which those are."""
     count = list(linear).count(False)
 
     def make() -> tuple[ClosedJaxpr, list[bool]]:
@@ -103,12 +132,16 @@ def transpose_program(
 
         def transposed(*args: Array) -> list[Array]:
             inputs = merge(linear, map(UndefinedPrimal, flagged(linear, program.in_avals)), args[:count])
-            cotangents = with_zeros(nonzero_outputs, args[count:], program.outvars)
-            results = backward_pass(program, inputs, cotangents, keeps_wide)
+            given, totals = split(args[count:], sum(nonzero_outputs))
+            onto = merge(has_total, totals, itertools.repeat(None))
+            results = backward_pass(
+                program, inputs, with_zeros(nonzero_outputs, given, program.outvars), keeps_wide, onto
+            )
             flags.extend(either(nonzero(results), forced) if forced else nonzero(results))
             return list(map(instantiate, flagged(flags, results)))
 
         avals = unflagged(linear, program.in_avals) + flagged(nonzero_outputs, program.out_avals)
-        return trace_flat(transposed, avals), flags
+        return trace_flat(transposed, avals + [a for a, flag in zip(program.in_avals, has_total) if flag]), flags
 
-    return program.derived(("transpose", tuple(linear), tuple(nonzero_outputs), tuple(forced or ()), keeps_wide), make)
+    key = "transpose", tuple(linear), tuple(nonzero_outputs), tuple(forced or ()), keeps_wide, tuple(has_total)
+    return program.derived(key, make)

@@ -3,19 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import cache
 from typing import Any
 
-from jiffy._engine.backends.cpu.codegen.tiling import product_kernels
+from jiffy._engine.backends.cpu.codegen.tile_plans import TilePlan, plan_tiles
+from jiffy._engine.backends.cpu.codegen.tiling import Tiling
 from jiffy._engine.backends.cpu.expansions.fourier import expand_fft
+from jiffy._engine.backends.cpu.expansions.pooling import expand_pool
+from jiffy._engine.backends.cpu.expansions.products import expand_convolution, expand_dot
+from jiffy._engine.backends.cpu.expansions.scatters import expand_scatter
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.compiler.graph.nodes import Operation
+from jiffy._engine.compiler.loops.epilogues import epilogue_of
 from jiffy._engine.compiler.loops.grouping import Grouper
 from jiffy._engine.compiler.loops.lowering import Lowering
-from jiffy._engine.compiler.loops.schedule import Buffer, Kernel, Twin
+from jiffy._engine.compiler.loops.nests import write
+from jiffy._engine.compiler.loops.schedule import Buffer, Kernel, Store, Twin
 from jiffy._engine.core import Array, Params, Primitive
+from jiffy._engine.kernel.expr import Expr
+from jiffy._engine.kernel.index import Position, ravel
+from jiffy._engine.primitives.indices.indexing import Scatter
+from jiffy._engine.primitives.products.convolution import conv_general_dilated_p
+from jiffy._engine.primitives.products.dot import dot_general_p
 from jiffy._engine.primitives.products.fourier import fft_p
+from jiffy._engine.primitives.products.windows import ReduceWindow
 
-_EXPANSIONS: dict[Primitive, Callable[..., Any]] = {fft_p: expand_fft}
+_EXPANSIONS: dict[Primitive, Callable[..., Any]] = {
+    fft_p: expand_fft,
+    dot_general_p: expand_dot,
+    conv_general_dilated_p: expand_convolution,
+}
+_FAMILIES: dict[type, Callable[..., Any]] = {Scatter: expand_scatter, ReduceWindow: expand_pool}
 
 
 class CpuLowering(Lowering):
@@ -26,14 +44,35 @@ class CpuLowering(Lowering):
         self.products: dict[Hashable, tuple[list[Kernel], list[Buffer]]] = {}
 
     def expand(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
+        if family := _FAMILIES.get(type(primitive)):
+            return family(self.target, primitive, *args, **params)
         method = _EXPANSIONS.get(primitive)
         return method(self.target, *args, **params) if method else NotImplemented
 
     def product(self, node: Operation, buffer: Buffer, steps: Grouper) -> None:
         """Tiling is slow, and a network repeats a few products many times, so each is tiled once."""
-        key, operands = self.elements.signature(node)
+        elements, shape, dtype = self.elements, node.aval.shape, buffer.dtype
+
+        @cache
+        def plan() -> TilePlan:
+            described = node.form.describe(*elements.operands(node), **node.params)
+            return plan_tiles(described, shape, dtype.itemsize, self.target)
+
+        root = epilogue_of(node, elements)
+        root = None if root in self.results_of_donating else root
+        if root is not None and plan().writes_vectors:
+            node.stored, buffer = False, elements.buffers.setdefault(root, elements.new_buffer(root.aval))
+        else:
+            root = node
+        key, operands = elements.signature(root)
+
+        def finish(at: Position, total: Expr) -> list[Store]:
+            elements.memo[node, at] = total
+            value = total if root is node else elements.computed(root, at)
+            return write(buffer, root.aval.dtype, ravel(at, shape), value)
+
         if key not in self.products or any(kernel.is_scalar for kernel in self.products[key][0]):
-            bodies = product_kernels(self.elements, node, buffer, self.target)
+            bodies = Tiling(elements, plan(), dtype, self.target).bodies(shape, finish)
             self.products[key] = list(map(steps.add_kernel, bodies)), [buffer, *operands]
             return
         kernels, theirs = self.products[key]

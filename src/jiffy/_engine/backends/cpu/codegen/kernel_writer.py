@@ -36,32 +36,71 @@ class KernelWriter(NestWriter):
 
     def define(self) -> str:
         shared = self.plan.shared
-        if shared:
-            self.loop([loop.depth for loop in shared], ("%begin", "%end", 1), self._shared_step)
+        if len(shared) > 1:
+            steps, scope = self.plan.steps_of(shared[-1]), self.scopes[0]
+            rows = [
+                self.emit(scope, f"udiv i64 {end}, {steps}")
+                for end in ("%begin", self.emit(scope, f"add i64 %end, {steps - 1}"))
+            ]
+            self.loop([loop.depth for loop in shared[:-1]], (rows[0], rows[1], 1), self._shared_row)
+        elif shared:
+            self._last_shared("%begin", "%end")
         else:
             self._body(self.plan.kernel.body)
         signature = "internal void {}(ptr %buffers, i64 %begin, i64 %end, ptr %scratch) nounwind"
         return self.module.define("kernel", signature, self.body_text("fence seq_cst\n" * self.streams + "ret void"))
 
-    def _shared_step(self, step: str, _: Any) -> Sequence[str]:
-        plan, scope = self.plan, self.scopes[-1]
-        stepping = [loop for loop in plan.shared if plan.steps_of(loop) > 1]
-        for loop in reversed(plan.shared):
+    def _shared_row(self, row: str, _: Any) -> Sequence[str]:
+        """One step of the shared loops but the last, and the part of the last that is within this share."""
+        plan, scope, (*outer, last) = self.plan, self.scopes[-1], self.plan.shared
+        stepping, step = [loop for loop in outer if plan.steps_of(loop) > 1], row
+        for loop in reversed(outer):
             counter: Any = 0
             if loop in stepping:
                 counter = step
                 if loop is not stepping[0]:
                     counter = self.emit(scope, f"urem i64 {step}, {plan.steps_of(loop)}")
                     step = self.emit(scope, f"udiv i64 {step}, {plan.steps_of(loop)}")
-            width = plan.widths.get(loop, 1)
-            if width > 1:
-                self.vector_mask, self.width = 1 << loop.depth, width
-                counter = counter and self._slid(
-                    self.emit(scope, f"mul nuw nsw i64 {counter}, {width}"), plan.lengths[loop]
-                )
-            self.counters[loop.depth] = counter
-        self._body(plan.shared[-1].body)
+            self._enter(loop, counter)
+        start = self.emit(scope, f"mul nuw nsw i64 {row}, {plan.steps_of(last)}")
+        begin, end = (
+            self.intrinsic(
+                scope, f"{bound}.i64", "i64", [("i64", self.emit(scope, f"sub i64 {x}, {start}")), ("i64", limit)]
+            )
+            for bound, x, limit in (("smax", "%begin", 0), ("smin", "%end", plan.steps_of(last)))
+        )
+        self._last_shared(begin, end)
         return ()
+
+    def _last_shared(self, begin: str, end: str) -> None:
+        last = self.plan.shared[-1]
+
+        def step(counter: Any, _: Any) -> Sequence[str]:
+            self._enter(last, counter)
+            self._body(last.body)
+            return ()
+
+        def tail(*_: Any) -> Sequence[str]:
+            self.vector_mask, self.width = (1 << last.depth, ragged) if ragged > 1 else (0, 1)
+            self.counters[last.depth] = length - ragged
+            self._body(last.body)
+            return ()
+
+        length, width, scope = self.plan.lengths[last], self.plan.widths.get(last, 1), self.scopes[-1]
+        if not (ragged := length % width) or all(nest.may_repeat for nest in self.plan.nests):
+            self.loop([last.depth], (begin, end, 1), step)
+            return
+        whole = self.intrinsic(scope, "smin.i64", "i64", [("i64", end), ("i64", length // width)])
+        self.loop([last.depth], (begin, whole, 1), step, may_be_empty=True)
+        self.loop([last.depth], (whole, end, 1), tail, may_be_empty=True)
+
+    def _enter(self, loop: For, step: Any) -> None:
+        if (width := self.plan.widths.get(loop, 1)) > 1:
+            self.vector_mask, self.width = 1 << loop.depth, width
+            step = step and self._slid(
+                self.emit(self.scopes[-1], f"mul nuw nsw i64 {step}, {width}"), self.plan.lengths[loop]
+            )
+        self.counters[loop.depth] = step
 
     def _slid(self, counter: Any, length: int) -> Any:
         """A last vector that would overrun starts earlier instead, and repeats some lanes."""
@@ -75,7 +114,7 @@ class KernelWriter(NestWriter):
                 self._nest(item)
                 continue
             length, width = self.plan.lengths[item], self.plan.widths.get(item, 1)
-            ragged = length % width if not all(nest.repeatable for nest in nests_in(item.body)) else 0
+            ragged = length % width if not all(nest.may_repeat for nest in nests_in(item.body)) else 0
             self._for(item, 0, length - ragged, width)
             if ragged:
                 self._for(item, length - ragged, length, ragged)
@@ -84,6 +123,7 @@ class KernelWriter(NestWriter):
         depth = self.vector_mask.bit_length() - 1
         if self.width == 1:
             self._folds(nest)
+            self.read_first(nest)
             self.stores(nest.stores)
             return
         ready = [load for load in nest.loads if nest.repeatable and load.loops >> len(nest.loops) == 0]
@@ -92,6 +132,7 @@ class KernelWriter(NestWriter):
             scope = self.scopes[run[0][1].loops.bit_length()]
             scope.values.update(zip(map(loads.__getitem__, run), load_all(self, *run[0], scope)))
         self._folds(nest)
+        self.read_first(nest)
         stores = {(store.buffer, store.at): store for store in nest.stores if store.buffer.kind != "registers"}
         runs = together(stores, depth, self.width) if nest.repeatable and len(stores) == len(nest.stores) else []
         for run, _, store_all in runs:

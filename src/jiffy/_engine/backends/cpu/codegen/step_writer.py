@@ -134,6 +134,7 @@ class StepWriter(NestWriter):
         if kernel.is_scalar:
             nests = list(nests_in(kernel.body))
             for nest in nests:
+                self.read_first(nest)
                 self.stores(nest.stores)
             return sum(operation_cost(expr) for nest in nests for expr in nest.exprs)
         plan = self.plans[kernel] = VectorPlan(kernel, self.target)

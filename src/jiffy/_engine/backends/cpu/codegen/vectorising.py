@@ -15,7 +15,7 @@ from jiffy._engine.kernel import index as ix
 from jiffy._engine.kernel.expr import Expr
 
 WORTH_UNROLLING = 20_000  # Work, per call of the program, from which several vectors in flight repay their code.
-ENOUGH_STEPS = 32  # Outer loops are flattened until threads have this many steps to share.
+ENOUGH_STEPS = 512  # Outer loops are flattened until threads have this many steps to share.
 
 
 class _Costs:
@@ -172,7 +172,8 @@ class VectorPlan:
             most = max(1, (8 if size <= 8 else 4) // folds)
         else:
             most = 8 if _is_one_long_chain(exprs) else 4 if size <= 12 else 2
-        counts = range(1, min(most, length // self.lanes) + 1)
+        # LLVM takes a vector apart at the end of each block unless it is a power of two of registers.
+        counts = [count for count in (1, 2, 4, 8) if count <= min(most, length // self.lanes)]
         return self.lanes * min(counts, key=lambda n: math.ceil(length / (n * self.lanes)) * (n + most / 2))
 
     def steps_of(self, loop: For) -> int:
@@ -180,15 +181,17 @@ class VectorPlan:
 
     def _shared_loops(self) -> list[For]:
         shared: list[For] = []
-        body, repeatable = self.kernel.body, all(nest.repeatable for nest in self.nests)
-        while (
-            len(body) == 1 and isinstance(loop := body[0], For) and math.prod(map(self.steps_of, shared)) < ENOUGH_STEPS
-        ):
-            ragged = self.lengths[loop] % self.widths.get(loop, 1)
-            if any(nest.ordered >> loop.depth & 1 for nest in self.nests) or (ragged and not repeatable):
+        enough = min(ENOUGH_STEPS, 4 * self.work // self.target.smallest_share)
+        body, repeatable = self.kernel.body, all(nest.may_repeat for nest in self.nests)
+        while len(body) == 1 and isinstance(loop := body[0], For) and math.prod(map(self.steps_of, shared)) < enough:
+            if any(nest.ordered >> loop.depth & 1 for nest in self.nests):
                 break
             shared.append(loop)
+            if self.lengths[loop] % self.widths.get(loop, 1) and not repeatable:
+                break  # Only the last shared loop can have code of its own for a ragged end.
             body = loop.body
+        while shared and self.steps_of(shared[-1]) == 1:
+            shared.pop()
         return shared
 
 

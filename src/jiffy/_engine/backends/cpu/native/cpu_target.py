@@ -6,6 +6,7 @@ from jiffy._engine.topology.target import Target
 class CpuTarget(Target):
     """Work is in instructions, roughly."""
 
+    reuses_donated = True
     scratch_bytes = 1 << 20  # Each thread's own memory for packed panels and rows: a second-level cache.
     lane_by_lane_cost, horizontal_cost = 2, 8  # Per lane of a scattered access; to combine the lanes of one vector.
     transposed_cost = 4  # Per vector that is one of a run of neighbours.
@@ -17,6 +18,7 @@ class CpuTarget(Target):
     long_row_bytes, streamed_run_bytes = 2048, 1024  # Prefetchers follow only rows, and runs within them, so long.
     streamed_bytes = 32 << 20  # A result this large will not be in cache for its reader, so it is written past it.
 
+    enough_shares = 64  # For a job that pays for each: the cores of a large machine.
     worth_sharing = 40_000  # Less work is done before a spinning thread has joined in.
     smallest_share = 10_000  # Claiming a share is an atomic operation on a contended line.
     shared_copy_bytes = 256 << 10  # One core moves less about as soon as several.

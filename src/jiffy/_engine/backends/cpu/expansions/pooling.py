@@ -1,0 +1,29 @@
+"""Pooling with no padded copy, where one test for the padding serves a whole vector."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
+from jiffy._engine.core import Array, Primitive
+from jiffy._engine.kernel import expr as ex
+from jiffy._engine.kernel.forms import View
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.basic.families import scalar_like
+from jiffy._engine.primitives.products.windows import ReduceWindow, sliding_windows
+
+MOST_TESTS = 9  # For each element of the operand. More cost as much as the copy.
+
+_padded_view_p = Primitive("padded_view", type_rule=views.pad_p.type_rule, form=View(views.pad_p.form.element))
+
+
+def expand_pool(target: CpuTarget, pool: ReduceWindow, x: Array, **params: Any) -> Any:
+    window, strides = params["window_dimensions"], params["window_strides"]
+    config = tuple([(*pair, step - 1) for pair, step in zip(params["padding"], params["base_dilation"])])
+    if not x.size or not any(map(any, config)) or any(config[-1]) or x.shape[-1] * x.itemsize < target.vector_bytes:
+        return NotImplemented
+    if math.prod(window) > MOST_TESTS * math.prod(strides):
+        return NotImplemented
+    padded = _padded_view_p.bind(x, scalar_like(ex.identity(pool.whole.op, x.dtype), x.dtype), padding_config=config)
+    return pool.whole(sliding_windows(padded, window, strides, params["window_dilation"]), range(x.ndim))
