@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce, wraps
 from typing import Any, NamedTuple, TypeVar
@@ -203,6 +204,20 @@ def _folded(value: Any, dtype: DType) -> Expr:
     return const(math.copysign(0, value), dtype) if is_subnormal else result
 
 
+def _of_indices(op: str, a: Expr, b: Expr) -> Expr | None:
+    """Arithmetic on counters stays an index, with its bounds. So `x[arange(n) + 1]` is as regular as a slice."""
+    i, j = (x.at if type(x) is Indexed else x.value if type(x) is Const else None for x in (a, b))
+    if i is None or j is None:
+        return None
+    if op in ("lt", "le"):
+        low, high = ix.bounds(j - i - (op == "lt"))
+        return const(low >= 0, bool_) if low >= 0 or high < 0 else None
+    if op not in ("add", "sub") and not (op == "mul" and int in (type(i), type(j))):
+        return None
+    result = getattr(operator, op)(i, j)
+    return index_value(result, a.dtype) if max(map(abs, ix.bounds(result))) < 2**31 else None
+
+
 def binary(op: str, a: Expr, b: Expr) -> Expr:
     dtype = a.dtype
     if dtype != b.dtype:
@@ -212,6 +227,8 @@ def binary(op: str, a: Expr, b: Expr) -> Expr:
         return const(value, bool_) if op in _COMPARISONS else _folded(value, dtype)
     if type(a) is Const and type(b) is Const and op == "div" and dtype.kind == "f" and b.value:
         return _folded(a.value / b.value, dtype)
+    if (type(a) is Indexed or type(b) is Indexed) and (known := _of_indices(op, a, b)) is not None:
+        return known
     if op in _COMPARISONS:
         return node(op, (a, b), bool_)
     if type(a) is Const and op in ("add", "mul", "and", "or"):

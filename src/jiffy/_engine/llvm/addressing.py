@@ -131,7 +131,7 @@ class MemoryWriter(ExpressionWriter):
             value = self.emit(scope, f"load {type_of(dtype)}, ptr {pointer}, {align}")
             return value if width == 1 else self.splat(scope, value, dtype, width)
         if stride == 1:
-            self._prefetch(buffer, at, pointer, width, scope)
+            self.prefetch(buffer, at, pointer, width, scope)
             return self.emit(scope, f"load {vector}, ptr {pointer}, {align}")
         if -1 <= stride <= self.module.target.shuffled_stride:
             return self._shuffled_load(pointer, dtype, stride, width, scope)
@@ -143,15 +143,18 @@ class MemoryWriter(ExpressionWriter):
             value = self.emit(scope, f"insertelement {vector} {value}, {type_of(dtype)} {one}, i32 {lane}")
         return value
 
-    def _prefetch(self, buffer: Buffer, at: IndexLike, pointer: str, width: int, scope: Scope) -> None:
+    def prefetch(self, buffer: Buffer, at: IndexLike, pointer: str, words: int, scope: Scope) -> None:
         """Hardware prefetchers do not follow a walk down the columns of a large array."""
-        target = self.module.target
+        target, size = self.module.target, buffer.dtype.itemsize
         if buffer.nbytes < target.prefetched_bytes or type(at) is not Index:
             return
+        lengths = {term.depth: term.high + 1 for term, _ in at.terms if type(term) is LoopCounter}
         moving = [depth for depth in range(at.loops.bit_length()) if type(self.counters.get(depth)) is str]
         step = coefficient(at, moving[-1]) if moving else None
-        if step is not None and abs(step) * buffer.dtype.itemsize >= target.unfollowed_stride:
-            for offset in range(0, width, target.line_bytes // buffer.dtype.itemsize):
+        if step and len(moving) > 1 and abs(step) * lengths.get(moving[-1], 0) * size <= target.short_run_bytes:
+            step = coefficient(at, moving[-2])
+        if step is not None and abs(step) * size >= target.unfollowed_stride:
+            for offset in range(0, words, target.line_bytes // size):
                 ahead = self.lane_pointer(pointer, buffer.dtype, step * target.prefetch_steps + offset, scope)
                 self.intrinsic(scope, "prefetch.p0", "void", [("ptr", ahead), ("i32", 0), ("i32", 2), ("i32", 1)])
 

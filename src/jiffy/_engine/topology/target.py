@@ -6,6 +6,7 @@ class Target:
 
     vector_bytes = 0  # Only a thread that works on whole vectors gains from tiles and from split loops.
     reuses_donated = False  # Whether a kernel may write a result over the operand that it is reading.
+    most_block_bytes = 0  # What one step of a loop over blocks may touch. With none, there are no such loops.
     has_fma = True  # Without the instruction, LLVM would call the C library for each lane.
     line_bytes = 64  # A cache line, which buffers are aligned to.
     large_elements = 1 << 16  # Storing this many leaves the fastest caches.
@@ -23,5 +24,6 @@ class Target:
     run_bytes = 16  # Vector units shuffle fastest within groups of this size.
     shuffled_stride = 4  # Up to this stride, a scattered load is cheapest as a wide load and a shuffle.
     unfollowed_stride = 1024  # In bytes. Hardware prefetchers lose a walk with such steps.
+    short_run_bytes = 256  # They do not start on a run so short.
     prefetched_bytes = 1 << 20  # A smaller array is in the second-level cache already.
     prefetch_steps = 24  # How many steps of a loop cover the latency of memory.

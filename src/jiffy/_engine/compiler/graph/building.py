@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jiffy._engine.base import here
+from jiffy._engine.compiler.graph.lanes import in_blocks_of_lanes
 from jiffy._engine.compiler.graph.layouts import in_memory_order
 from jiffy._engine.compiler.graph.nodes import (
     COPY,
@@ -24,7 +25,9 @@ from jiffy._engine.compiler.graph.nodes import (
     Result,
 )
 from jiffy._engine.compiler.graph.rewrites import NodeTracer, rewrite
+from jiffy._engine.compiler.graph.row_blocks import tile_huge_products
 from jiffy._engine.compiler.graph.sparse_sums import SparseSums
+from jiffy._engine.compiler.graph.stacked_products import Factors, is_thin, take_out_products
 from jiffy._engine.core import Array, ClosedJaxpr, ConcreteArray, Params, Primitive, ShapedArray, as_array, shaped
 from jiffy._engine.core.jaxpr import call
 from jiffy._engine.core.tracing import Trace, evaluate_on_host, leaked, use_trace
@@ -34,7 +37,8 @@ from jiffy._engine.primitives.basic.elementwise import add_any
 from jiffy._engine.primitives.basic.regions import branch_p, loop_p
 from jiffy._engine.primitives.basic.views import reshape_p, transpose_p, uninitialised_p
 from jiffy._engine.primitives.calls.callbacks import pure_callback_p
-from jiffy._engine.primitives.calls.control import check_operands, optimization_barrier_p
+from jiffy._engine.primitives.calls.control import check_operands, optimization_barrier_p, stacked, with_row
+from jiffy._engine.primitives.products.dot import dot_general_p
 from jiffy._engine.topology.target import Target
 
 _SAME_BYTES = View(lambda index, x: x[index])
@@ -50,13 +54,14 @@ def _is_permuted(node: ArrayNode) -> bool:
 
 
 class GraphBuilder(Trace):
-    __slots__ = ("top", "region", "known", "held", "sparse_sums", "expand")
+    __slots__ = ("top", "region", "known", "held", "sparse_sums", "expand", "factors")
 
     def __init__(self, target: Target, expand: Callable[..., Any] | None) -> None:
         self.expand = expand
         self.top = self.region = Region(target)
         self.known: dict[Any, Any] = {}
         self.held: list[Any] = []  # Keeps alive the constants that are known by their id.
+        self.factors: dict[ArrayNode, Factors] = {}  # Of the thin products in loops.
         self.sparse_sums = SparseSums(self)
 
     def node(self, value: Any) -> ArrayNode:
@@ -77,13 +82,22 @@ class GraphBuilder(Trace):
         return NodeTracer(self, node)
 
     def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+        result = None
+        if any([_is_permuted(arg.node) for arg in args if type(arg) is NodeTracer]):
+            result = in_memory_order(self.wrap, self._process, primitive, tuple(map(self.node, args)), params)
+        result = self._process(primitive, args, params) if result is None else result
+        if primitive is dot_general_p and self.region.runs > 1 and is_thin(*args, params):  # type: ignore[call-arg]
+            self.factors[self.node(result)] = Factors(*args, params, tuple(range(result.ndim)))  # type: ignore[call-arg]
+        elif primitive is transpose_p and (factors := self.factors.get(getattr(args[0], "node", None))):  # type: ignore[arg-type]
+            order = tuple([factors.order[axis] for axis in params["permutation"]])
+            self.factors[self.node(result)] = factors._replace(order=order)
+        return result
+
+    def _process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         if primitive is loop_p:
             return self._loop(args, **params)
         if primitive is branch_p:
             return self._branch(args[0], **params)
-        if any([_is_permuted(arg.node) for arg in args if type(arg) is NodeTracer]):
-            if (reordered := in_memory_order(self.wrap, primitive, tuple(map(self.node, args)), params)) is not None:
-                return reordered
         if self.expand is not None and (expanded := self.expand(primitive, args, params)) is not NotImplemented:
             return expanded
         if primitive.expand is not None:
@@ -176,10 +190,11 @@ class GraphBuilder(Trace):
         running: int | None = None,
         divides: bool = False,
         independent: bool = False,
+        cut: bool = False,
     ) -> list[Array]:
         if trips == 1:
             return step(*init)[1]()
-        starts = tuple(map(self.in_memory, init))
+        starts, outer, moved = list(map(self.in_memory, init)), self.region, list[tuple[int, Factors]]()
         region = Region(self.top.target, self.region, UNKNOWN_TRIPS if trips is None else trips, divides)
         region.independent = independent
         carries = [Result(region, start.aval, n) for n, start in enumerate(starts)]
@@ -187,16 +202,31 @@ class GraphBuilder(Trace):
         def build() -> Sequence[Any]:
             keep_going, advance = step(*map(self.wrap, carries))
             Exit(region, (self.in_memory(keep_going),))
-            return advance()
+            results = advance()
+            if trips is None or divides or cut or not any(node.region is region for node in self.factors):
+                return results
+            nodes = list(map(self.node, results))
+            moved.extend(take_out_products(region, carries, nodes, self.factors, trips, self.wrap))
+            for x in [x for _, factors in moved for x in factors[:2]]:
+                aval = _bare(stacked(x.aval, trips))
+                starts.append(Operation(outer, aval, uninitialised_p, (), {"aval": aval}))
+                carries.append(Result(region, aval, len(carries)))
+                nodes.append(self.node(with_row(self.wrap(carries[-1]), self.wrap(carries[0]), x)))
+            return list(map(self.wrap, nodes))
 
         self._inside(region, build)
         check_operands("a loop's next step", [x.aval for x in region.results], [carry.aval for carry in carries])
-        loop = LoopNode(self.region, starts, [region])
+        loop = LoopNode(self.region, tuple(starts), [region])
         loop.carries, loop.trips, loop.running = carries, trips, None if running is None else carries[running]
         for carry in carries:
             carry.owner = loop
-        results = self._results(loop, [carry.aval for carry in carries])
-        return [x if after is carry else y for x, y, carry, after in zip(init, results, carries, region.results)]
+        may_cut = region.target.most_block_bytes and not (divides or cut or outer.level < outer.depth)
+        results = (may_cut and in_blocks_of_lanes(self.wrap, loop)) or self._results(loop, [x.aval for x in carries])
+        stacks = iter(results[len(init) :])
+        results = [x if after is carry else y for x, y, carry, after in zip(init, results, carries, region.results)]
+        for position, factors in moved:
+            results[position] = add_any(results[position], factors.of_stacks(next(stacks), next(stacks)))
+        return results
 
     def _branch(self, index: Array, branches: Sequence[Callable[[], Any]], avals: Sequence[Any]) -> list[Array]:
         chooser = self.node(index)
@@ -216,6 +246,8 @@ def build_graph(program: ClosedJaxpr, target: Target, expand: Callable[..., Any]
     inputs = [builder.wrap(Input(builder.top, _bare(aval), n)) for n, aval in enumerate(program.in_avals)]
     with use_trace(builder):
         builder.top.results = list(map(builder.in_memory, call(program, *inputs)))
+        if target.most_block_bytes:
+            tile_huge_products(builder)
     # Results get their memory by the program's types, which may be wrong if it was put together by hand.
     check_operands("the end of this program", [node.aval for node in builder.top.results], program.out_avals)
     builder.held.clear()  # The builder is in a cycle, and would keep them until the garbage collector ran.

@@ -44,8 +44,9 @@ def _common_order(nodes: tuple[ArrayNode, ...], size: int) -> Shape | None:
     """The permutation that the large operands have, if more bytes have it than have any other."""
     votes: Counter[Any] = Counter()
     for node in set(nodes):
-        if 4 * node.aval.size >= size and node.primitive not in (views.broadcast_in_dim_p, views.iota_p):
-            is_permuted = node.primitive is views.transpose_p
+        is_permuted = node.primitive is views.transpose_p
+        source = node.args[0] if is_permuted else node
+        if 4 * node.aval.size >= size and source.primitive not in (views.broadcast_in_dim_p, views.iota_p):
             votes[node.params["permutation"] if is_permuted else None] += node.aval.size * node.aval.dtype.itemsize
     return max(votes, key=lambda order: (votes[order], order is None), default=None)
 
@@ -72,9 +73,13 @@ def _reduced(wrap: Callable[..., Array], reduce: Reduce, given: ArrayNode, given
 
 
 def in_memory_order(
-    wrap: Callable[..., Array], primitive: Primitive, nodes: tuple[ArrayNode, ...], params: Params
+    wrap: Callable[..., Array],
+    build: Callable[..., Array],
+    primitive: Primitive,
+    nodes: tuple[ArrayNode, ...],
+    params: Params,
 ) -> Any:
-    """The same result as a transpose of work in another order, or None."""
+    """The same result as a transpose of work in another order, or None. `build` does that work as it is given."""
     size = max([node.aval.size for node in nodes])
     if size < FEWEST_ELEMENTS:
         return None
@@ -99,4 +104,4 @@ def in_memory_order(
         changed[name] = order[params[name]] if type(params[name]) is int else tuple([order[a] for a in params[name]])
     operands = [views.transpose(wrap(node), back) if node.aval.shape else wrap(node) for node in nodes]
     order += tuple([axis + len(order) for axis in order]) * (primitive is sliding_windows_p)
-    return views.transpose(primitive.bind(*operands, **changed), order)
+    return views.transpose(build(primitive, operands, changed), order)

@@ -24,8 +24,8 @@ from jiffy._engine.primitives.calls.control import optimization_barrier_p
 _LONGEST_PULLED_CHAIN = 32
 
 
-def drop_dead_nodes(top: Region) -> None:
-    """Keep what feeds a result or has an effect, down to single carries and branch results."""
+def live_nodes(top: Region) -> tuple[set[Node], set[tuple[Node, int]]]:
+    """What feeds a result or has an effect, and which of the results of each loop and branch do."""
     live: set[Node] = set()
     live_results: set[tuple[Node, int]] = set()
     pending: list[Node] = list(top.results)
@@ -51,6 +51,11 @@ def drop_dead_nodes(top: Region) -> None:
             live_results.add((owner, n))
             pending += [owner, *(region.results[n] for region in owner.regions)]
             pending += [owner.args[n], owner.carries[n]] if type(owner) is LoopNode else []
+    return live, live_results
+
+
+def drop_dead_nodes(top: Region) -> None:
+    live, live_results = live_nodes(top)
 
     def sweep(region: Region) -> None:
         region.nodes = [node for node in region.nodes if node in live or type(node) is Fence]

@@ -110,6 +110,7 @@ class TilePlan(NamedTuple):
     packs_left: bool  # In the order of the tiles.
     stores_left: bool  # As a plain matrix, because it has to be computed.
     right_is_plain: bool  # Whether a tile could read it where it is.
+    in_panels: bool  # Whether that is already the order in which they read it.
     right_runs_along_sum: bool
     streams_right: bool
     writes_vectors: bool
@@ -194,8 +195,9 @@ def _plan(p: Product, left: Walk, right: Walk, out: Walk, wraps: bool, size: int
         packs_left,
         left.computes and not packs_left,
         in_vectors and not right.computes,
+        _merges(right.first) and _last_stride(right.first) == columns.size,
         along_sum and not in_vectors,
-        m <= FEW_ROWS and is_uncached and in_vectors,
+        m <= FEW_ROWS and is_uncached and in_vectors and _last_stride(right.first) > columns.size,
         writing < 1,
         cycles,
     )

@@ -135,7 +135,7 @@ class Tiling:
         m, n, k = map(math.prod, (p.rows, p.columns, p.summed))
         width, lanes = columns.size, target.vector_bytes // size
         # LLVM takes a vector apart at the end of each block unless it is one register, or a power of two of them.
-        vector = width if width <= lanes or width.bit_count() == 1 else lanes
+        vector = width if width <= lanes or width.bit_count() == 1 or k <= ex.UNROLLED_FOLD else lanes
         starts = [min(start, width - vector) for start in range(0, width, vector)]
         # Hardware prefetchers follow only long runs, so a streamed operand is packed several panels at a time.
         groups = math.ceil(n * size / target.streamed_run_bytes) if plan.streams_right else columns.count
@@ -153,7 +153,7 @@ class Tiling:
         def right(term: Position, panel: IndexLike, lane: IndexLike) -> Any:
             return p.right(b, term, columns.position(group * per_group + panel, lane))
 
-        if not plan.right_is_plain or per_block > 1 and k * n * size > target.first_cache_bytes:
+        if not plan.right_is_plain or per_block > 1 and k * n * size > target.first_cache_bytes and not plan.in_panels:
             packed = self._buffer(per_group * k * width, "scratch")
             packed.private_depth = depth
             # The outer counters are in the index only to keep reads of the panel inside those loops.

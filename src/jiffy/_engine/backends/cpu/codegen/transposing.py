@@ -108,7 +108,9 @@ def _span(writer: MemoryWriter, buffer: Buffer, at: Index, scope: Scope) -> tupl
     assert stride
     lowest = min(0, stride * (writer.width - 1))
     places = [[lane * stride + member - lowest for lane in range(writer.width)] for member in range(abs(stride))]
-    return writer.lane_pointer(pointer, buffer.dtype, lowest, scope), places
+    pointer = writer.lane_pointer(pointer, buffer.dtype, lowest, scope)
+    writer.prefetch(buffer, at, pointer, abs(stride) * writer.width, scope)
+    return pointer, places
 
 
 def load_group(writer: MemoryWriter, buffer: Buffer, at: Index, scope: Scope) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jiffy._engine.backends.cpu.codegen.tile_plans import FEW_ROWS
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.base import dtypes
 from jiffy._engine.compiler.graph.blocks import box, counted_loop, even_size
@@ -26,6 +27,7 @@ from jiffy._engine.primitives.products.dot import Numbers, dot_general, dot_gene
 
 FEW_PARTIAL_SUMS, FEW_PARTIAL_BYTES = 4, 16 << 20  # A long sum keeps at most the larger of these.
 SYMMETRIC_BLOCK, FEWEST_SYMMETRIC_TERMS = 144, 64
+FEWEST_REUSES, MOST_PANEL_BYTES = 8, 4 << 20
 _PAIRED = (dtypes.int8, dtypes.uint8, dtypes.int16)
 
 _paired_dot_p = Primitive(
@@ -124,6 +126,14 @@ def _thin(x: Array, y: Array, numbers: Numbers) -> Array:
     return dot.as_plain_sum(x, y, moved)
 
 
+def _with_panels(x: Array, y: Array, numbers: Numbers, width: int) -> Array:
+    """A matrix that a loop does not change is packed once, ahead of it."""
+    y = views.transpose(y, (1, 0)) if numbers[0][1] == (1,) else y
+    panels = COPY.bind(views.transpose(views.reshape(y, (y.shape[0], y.shape[1] // width, width)), (1, 0, 2)))
+    result = dot_general(x, panels, ((numbers[0][0], (1,)), ((), ())))
+    return views.reshape(result, (*result.shape[:-2], y.shape[1]))
+
+
 def expand_dot(target: CpuTarget, x: Array, y: Array, **params: Any) -> Any:
     numbers: Numbers = params["dimension_numbers"]
     sizes = m, n, k = dot.matrix_sizes(x, y, numbers)
@@ -148,6 +158,16 @@ def expand_dot(target: CpuTarget, x: Array, y: Array, **params: Any) -> Any:
         return _thin(x, y, numbers)
     if m >= 3 * SYMMETRIC_BLOCK and k >= FEWEST_SYMMETRIC_TERMS and _is_symmetric(x, y, numbers):
         return _symmetric(source, order[numbers[0][0][0]])
+    builder: Any = state.trace
+    source = builder.node(unpermuted(y)[0])
+    if source.region.runs * FEWEST_REUSES <= builder.region.runs and source.primitive not in (
+        el.convert_element_type,
+        COPY,
+    ):
+        width = lanes * target.vector_registers // 8
+        if y.ndim == 2 and not numbers[1][1] and n % width == 0 < n - width and m <= FEW_ROWS:
+            if target.first_cache_bytes < y.size * y.itemsize <= MOST_PANEL_BYTES:
+                return _with_panels(x, y, numbers, width)
     return _in_stages(target, dot_general_p, (x, y), longest, k, params)
 
 

@@ -11,7 +11,7 @@ class CpuTarget(Target):
     lane_by_lane_cost, horizontal_cost = 2, 8  # Per lane of a scattered access; to combine the lanes of one vector.
     transposed_cost = 4  # Per vector that is one of a run of neighbours.
 
-    most_block_bytes = 512 << 10  # What one step of a loop over blocks may touch: a small second-level cache.
+    most_block_bytes = 512 << 10  # A small second-level cache.
     longest_sum = 2048  # Keeps a product's panel in the second-level cache, and bounds the rounding error.
     row_block_bytes = 4 << 20  # Rows of the left operand that stay in the last-level cache while the panels pass.
     uncached_bytes = 2 << 20  # A right operand this large comes from memory at each use.
