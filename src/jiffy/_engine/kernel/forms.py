@@ -67,6 +67,7 @@ class Output(Operand, Protocol):
         """Run `body` over `shape`, first axis outermost. The `ordered` axes run in order, one step at a time.
 
         The other axes may be vectorised or threaded, so steps that differ in one of them must not share an element.
+        A step that gives several puts works out all their values first.
         """
 
     def start_from(self, operand: Any) -> None:

@@ -19,6 +19,8 @@ Terms = tuple[tuple[IndexAtom, int], ...]
 class MemoryWriter(ExpressionWriter):
     """`counters` has each open loop's counter by depth: for the vector loop, that of its first lane."""
 
+    updates_in_place = False
+
     def __init__(self, module: Module, start_of: Callable[[Buffer], str], inline_routines: bool = False) -> None:
         super().__init__(module, inline_routines)
         self.start_of = start_of
@@ -193,7 +195,9 @@ class MemoryWriter(ExpressionWriter):
                 f"store {vector} {value}, ptr {pointer}, align {min(64, width * dtype.itemsize)}, !nontemporal !1"
             )
         elif width == 1 or stride == 1:
-            scope.lines.append(f"store {vector} {value}, ptr {pointer}, {align}")
+            # Of a choice between a new value and the old, LLVM would make a masked store: 40 cycles on a Zen 3.
+            kept = "volatile " if width > 1 and self.updates_in_place else ""
+            scope.lines.append(f"store {kept}{vector} {value}, ptr {pointer}, {align}")
         else:
             for lane in range(width):
                 one = self.emit(scope, f"extractelement {vector} {value}, i32 {lane}")

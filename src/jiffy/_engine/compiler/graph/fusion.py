@@ -42,7 +42,10 @@ def fits_registers(node: ArrayNode) -> bool:
 def has_elements(node: ArrayNode) -> bool:
     """Whether the node is computed one element at a time, rather than region by region."""
     kind = type(node.form)
-    return kind is not Contraction and (kind is not Writer or (node.form.element is not None and fits_registers(node)))
+    if kind is not Writer:
+        return kind is not Contraction
+    may_be_shared = node.form.updates and node.region.level < node.region.depth  # Other threads have the rest of it.
+    return node.form.element is not None and fits_registers(node) and not may_be_shared
 
 
 def _can_inline(node: ArrayNode) -> bool:

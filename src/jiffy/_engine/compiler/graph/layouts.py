@@ -72,6 +72,17 @@ def _reduced(wrap: Callable[..., Array], reduce: Reduce, given: ArrayNode, given
     return views.reshape(result, [length for axis, length in enumerate(given.aval.shape) if axis not in given_axes])
 
 
+def _with_unit_axes(wrap: Callable[..., Array], x: ArrayNode, shape: Shape) -> Array | None:
+    """A reshape that only adds or drops axes of length 1."""
+    old, new = ([axis for axis, length in enumerate(each) if length > 1] for each in (x.aval.shape, shape))
+    if x.primitive is not views.transpose_p or [x.aval.shape[a] for a in old] != [shape[a] for a in new]:
+        return None
+    sources, order = [x.params["permutation"][axis] for axis in old], list(range(len(shape)))
+    for axis, source in zip(new, sources):
+        order[axis] = new[sorted(sources).index(source)]
+    return views.transpose(views.reshape(wrap(x.args[0]), [shape[a] for a in views.inverse_permutation(order)]), order)
+
+
 def in_memory_order(
     wrap: Callable[..., Array],
     build: Callable[..., Array],
@@ -83,6 +94,8 @@ def in_memory_order(
     size = max([node.aval.size for node in nodes])
     if size < FEWEST_ELEMENTS:
         return None
+    if primitive is views.reshape_p:
+        return _with_unit_axes(wrap, nodes[0], params["new_sizes"])
     if isinstance(primitive, Reduce):
         return _reduced(wrap, primitive, nodes[0], params["axes"])
     if type(primitive.form) is Pointwise and not primitive.multiple_results and primitive is not COPY:

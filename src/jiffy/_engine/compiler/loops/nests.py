@@ -210,6 +210,7 @@ class WriterOutput:
         unroll = size <= register_limit(self.node.region)
         nest = region_nest(shape, stores, self.elements.sources, unroll, ordered, _tiling(self.node))
         nest.repeatable = not any(load.buffer is self.buffer for load in nest.loads)
+        nest.overwrites = puts_per_step > 1 and not nest.repeatable
         self.nests.append(nest)
         self.elements_written += size * puts_per_step
 

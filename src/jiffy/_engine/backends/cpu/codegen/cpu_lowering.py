@@ -12,6 +12,7 @@ from jiffy._engine.backends.cpu.expansions.fourier import expand_fft
 from jiffy._engine.backends.cpu.expansions.pooling import expand_pool
 from jiffy._engine.backends.cpu.expansions.products import expand_convolution, expand_dot
 from jiffy._engine.backends.cpu.expansions.scatters import expand_scatter
+from jiffy._engine.backends.cpu.expansions.sorts import expand_sort, expand_top
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.compiler.graph.nodes import Operation
 from jiffy._engine.compiler.loops.epilogues import epilogue_of
@@ -23,6 +24,7 @@ from jiffy._engine.core import Array, Params, Primitive
 from jiffy._engine.kernel.expr import Expr
 from jiffy._engine.kernel.index import Position, ravel
 from jiffy._engine.primitives.indices.indexing import Scatter
+from jiffy._engine.primitives.indices.sorting import sort_p, top_k_p
 from jiffy._engine.primitives.products.convolution import conv_general_dilated_p
 from jiffy._engine.primitives.products.dot import dot_general_p
 from jiffy._engine.primitives.products.fourier import fft_p
@@ -30,6 +32,8 @@ from jiffy._engine.primitives.products.windows import ReduceWindow
 
 _EXPANSIONS: dict[Primitive, Callable[..., Any]] = {
     fft_p: expand_fft,
+    sort_p: expand_sort,
+    top_k_p: expand_top,
     dot_general_p: expand_dot,
     conv_general_dilated_p: expand_convolution,
 }

@@ -22,7 +22,7 @@ class KernelWriter(NestWriter):
         super().__init__(module, self._start_of, inline_routines=plan.work * plan.kernel.runs >= WORTH_UNROLLING)
         self.plan = plan
         self.operands: list[Buffer] = []
-        self.streams = False
+        self.streams, self.updates_in_place = False, not all(nest.may_repeat for nest in plan.nests)
 
     def _start_of(self, buffer: Buffer) -> str:
         def make(scope: Scope) -> str:

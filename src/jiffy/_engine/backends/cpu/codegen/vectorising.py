@@ -15,6 +15,7 @@ from jiffy._engine.kernel import index as ix
 from jiffy._engine.kernel.expr import Expr
 
 WORTH_UNROLLING = 20_000  # Work, per call of the program, from which several vectors in flight repay their code.
+LOGIC_COST = 20  # With no mask registers, LLVM packs and unpacks the conditions of several vectors to combine them.
 ENOUGH_STEPS = 512  # Outer loops are flattened until threads have this many steps to share.
 
 
@@ -168,6 +169,8 @@ class VectorPlan:
             most = 4 if length >= 16 * self.lanes else 2 if length >= 4 * self.lanes else 1
         elif scattered or self.work * self.kernel.runs < WORTH_UNROLLING:
             most = 1
+        elif self.target.vector_registers < 32 and LOGIC_COST * sum(map(_is_logic, exprs)) > size:
+            most = 1
         elif folds:
             most = max(1, (8 if size <= 8 else 4) // folds)
         else:
@@ -193,6 +196,14 @@ class VectorPlan:
         while shared and self.steps_of(shared[-1]) == 1:
             shared.pop()
         return shared
+
+
+def _is_logic(expr: Expr) -> bool:
+    return (
+        expr.dtype == bool
+        and expr.op in ("and", "or", "xor", "select")
+        and all(arg.loops == expr.loops for arg in expr.args)
+    )
 
 
 def _is_one_long_chain(exprs: set[Expr]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel.forms import Contraction
 from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import zeros
+from jiffy._engine.primitives.basic.reductions import reduce_sum
 from jiffy._engine.primitives.calls.control import row
 from jiffy._engine.primitives.indices.dynamic_slices import dynamic_update_slice
 from jiffy._engine.primitives.products import dot
@@ -27,6 +29,7 @@ from jiffy._engine.primitives.products.dot import Numbers, dot_general, dot_gene
 
 FEW_PARTIAL_SUMS, FEW_PARTIAL_BYTES = 4, 16 << 20  # A long sum keeps at most the larger of these.
 SYMMETRIC_BLOCK, FEWEST_SYMMETRIC_TERMS = 144, 64
+STREAMS = 8
 FEWEST_REUSES, MOST_PANEL_BYTES = 8, 4 << 20
 _PAIRED = (dtypes.int8, dtypes.uint8, dtypes.int16)
 
@@ -126,6 +129,19 @@ def _thin(x: Array, y: Array, numbers: Numbers) -> Array:
     return dot.as_plain_sum(x, y, moved)
 
 
+def _streamed(target: CpuTarget, x: Array, y: Array, numbers: Numbers) -> Any:
+    """A vector times a large matrix reads a few long rows side by side, which is what prefetchers follow."""
+    if y.ndim != 2 or numbers[0][1] != (0,) or numbers[1][1] or unpermuted(y)[0] is not y:
+        return NotImplemented
+    k, n = y.shape
+    if k % STREAMS or y.size * y.itemsize < target.uncached_bytes or n * y.itemsize < target.long_row_bytes:
+        return NotImplemented
+    in_cache = math.gcd(k // STREAMS, 4)  # So many partial sums are added up before they leave it.
+    rows = (k // (in_cache * STREAMS), in_cache, STREAMS)
+    sums = reduce_sum(el.mul(views.reshape(x, (*rows, 1)), views.reshape(y, (*rows, n))), (2,))
+    return views.reshape(reduce_sum(COPY.bind(reduce_sum(sums, (1,))), (0,)), (*(1,) * (x.ndim - 1), n))
+
+
 def _with_panels(x: Array, y: Array, numbers: Numbers, width: int) -> Array:
     """A matrix that a loop does not change is packed once, ahead of it."""
     y = views.transpose(y, (1, 0)) if numbers[0][1] == (1,) else y
@@ -137,6 +153,8 @@ def _with_panels(x: Array, y: Array, numbers: Numbers, width: int) -> Array:
 def expand_dot(target: CpuTarget, x: Array, y: Array, **params: Any) -> Any:
     numbers: Numbers = params["dimension_numbers"]
     sizes = m, n, k = dot.matrix_sizes(x, y, numbers)
+    if m == 1 and x.dtype == y.dtype == (params["preferred_element_type"] or x.dtype) and x.dtype.char in "fd":
+        return _streamed(target, x, y, numbers)
     if not (x.size and y.size and dot.has_reuse(sizes)):
         return NotImplemented
     result = dot_general_p.type_rule(x.aval, y.aval, **params)
