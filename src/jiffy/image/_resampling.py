@@ -141,10 +141,7 @@ def resize(
     antialias: bool = True,
     precision: Any = lax.Precision.HIGHEST,
 ) -> Array:
-    """Resample to a new shape, which lists every axis. `antialias` widens the filter along axes that shrink.
-
-    Every `precision` gives full precision.
-    """
+    """Resample to a new shape, which lists every axis. `antialias` widens the filter along axes that shrink."""
     x, shape, method = _arguments("resize", image, shape, method)
     if method is not ResizeMethod.NEAREST:
         (x,) = promote_dtypes_inexact(x)
@@ -155,12 +152,12 @@ def resize(
         for axis, size, new in changes:
             x = jnp.take(x, as_indices((2 * np.arange(new) + 1) * size // (2 * new)), axis, mode="clip")
         return x
-    result = widened(x)
+    result, precision = widened(x), tuple(precision) if type(precision) is list else precision
     # Resampling the last axis takes single elements, so it is done while the image is smallest.
     for axis, size, new in sorted(
         changes, key=lambda change: (change[2] > change[1], change[0] * (-1) ** (change[2] > change[1]))
     ):
-        result = resample_p.bind(result, taps=_taps(size, new, method, bool(antialias)), axis=axis)
+        result = resample_p.bind(result, taps=_taps(size, new, method, bool(antialias)), axis=axis, precision=precision)
     return convert(result, x.dtype)
 
 

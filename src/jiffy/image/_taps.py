@@ -47,18 +47,18 @@ class Taps:
         return f"Taps{self.shape}"
 
 
-def _type(x: ShapedArray, taps: Taps, axis: int) -> ShapedArray:
+def _type(x: ShapedArray, taps: Taps, axis: int, precision: Any) -> ShapedArray:
     return x.update((*x.shape[:axis], taps.shape[1], *x.shape[axis + 1 :]))
 
 
-def _expand(x: Array, taps: Taps, axis: int) -> Array:
+def _expand(x: Array, taps: Taps, axis: int, precision: Any) -> Array:
     if dtypes.kind(x.dtype) == "c":
-        return el.complex_(*[_expand(part(x), taps, axis) for part in (el.real, el.imag)])
+        return el.complex_(*[_expand(part(x), taps, axis, precision) for part in (el.real, el.imag)])
     if axis == x.ndim - 1 and taps.shape[0] <= SHORT_ROW:
         matrix = np.zeros(taps.shape)
         matrix[taps.inputs, taps.outputs] = taps.weights
         weights = constant(np.expand_dims(matrix, tuple(range(axis))), x.dtype)
-        return weighted_sum(x[..., None], weights, (axis,), "highest").squeeze(axis)
+        return weighted_sum(x[..., None], weights, (axis,), precision).squeeze(axis)
     inputs, table = taps.tables
     numbers = GatherDimensionNumbers(tuple([n + 1 for n in range(x.ndim) if n != axis]), (axis,), (axis,))
     values = gather(x, constant(inputs[..., None], dtypes.uint32), numbers, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
@@ -67,15 +67,15 @@ def _expand(x: Array, taps: Taps, axis: int) -> Array:
     return reduce_sum(el.mul(values if table.all() else el.select(el.eq(weights, 0), 0, values), weights), (0,))
 
 
-def _batch(operands: Sequence[Array], dims: Sequence[Any], taps: Taps, axis: int) -> tuple[Array, int]:
-    return resample_p.bind(operands[0], taps=taps, axis=axis + (axis >= dims[0])), dims[0]
+def _batch(operands: Sequence[Array], dims: Sequence[Any], axis: int, **params: Any) -> tuple[Array, int]:
+    return resample_p.bind(operands[0], axis=axis + (axis >= dims[0]), **params), dims[0]
 
 
 resample_p: Primitive = Primitive(
     "resample",
     type_rule=_type,
     expand=_expand,
-    transpose=lambda cotangent, x, taps, axis: [resample_p.bind(cotangent, taps=taps.transposed, axis=axis)],
+    transpose=lambda cotangent, x, taps, **params: [resample_p.bind(cotangent, taps=taps.transposed, **params)],
     batch=_batch,
 )
 resample_p.jvp = linear_jvp(resample_p)

@@ -25,7 +25,7 @@ def of_category(events, category):
 def test_tracing_compiling_kernels_and_library_calls_are_on_the_timeline(tmp_path):
     def spectrum(x):
         window = jnp.sin(x) * x
-        return jnp.fft.rfft(window)
+        return jnp.linalg.svd(window.reshape(64, 64), compute_uv=False)
 
     x = np.linspace(0, 1, 4096, dtype="f")
     with jax.profiler.trace(tmp_path), jax.profiler.TraceAnnotation("step", number=3):
@@ -36,7 +36,7 @@ def test_tracing_compiling_kernels_and_library_calls_are_on_the_timeline(tmp_pat
     assert of_category(events, "compile") and of_category(events, "user")[0]["args"] == {"number": "3"}
     kernel, library_call = of_category(events, "kernel")
     assert kernel["name"] == f"kernel test_timeline.py:{first + 1}" and kernel["args"]["writes"] == "f32[4096]"
-    assert library_call["name"] == f"fft test_timeline.py:{first + 2}"
+    assert library_call["name"] == f"svd test_timeline.py:{first + 2}"
     assert kernel["tid"] == of_category(events, "run")[0]["tid"]
 
 

@@ -4,8 +4,8 @@
                                                     [--against eager|jax] [--guarded]
 
 The kinds take turns: the `arrays` programs of this file; the same with sizes on both sides of the engine's
-`thresholds`; the nests of `random_selections.py`, which with --devices also use `pmap` and `shard_map`; and the
-sequences of `random_calls.py`.
+`thresholds`; the nests of `random_selections.py`, which with --devices also use `pmap` and `shard_map`; the
+sequences of `random_calls.py`; and the products, sorts and loops of `random_blocks.py`.
 
 An array program is a function of a JAX-like module, so the same one runs on jiffy and on JAX. Its choices depend only
 on its seed and on shapes. Floats are kept near 1, and only integers are compared or used as indices, so that a rounding
@@ -24,6 +24,7 @@ import warnings
 from unittest import mock
 
 import numpy as np
+import random_blocks
 import random_calls
 import random_selections
 from guard_pages import guard_pages
@@ -36,7 +37,8 @@ LENGTHS = (0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 33, 64, 100)
 LONG = (257, 1000, 4099, 20_000)
 MOST_ELEMENTS = 150_000
 TRANSFORMATIONS = ("grad", "jvp", "vmap", "remat", "jit")
-KINDS = ("arrays", "selections", "thresholds", "selections", "calls")  # An odd number, since odd seeds use 64 bits.
+# An odd number, since odd seeds use 64 bits.
+KINDS = ("arrays", "selections", "blocks", "thresholds", "selections", "calls", "blocks")
 ENDLESS_SECONDS = 120  # Of processor time, for one program.
 
 
@@ -434,6 +436,18 @@ def check_selections(seed, devices=False):
     random_selections.check(seed, agree, devices)
 
 
+def check_blocks(seed, guarded=False):
+    def agree(results, expected):
+        parts = (
+            [y for x in each for y in ((x.real, x.imag) if x.dtype.kind == "c" else (x,))]
+            for each in (results, expected)
+        )
+        assert_agree(*parts, [0] * (len(expected) + sum(x.dtype.kind == "c" for x in expected)))
+
+    with guard_pages(flush_with_end=seed % 4 < 2) if guarded else contextlib.nullcontext():
+        random_blocks.check(seed, agree)
+
+
 def endless(*_):
     raise TimeoutError("It does not end.")
 
@@ -451,6 +465,7 @@ def main():
         "arrays": lambda seed: check(seed, options.against, options.guarded),
         "thresholds": lambda seed: check(seed, options.against, options.guarded, at_thresholds=True),
         "selections": lambda seed: check_selections(seed, options.devices),
+        "blocks": lambda seed: check_blocks(seed, options.guarded),
         "calls": random_calls.check,
     }
     if options.devices:

@@ -391,7 +391,12 @@ row("name", lambda m, x: m.ad_checkpoint.checkpoint_name(x * x, "square"), V, ki
 row("optimization_barrier", lambda m, x: m.lax.optimization_barrier((x * x, x)), V, kinds=NUMBERS)
 row("custom_linear_solve", linear_solve, (3, 3), (3,), narrow=False)
 row("cofactors", lambda m, a: m.grad(m.numpy.linalg.det)(a), (4, 4), narrow=False)
-row("weighted_sum", lambda m, x: m.image.resize(x, (5, 2), "cubic"), (3, 4))
+row("resample", lambda m, x: m.image.resize(x, (5, 2), "cubic"), (3, 4))
+row(
+    "weighted_sum",
+    lambda m, x: m.image.scale_and_translate(x, (5, 4), (0,), np.float32([1.5]), np.float32([0.25]), "cubic"),
+    (3, 4),
+)
 
 cubed = jiffy.custom_vjp(lambda x: x * x * x)
 cubed.defvjp(lambda x: (x * x * x, x), lambda x, g: (3 * x * x * g,))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from jiffy._engine.base import here
@@ -83,7 +84,7 @@ class GraphBuilder(Trace):
 
     def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         result = None
-        if any([_is_permuted(arg.node) for arg in args if type(arg) is NodeTracer]):
+        if self.top.target.vector_bytes and any([_is_permuted(arg.node) for arg in args if type(arg) is NodeTracer]):
             result = in_memory_order(self.wrap, self._process, primitive, tuple(map(self.node, args)), params)
         result = self._process(primitive, args, params) if result is None else result
         if primitive is dot_general_p and self.region.runs > 1 and is_thin(*args, params):  # type: ignore[call-arg]
@@ -149,6 +150,13 @@ class GraphBuilder(Trace):
                 region = arg.region
         return region
 
+    @contextmanager
+    def hoisting(self, args: Sequence[Any]) -> Iterator[None]:
+        """Build as far outside loops as these operands allow."""
+        inside, self.region = self.region, self._outermost([arg.node for arg in args if type(arg) is NodeTracer])
+        yield
+        self.region = inside
+
     def in_memory(self, value: Any) -> ArrayNode:
         """A node whose bytes will exist. A view is written out where it is needed, so that it can be overwritten."""
         node = self.node(value)
@@ -167,13 +175,11 @@ class GraphBuilder(Trace):
         if primitive.evaluate is None:
             raise NotImplementedError(f"The primitive {primitive.name!r} cannot be compiled: it has no lowering rule.")
         avals = list(aval) if primitive.multiple_results else [aval]
-        inside = self.region
         # A user's function stays in its loop, which may be all that guards it.
-        if primitive.effects is None and primitive is not pure_callback_p:
-            self.region = self._outermost(args)
-        operands = tuple([self.in_memory(self.wrap(arg)) for arg in args])
-        node = HostCall(self.region, primitive, operands, params, avals)
-        results, self.region = self._results(node, avals), inside
+        may_move = primitive.effects is None and primitive is not pure_callback_p
+        with self.hoisting(list(map(self.wrap, args))) if may_move else nullcontext():
+            operands = tuple([self.in_memory(self.wrap(arg)) for arg in args])
+            results = self._results(HostCall(self.region, primitive, operands, params, avals), avals)
         return results if primitive.multiple_results else results[0]
 
     def _inside(self, region: Region, build: Callable[[], Sequence[Any]]) -> Region:

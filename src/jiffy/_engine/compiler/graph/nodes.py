@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,18 @@ from jiffy._engine.primitives.basic.views import reshape_p
 from jiffy._engine.primitives.calls.control import optimization_barrier_p
 from jiffy._engine.topology.target import Target
 
-COPY = Primitive("copy", type_rule=lambda x: x)  # Gives a view memory of its own.
-COPY.form = Pointwise(lambda x: x, cost=0, computes=False)
+
+def compiler_primitive(name: str, type_rule: Callable[..., ShapedArray], form: Any) -> Primitive:
+    """An operation that only graphs have, and that therefore needs no other rules."""
+    primitive = Primitive(name)
+    primitive.type_rule, primitive.form = type_rule, form  # type: ignore[method-assign]
+    return primitive
+
+
+COPY = compiler_primitive("copy", lambda x: x, Pointwise(lambda x: x, cost=0, computes=False))  # It is always stored.
 
 # Complex numbers as real ones along a last axis of 2, or the other way round. Its operand is stored, and it is free.
-SAME_WORDS = Primitive("same_words", type_rule=lambda x, aval: aval, form=View(lambda *_, **__: NotImplemented))
+SAME_WORDS = compiler_primitive("same_words", lambda x, aval: aval, View(lambda *_, **__: NotImplemented))
 
 UNKNOWN_TRIPS = 64  # What a `while` is assumed to cost, in runs of its body.
 

@@ -5,10 +5,6 @@ from __future__ import annotations
 from jiffy._engine.compiler.graph.nodes import Exit, Fence, HostCall, Node, Region, Result
 
 
-def _keeps_its_place(node: Node) -> bool:
-    return type(node) in (Exit, Fence) or (type(node) is HostCall and node.has_effects)
-
-
 def needs(region: Region) -> dict[Node, list[Node]]:
     """For each node, those of its region that must come before it."""
     found: dict[Node, list[Node]] = {}
@@ -20,7 +16,7 @@ def needs(region: Region) -> dict[Node, list[Node]]:
         ]
         needed += [node.owner] if type(node) is Result else []
         found[node] = [x for x in needed if x.region is region]
-        if any(map(_keeps_its_place, inner)):
+        if type(node) in (Exit, Fence) or any(type(each) is HostCall and each.has_effects for each in inner):
             found[node] += last
             last = [node]
     return found
@@ -28,10 +24,12 @@ def needs(region: Region) -> dict[Node, list[Node]]:
 
 def put_in_order(region: Region) -> None:
     """A node moves up to just before the first that needs it."""
-    needed, placed = needs(region), dict[Node, None]()
+    needed, placed, opened = needs(region), dict[Node, None](), set()
     pending = region.nodes[::-1]
     while pending:
         if missing := [x for x in needed[pending[-1]] if x not in placed]:
+            assert pending[-1] not in opened, "Some nodes need each other."
+            opened.add(pending[-1])
             pending += missing[::-1]
         else:
             placed[pending.pop()] = None

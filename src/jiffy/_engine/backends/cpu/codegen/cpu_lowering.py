@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from jiffy._engine.backends.cpu.codegen.tile_plans import TilePlan, plan_tiles
@@ -20,7 +20,7 @@ from jiffy._engine.compiler.loops.grouping import Grouper
 from jiffy._engine.compiler.loops.lowering import Lowering
 from jiffy._engine.compiler.loops.nests import write
 from jiffy._engine.compiler.loops.schedule import Buffer, Kernel, Store, Twin
-from jiffy._engine.core import Array, Params, Primitive
+from jiffy._engine.core import Array, Params, Primitive, state
 from jiffy._engine.kernel.expr import Expr
 from jiffy._engine.kernel.index import Position, ravel
 from jiffy._engine.primitives.indices.indexing import Scatter
@@ -48,10 +48,12 @@ class CpuLowering(Lowering):
         self.products: dict[Hashable, tuple[list[Kernel], list[Buffer]]] = {}
 
     def expand(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
-        if family := _FAMILIES.get(type(primitive)):
-            return family(self.target, primitive, *args, **params)
-        method = _EXPANSIONS.get(primitive)
-        return method(self.target, *args, **params) if method else NotImplemented
+        family = _FAMILIES.get(type(primitive))
+        if (method := partial(family, primitive) if family else _EXPANSIONS.get(primitive)) is None:
+            return NotImplemented
+        builder: Any = state.trace
+        with builder.hoisting(args):  # It may be made of loops, which do not move by themselves.
+            return method(self.target, *args, **params)
 
     def product(self, node: Operation, buffer: Buffer, steps: Grouper) -> None:
         """Tiling is slow, and a network repeats a few products many times, so each is tiled once."""

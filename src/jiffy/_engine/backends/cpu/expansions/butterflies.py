@@ -13,7 +13,8 @@ from functools import lru_cache
 import numpy as np
 
 from jiffy._engine.base import DType
-from jiffy._engine.core import Array, Primitive
+from jiffy._engine.compiler.graph.nodes import compiler_primitive
+from jiffy._engine.core import Array
 from jiffy._engine.core.concrete import constant
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel.expr import Pair
@@ -105,7 +106,7 @@ def _write_pass(out: Output, x: Operand, *twiddles: Operand) -> None:
     out.region((done, rest, lanes), butterfly)
 
 
-_pass_p = Primitive(
+_pass_p = compiler_primitive(
     "butterflies",
     type_rule=lambda x, *_: x.update((x.shape[1], x.shape[0], *x.shape[2:])),
     form=Writer(_write_pass, reads_memory=True),

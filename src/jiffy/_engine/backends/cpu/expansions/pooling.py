@@ -6,7 +6,8 @@ import math
 from typing import Any
 
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
-from jiffy._engine.core import Array, Primitive
+from jiffy._engine.compiler.graph.nodes import compiler_primitive
+from jiffy._engine.core import Array
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel.forms import View
 from jiffy._engine.primitives.basic import views
@@ -15,10 +16,10 @@ from jiffy._engine.primitives.products.windows import ReduceWindow, sliding_wind
 
 MOST_TESTS = 9  # For each element of the operand. More cost as much as the copy.
 
-_padded_view_p = Primitive("padded_view", type_rule=views.pad_p.type_rule, form=View(views.pad_p.form.element))
+_padded_view_p = compiler_primitive("padded_view", type_rule=views.pad_p.type_rule, form=View(views.pad_p.form.element))
 
 
-def expand_pool(target: CpuTarget, pool: ReduceWindow, x: Array, **params: Any) -> Any:
+def expand_pool(pool: ReduceWindow, target: CpuTarget, x: Array, **params: Any) -> Any:
     window, strides = params["window_dimensions"], params["window_strides"]
     config = tuple([(*pair, step - 1) for pair, step in zip(params["padding"], params["base_dilation"])])
     if not x.size or not any(map(any, config)) or any(config[-1]) or x.shape[-1] * x.itemsize < target.vector_bytes:

@@ -13,7 +13,7 @@ from jiffy._engine.base import dtypes
 from jiffy._engine.compiler.graph.blocks import box, counted_loop, even_size
 from jiffy._engine.compiler.graph.fusion import SHORT_AXIS
 from jiffy._engine.compiler.graph.layouts import unpermuted
-from jiffy._engine.compiler.graph.nodes import COPY, SAME_WORDS
+from jiffy._engine.compiler.graph.nodes import COPY, SAME_WORDS, compiler_primitive
 from jiffy._engine.core import Array, Params, Primitive, ShapedArray, shaped, state
 from jiffy._engine.core.concrete import constant
 from jiffy._engine.kernel import expr as ex
@@ -33,7 +33,7 @@ STREAMS = 8
 FEWEST_REUSES, MOST_PANEL_BYTES = 8, 4 << 20
 _PAIRED = (dtypes.int8, dtypes.uint8, dtypes.int16)
 
-_paired_dot_p = Primitive(
+_paired_dot_p = compiler_primitive(
     "paired_dot",
     type_rule=dot_general_p.type_rule,
     form=Contraction(lambda *xs, **params: dot.describe_dot(*xs, **params)._replace(term=ex.pair_products)),

@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 from jiffy._engine.base import dtypes
 from jiffy._engine.compiler.graph.blocks import counted_loop
-from jiffy._engine.compiler.graph.nodes import COPY
-from jiffy._engine.core import Array, Primitive, shaped
+from jiffy._engine.compiler.graph.nodes import COPY, compiler_primitive
+from jiffy._engine.core import Array, shaped
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel.forms import Operand, Output, Put, Writer
 from jiffy._engine.kernel.index import Position
@@ -45,12 +45,12 @@ def _write_placed(out: Output, digits: Operand, ranks: Operand, starts: Operand,
     out.region(digits.shape, place, ordered=(2,))
 
 
-_ranks_p = Primitive(
+_ranks_p = compiler_primitive(
     "ranks",
     type_rule=lambda digits, buckets: shaped((*digits.shape[:2], buckets + digits.shape[2]), dtypes.uint32),
     form=Writer(_write_ranks),
 )
-_placed_p = Primitive(
+_placed_p = compiler_primitive(
     "placed",
     type_rule=lambda digits, _, __, *words: shaped(
         (digits.shape[0], math.prod(digits.shape[1:]), len(words)), words[0].dtype

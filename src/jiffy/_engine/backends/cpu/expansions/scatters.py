@@ -85,7 +85,7 @@ def _by_tables(scatter: indexing.Scatter, x: Array, places: Any, updates: Array,
 
 
 def expand_scatter(
-    target: CpuTarget, scatter: indexing.Scatter, x: Array, indices: Array, updates: Any, **params: Any
+    scatter: indexing.Scatter, target: CpuTarget, x: Array, indices: Array, updates: Any, **params: Any
 ) -> Any:
     if not x.size or not updates.size or ex.is_opaque(indices.dtype) or ex.is_opaque(x.dtype):
         return NotImplemented

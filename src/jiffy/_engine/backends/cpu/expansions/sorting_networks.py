@@ -12,7 +12,8 @@ import numpy as np
 
 from jiffy._engine.base import dtypes
 from jiffy._engine.compiler.graph.blocks import counted_loop
-from jiffy._engine.core import Array, Primitive
+from jiffy._engine.compiler.graph.nodes import compiler_primitive
+from jiffy._engine.core import Array
 from jiffy._engine.core.concrete import constant
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel.forms import Operand, Output, Put, Writer
@@ -43,7 +44,9 @@ def _write_exchanges(out: Output, words: Operand, masks: Operand) -> None:
     out.region((min(1 << (length - 1).bit_length() - 1, length), lanes), exchange, ordered=(0,))
 
 
-_exchanges_p = Primitive("exchanges", type_rule=lambda words, masks: words, form=Writer(_write_exchanges, updates=True))
+_exchanges_p = compiler_primitive(
+    "exchanges", type_rule=lambda words, masks: words, form=Writer(_write_exchanges, updates=True)
+)
 
 
 def sorted_lanes(words: Array) -> Array:
