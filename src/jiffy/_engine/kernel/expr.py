@@ -559,6 +559,12 @@ def identity(op: str, dtype: DType) -> Any:
     return int(op == "mul")
 
 
+def _in_pairs(combine: Callable[[Any, Any], Any], terms: Sequence[Any]) -> Any:
+    """As a tree, whose steps need not wait for each other."""
+    half = len(terms) // 2
+    return combine(_in_pairs(combine, terms[:half]), _in_pairs(combine, terms[half:])) if half else terms[0]
+
+
 def fold(op: str, shape: Sequence[int], term: Callable[[Position], Any], around: Sequence[IndexLike]) -> Any:
     """Combine `term(index)` over a non-empty `shape`. `around` is every index that `term` uses besides its own.
 
@@ -569,7 +575,9 @@ def fold(op: str, shape: Sequence[int], term: Callable[[Position], Any], around:
     if math.prod(shape) <= (UNROLLED_FOLD if outer else UNROLLED_CONSTANT_FOLD):
         first, *rest = map(term, itertools.product(*map(range, shape)))
         if type(first) is not tuple:
-            return reduce(COMBINERS[op], rest, first)
+            return (
+                _in_pairs(COMBINERS[op], [first, *rest]) if op in ("max", "min") else reduce(COMBINERS[op], rest, first)
+            )
         total = first[0] * first[1]
         for left, right in rest:
             total = total + left * right if type(left) is Pair else muladd(left, right, total)

@@ -21,7 +21,8 @@ from jiffy._engine.compiler.memory import donations
 
 LOWERED = {
     CpuTarget: {
-        "worth_sharing": 200, "smallest_share": 50, "longest_sum": 32, "first_cache_bytes": 1024,
+        "worth_sharing": 200, "blocks_worth_sharing": 200, "smallest_share": 50,
+        "longest_sum": 32, "first_cache_bytes": 1024,
         "uncached_bytes": 4096,
         "long_row_bytes": 128, "streamed_run_bytes": 128, "most_block_bytes": 32 << 10, "large_elements": 256,
     },

@@ -45,10 +45,14 @@ class StepReport(NamedTuple):
     bytes_moved: int
     flops: int
     vector_width: int
-    threads: int
+    shares: int  # How many threads it could keep busy.
     why_apart: str
     runs: int = 0
     seconds: float = 0.0
+
+    @property
+    def threads(self) -> int:
+        return min(self.shares, num_threads())
 
 
 def step_places(step: Step) -> tuple[tuple[str, int], ...]:
@@ -119,16 +123,16 @@ class _TimedWriter(ProgramWriter):
                 kind="blocks",
                 flops=flops // step.tasks.runs,
                 vector_width=max(widths, default=1),
-                threads=min(self.task_shares[id(step)], num_threads()),
+                shares=self.task_shares[id(step)],
             )
         if not isinstance(step, Kernel):
-            return report if type(step) is Copy else report._replace(kind=step.primitive.name)
+            if type(step) is Call:
+                return report._replace(kind=step.primitive.name)
+            return report._replace(shares=max(self.target.copy_shares(moved // 2), 1))
         report = report._replace(kind="kernel", flops=sum(map(_flops, nests_in(step.body))), why_apart=step.why_apart)
         if (plan := self.plans.get(step)) is None:
             return report
-        return report._replace(
-            vector_width=max(plan.widths.values(), default=1), threads=max(min(plan.shares, num_threads()), 1)
-        )
+        return report._replace(vector_width=max(plan.widths.values(), default=1), shares=max(plan.shares, 1))
 
 
 class Measurement(NamedTuple):

@@ -111,7 +111,10 @@ class _Blocks:
         size = BLOCK_BYTES * length // max(x.aval.size * x.aval.dtype.itemsize for x in nodes)
         size = min(size, max(length // MANY_BLOCKS, 1)) if self.loop.running is None else min(size, 2 * FEWEST_LANES)
         size = max(size, math.ceil(BLOCK_STEP_WORK * length / step_work), FEWEST_PRODUCT_ROWS * bool(products), unit)
-        size = even_size(length, size, unit)
+        # A few blocks should overlap little, and come in pairs.
+        sizes = [even_size(length, near, 8 if is_across else 1) for near in (size, size * 3 // 2, size * 2)]
+        size = min([max(each, unit) for each in sizes], key=lambda each: math.ceil(length / (2 * each)) * each)
+        size = max(sizes[0], unit) if length >= 8 * sizes[0] else size
         count = math.ceil(length / size)
         repeated = count * sum(_work(x) for x in self.operations if x not in cut.labels)
         total_bytes = count * sum(x.aval.size * x.aval.dtype.itemsize for x in self.totals)

@@ -34,7 +34,7 @@ from jiffy._engine.topology.target import Target
 LARGEST_KERNEL = 600  # Expressions. LLVM's time grows faster than the size of a block.
 NEIGHBOURS = 6  # How many earlier kernels are considered for a nest that only shares an operand with them.
 FEWEST_ROWS, LONG_ROW = 8, 1 << 14  # Sharing so few, so long steps gains no locality and starves the threads.
-MANY_ROWS, COSTLY_PER_ROW = 64, 24
+MANY_ROWS, COSTLY_PER_ROW = 32, 24
 
 
 class Group:

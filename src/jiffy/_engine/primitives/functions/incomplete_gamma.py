@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jiffy._engine.primitives.functions import special, stirling
-from jiffy._engine.primitives.functions.iteration import summed
+from jiffy._engine.primitives.functions.iteration import seldom, summed
 from jiffy._engine.primitives.functions.terms import (
     Term,
     erfcx,
@@ -46,10 +46,14 @@ _LGAMMA_AT_ONE = (
 )
 
 
+def _large_log_kernel(a: Term, x: Term) -> Term:
+    return log(a) / 2 - stirling.HALF_LOG_TWO_PI - stirling.series_remainder(a) - stirling.deviance(a, x, x - a)
+
+
 def _log_kernel(a: Term, x: Term) -> Term:
     """log(x**a * exp(-x) / gamma(a))."""
-    far = log(a) / 2 - stirling.HALF_LOG_TWO_PI - stirling.series_remainder(a) - stirling.deviance(a, x, x - a)
-    return where(a < stirling.LARGE, a * log(x) - x - lgamma(a), far)
+    is_small = a < stirling.LARGE
+    return where(is_small, a * log(x) - x - lgamma(a), seldom(~is_small, _large_log_kernel, a, x))
 
 
 def _is_uniform(a: Term, x: Term) -> Term:
@@ -68,6 +72,11 @@ def _uniform_log_tail(a: Term, x: Term) -> Term:
     return log(erfcx(side * eta * sqrt(a / 2)) / 2 + side * correction) - a * eta * eta / 2
 
 
+def _small_log_lead(a: Term, x: Term) -> Term:
+    """log(x**a / gamma(a + 1))."""
+    return a * log(x) - where(a < 0.01, a * polynomial(a, _LGAMMA_AT_ONE), lgamma(a + 1))
+
+
 def _log_tail(a: Term, x: Term) -> Term:
     upper, uniform, small = _is_upper(a, x), _is_uniform(a, x), a < 1
     start = 1 / (x - a + 1)
@@ -81,12 +90,11 @@ def _log_tail(a: Term, x: Term) -> Term:
 
     first = where(upper, start, where(small, -a * x, x) / (a + 1))
     total = summed(first, ratio, (start,), ~uniform & (a > 0) & (a < math.inf) & (x > 0) & (x < math.inf))
-    lgamma_above = where(a < 0.01, a * polynomial(a, _LGAMMA_AT_ONE), lgamma(a + 1))
     kernel = _log_kernel(a, x)
     return first_of(
-        (uniform, _uniform_log_tail(a, x)),
+        (uniform, seldom(uniform, _uniform_log_tail, a, x)),
         (upper, kernel + log(total)),
-        where(small, a * log(x) - lgamma_above, kernel - log(a)) + log1p(total),
+        where(small, seldom(small, _small_log_lead, a, x), kernel - log(a)) + log1p(total),
     )
 
 

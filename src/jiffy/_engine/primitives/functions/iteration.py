@@ -9,11 +9,12 @@ from typing import Any
 from jiffy._engine.base import dtypes
 from jiffy._engine.core import Array
 from jiffy._engine.core.concrete import constant
+from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import concrete_value
 from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic.families import broadcast_shape, stretch
 from jiffy._engine.primitives.basic.reductions import reduce_or
-from jiffy._engine.primitives.calls.control import flat_while
+from jiffy._engine.primitives.calls.control import flat_if, flat_while
 from jiffy._engine.primitives.functions.terms import Term, frozen, maximum, where
 
 # An element that needs more steps than this comes out as NaN, so that no input can hang a program.
@@ -45,6 +46,13 @@ def iterate(step: Callable[..., Sequence[Any]], state: Sequence[Any], wanted: Te
     if known is None or known:
         carry = flat_while(unfinished, advance, carry)
     return [where(Term(carry[1]), math.nan, Term(x)) for x in carry[2:]]
+
+
+def seldom(wanted: Term, function: Callable[..., Term], *operands: Term) -> Term:
+    """`function(*operands)`, or zeros if no element is wanted."""
+    arrays = [x.array for x in operands]
+    program = trace_flat(lambda *xs: [function(*map(Term, xs)).array], [x.aval for x in arrays])
+    return Term(flat_if(reduce_or(wanted.array, range(wanted.array.ndim)), program, arrays)[0])
 
 
 def summed(

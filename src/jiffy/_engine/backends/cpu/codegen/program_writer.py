@@ -117,7 +117,9 @@ class ProgramWriter(StepWriter):
         self.private_bytes = max(self.private_bytes, loop.tasks.arena_bytes)
         self.work += writer.work
         work = writer.work / loop.tasks.runs
-        self.task_shares[id(loop)] = shares = self.target.shares(work, loop.trips)
+        self.task_shares[id(loop)] = shares = (
+            self.target.shares(work, loop.trips) if work >= self.target.blocks_worth_sharing else 1
+        )
         arenas = self.emit(self.scope, f"getelementptr i8, ptr %scratch, i64 {ARENAS_FIELD}")
         self._launch(
             writer.name, [self.emit(self.scope, f"load ptr, ptr {arenas}"), *writer.operands], loop.trips, shares

@@ -153,7 +153,7 @@ class StepWriter(NestWriter):
             return 2
         if size >= self.target.shared_copy_bytes:
             self.module.declarations["declare void @jiffy_copy(ptr, i64, i64, ptr)"] = None
-            self._launch("@jiffy_copy", (copy.target, copy.source), size, 2 * size // self.target.shared_copy_bytes)
+            self._launch("@jiffy_copy", (copy.target, copy.source), size, self.target.copy_shares(size))
         elif size:
             args = [("ptr", target), ("ptr", source), ("i64", size), ("i1", "false")]
             self.intrinsic(scope, "memcpy.p0.p0.i64", "void", args)

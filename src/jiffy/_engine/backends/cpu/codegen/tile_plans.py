@@ -44,7 +44,7 @@ def _walk(first: Shape, second: Shape, element: Callable[[Position, Position], A
     if isinstance(value, ex.Expr):
         loads = loads_in([value])
         at = max(loads, key=lambda load: load.buffer.count).at if loads else 0
-        computes = bool(loads) and type(value) is not Load and value.op != "bitcast"
+        computes = bool(loads) and type(value.args[0] if value.op == "bitcast" else value) is not Load
     found = [coefficient(at, i.loops.bit_length() - 1) if type(i) is ix.Index else 0 for i in index]
     axes = list(zip(first + second, [IRREGULAR if stride is None else stride for stride in found]))
     return Walk(axes[: len(first)], axes[len(first) :], computes)
@@ -132,7 +132,9 @@ def _pick(values: Sequence[Any], order: Sequence[int]) -> Any:
 
 
 def _in_memory_order(p: Product, left: Walk, right: Walk) -> tuple[Product, Walk, Walk]:
-    rows, summed = (sorted(range(len(axes)), key=lambda n: -abs(axes[n][1])) for axes in left[:2])
+    # With so few rows the right operand is not packed, and so decides the order of the sum.
+    along_sum = right.first if math.prod(p.rows) <= min(MOST_ROWS, math.prod(p.columns) - 1) else left.second
+    rows, summed = (sorted(range(len(axes)), key=lambda n: -abs(axes[n][1])) for axes in (left.first, along_sum))
     row, term = inverse_permutation(rows), inverse_permutation(summed)
     ordered = p._replace(
         rows=_pick(p.rows, rows),

@@ -14,7 +14,7 @@ from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.basic.families import scalar_like
 from jiffy._engine.primitives.products.windows import ReduceWindow, sliding_windows
 
-MOST_TESTS = 9  # For each element of the operand. More cost as much as the copy.
+LARGEST_WINDOW = 9  # It is written out, so that the tests are outside the innermost loop.
 
 _padded_view_p = compiler_primitive("padded_view", type_rule=views.pad_p.type_rule, form=View(views.pad_p.form.element))
 
@@ -22,9 +22,18 @@ _padded_view_p = compiler_primitive("padded_view", type_rule=views.pad_p.type_ru
 def expand_pool(pool: ReduceWindow, target: CpuTarget, x: Array, **params: Any) -> Any:
     window, strides = params["window_dimensions"], params["window_strides"]
     config = tuple([(*pair, step - 1) for pair, step in zip(params["padding"], params["base_dilation"])])
-    if not x.size or not any(map(any, config)) or any(config[-1]) or x.shape[-1] * x.itemsize < target.vector_bytes:
+    if (
+        not x.size
+        or x.itemsize < 4
+        or not any(map(any, config))
+        or any(config[-1])
+        or x.shape[-1] * x.itemsize < target.vector_bytes
+    ):
         return NotImplemented
-    if math.prod(window) > MOST_TESTS * math.prod(strides):
+    if math.prod(window) > LARGEST_WINDOW or max(window) > ex.UNROLLED_FOLD:
         return NotImplemented
     padded = _padded_view_p.bind(x, scalar_like(ex.identity(pool.whole.op, x.dtype), x.dtype), padding_config=config)
-    return pool.whole(sliding_windows(padded, window, strides, params["window_dilation"]), range(x.ndim))
+    result = sliding_windows(padded, window, strides, params["window_dilation"])
+    for axis in reversed(range(x.ndim)):
+        result = pool.whole(result, (axis,))
+    return result

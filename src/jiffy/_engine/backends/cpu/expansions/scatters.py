@@ -24,7 +24,7 @@ from jiffy._engine.primitives.indices.index_layout import CLIP, ScatterDimension
 BATCH = 1024  # Updates that are prepared at once. They stay in the first cache.
 UPDATES_PER_PLACE = 4  # In a chunk. With fewer, clearing and adding up the tables would cost more than filling them.
 MOST_TABLE_BYTES = 32 << 20
-RANGE_BYTES, MOST_RANGES = 2 << 20, 4  # A larger table is shared by ranges of rows. Each range reads all the updates.
+RANGE_BYTES, MOST_RANGES = 2 << 20, 2  # A larger table is shared by ranges of rows. Each range reads all the updates.
 SPARE_ROWS = 8  # They take what is dropped, in turn, so that no update waits for the one before it.
 FEWEST_PREPARED, CHEAP_OPERATIONS = 64, 3
 
@@ -71,7 +71,9 @@ def _by_tables(scatter: indexing.Scatter, x: Array, places: Any, updates: Array,
             at = el.select(el.and_(is_new, el.lt(at, span)), at, el.add(el.and_(counts, SPARE_ROWS - 1), span))
             values = box(updates, 0, start, BATCH)
             values = el.convert(COPY.bind(values) if width < 8 else values, wide)
-            return [scatter(table, views.reshape(COPY.bind(at), (BATCH, 1)), values, _ROWS, CLIP)]
+            return [
+                scatter(table, views.reshape(COPY.bind(at), (BATCH, 1)), values, _ROWS, CLIP, repeats=1)
+            ]  # It is wide enough.
 
         empty = full(shaped((span + SPARE_ROWS, width), wide), ex.identity(join.op, wide))
         (table,) = counted_loop(batches, [empty], batch)
@@ -94,6 +96,7 @@ def expand_scatter(
     is_narrow = width * x.itemsize < target.vector_bytes
     in_rows = sorted(layout.steered) == list(range(steered)) and layout.sizes == (1,) * steered + x.shape[steered:]
     in_rows &= layout.order == tuple(range(updates.ndim)) and count * width == updates.size and steered > 0
+    in_rows &= "repeats" not in params  # Such updates come from windows, and land near each other.
     if in_rows and scatter.pairwise in _JOINS and dtypes.kind(x.dtype) in "iuf" and count >= 8 * BATCH:
         rows, wide = x.size // width, scatter.working_dtype(x, indices, updates, params)
         chunks = min(count // max(UPDATES_PER_PLACE * rows, 2 * BATCH), MOST_TABLE_BYTES // (x.size * wide.itemsize))

@@ -20,12 +20,16 @@ class CpuTarget(Target):
 
     enough_shares = 64  # For a job that pays for each: the cores of a large machine.
     worth_sharing = 40_000  # Less work is done before a spinning thread has joined in.
+    blocks_worth_sharing = 200_000  # The next loop often cuts the array another way, which moves it between caches.
     smallest_share = 10_000  # Claiming a share is an atomic operation on a contended line.
     shared_copy_bytes = 256 << 10  # One core moves less about as soon as several.
     stack_arena_bytes = 32 << 10  # Any thread's stack has room for this much.
 
     def __init__(self, vector_bytes: int, vector_registers: int, has_fma: bool = True) -> None:
         self.vector_bytes, self.vector_registers, self.has_fma = vector_bytes, vector_registers, has_fma
+
+    def copy_shares(self, nbytes: int) -> int:
+        return 2 * nbytes // self.shared_copy_bytes
 
     def shares(self, work: float, steps: int) -> int:
         """How many pieces threads may cut a job into. Only its size decides, so that no result depends on them."""
