@@ -271,7 +271,7 @@ def muladd(a: Any, b: Any, c: Any) -> Expr:
 
 
 def pair_products(a: Expr, b: Expr) -> Expr:
-    """For two int32 that each hold two int16: the product of the low ones plus that of the high ones."""
+    """For words that each hold two int16, or two bfloat16: the product of the low ones plus that of the high ones."""
     return node("pair_products", (a, b), a.dtype)
 
 

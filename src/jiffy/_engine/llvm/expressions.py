@@ -162,7 +162,7 @@ class ExpressionWriter:
         if op in ("fma", "muladd") and not self.module.target.has_fma:
             return self.apply([without_fma(expr)], args, width, scope)[0]
         if op == "pair_products":
-            return self._pair_products(args, width, scope)
+            return (self._bfloat_products if expr.dtype.kind == "f" else self._pair_products)(args, width, scope)
         dtype = expr.args[0].dtype
         given, is_float = type_of(dtype, width), dtype.kind == "f"
         if op in _INTRINSICS:
@@ -198,6 +198,25 @@ class ExpressionWriter:
         low, high = (self.emit(scope, f"shufflevector {wide} {products}, {wide} poison, {pick}") for pick in picks)
         total = self.emit(scope, f"add {words} {low}, {high}")
         return total if width > 1 else self.emit(scope, f"bitcast {words} {total} to i32")
+
+    def _bfloat_products(self, args: list[str], width: int, scope: Scope) -> str:
+        """By AVX-512's instruction, a register at a time."""
+        vector, register, total = f"<{width} x float>", "<16 x float>", "poison"
+        args = args if width > 1 else [self.emit(scope, f"bitcast float {arg} to {vector}") for arg in args]
+        for start in range(0, width, 16):
+            picks = lane_list(min(start + lane, width - 1) for lane in range(16))
+            parts = [self.emit(scope, f"shufflevector {vector} {arg}, {vector} poison, {picks}") for arg in args]
+            pairs = [
+                ("<32 x bfloat>", self.emit(scope, f"bitcast {register} {part} to <32 x bfloat>")) for part in parts
+            ]
+            sums = self.intrinsic(
+                scope, "x86.avx512bf16.dpbf16ps.512", register, [(register, "zeroinitializer"), *pairs]
+            )
+            spread = lane_list((lane - start) % 16 for lane in range(width))
+            sums = self.emit(scope, f"shufflevector {register} {sums}, {register} poison, {spread}")
+            picks = lane_list(lane + width * (start <= lane < start + 16) for lane in range(width))
+            total = self.emit(scope, f"shufflevector {vector} {total}, {vector} {sums}, {picks}")
+        return total if width > 1 else self.emit(scope, f"bitcast {vector} {total} to float")
 
     def apply(self, results: Sequence[Expr], args: Sequence[str], width: int, scope: Scope) -> list[str]:
         """Emit expressions of parameters here, with every value at one width."""

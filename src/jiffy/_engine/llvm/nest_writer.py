@@ -37,8 +37,8 @@ class NestWriter(MemoryWriter):
 
     def read_first(self, nest: Nest) -> None:
         """If the nest overwrites its operands, work out all its values before any is stored."""
-        for store in nest.stores if nest.overwrites else ():
-            self.value(store.value, self.width)
+        for expr in (*(store.value for store in nest.stores), *nest.early_loads) if nest.overwrites else ():
+            self.value(expr, self.width)
 
     def pending_folds(self, nest: Nest) -> list[list[Fold]]:
         """Those that have no value yet, in groups that can share their loops."""

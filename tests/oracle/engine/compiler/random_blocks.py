@@ -16,6 +16,7 @@ from jiffy import lax
 from jiffy._engine.backends.cpu.codegen import tiling
 from jiffy._engine.backends.cpu.expansions import fourier, products, radix_sorts, scatters, sorts
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
+from jiffy._engine.backends.cpu.native.host import processor
 from jiffy._engine.compiler.graph import fusion, lanes, layouts, row_blocks, stacked_products
 from jiffy._engine.compiler.memory import donations
 
@@ -106,6 +107,24 @@ def product(r, real):
         return lax.fori_loop(0, steps, step, z)
 
     return maybe_differentiated(r, function, args)
+
+
+@draws
+def several_results(r, real):
+    shape = shape_of(r, r.randint(1, 3), 20)
+    formulas = [
+        lambda x, y: x + y / 2, lambda x, y: x * y, lambda x, y: jnp.exp(y), lambda x, y: x - y.mean(-1, keepdims=True),
+        lambda x, y: y[::-1] - x, lambda x, y: jnp.where(x.real > 0, y, x), lambda x, y: x[..., :1] * y, lambda x, y: y,
+    ]  # fmt: skip
+    steps = [(r.choice(formulas), r.randrange(n + 3), r.randrange(n + 3)) for n in range(r.randint(2, 5))]
+
+    def function(*values):
+        for formula, first, second in steps:
+            values += (formula(values[first], values[second]) / 2,)
+        return values[-3:]
+
+    dtype = r.choice([real, real, np.result_type(real, np.complex64)])
+    return function, [array(r, shape, dtype) for _ in range(3)]
 
 
 @draws
@@ -292,5 +311,7 @@ def check(seed, agree):
             expected = function(*map(jnp.array, args))
         for owner, values in LOWERED.items() if r.random() < 0.85 else ():
             stack.enter_context(mock.patch.multiple(owner, **values))
+        if r.random() < 0.3:  # LLVM splits vectors that are wider than this processor's.
+            stack.enter_context(mock.patch.multiple(processor().target, vector_bytes=64, vector_registers=32))
         results = jiffy.jit(function, donate_argnums=range(len(args) * r.randint(0, 1)))(*map(jnp.array, args))
     agree(*(list(map(np.asarray, jiffy.tree.leaves(each))) for each in (results, expected)))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import random_calls
-from random_programs import check, check_selections, program
+from random_programs import check, check_blocks, check_selections, program
 
 import jiffy
 
@@ -23,6 +23,11 @@ def test_jit_agrees_with_eager_mode(seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_jit_agrees_with_eager_mode_on_both_sides_of_thresholds(seed):
     check(seed, at_thresholds=True)
+
+
+@pytest.mark.parametrize("seed", range(48))
+def test_jit_agrees_with_eager_mode_in_tiles_tables_and_blocks(seed):
+    check_blocks(seed)
 
 
 @pytest.mark.parametrize("seed", [*range(60), 82, 934])

@@ -29,15 +29,21 @@ def i32(*shape):
 
 
 class Built:
-    def __init__(self, function, *args, target=AVX2):
+    def __init__(self, function, *args, target=AVX2, donated=()):
         with compiling():
-            schedule = make_schedule(jiffy.make_jaxpr(function)(*args), CpuLowering(target))
+            schedule = make_schedule(jiffy.make_jaxpr(function)(*args), CpuLowering(target), donated)
             writer = ProgramWriter(schedule, target)
             self.text = writer.text()
         self.steps, self.plans = list(all_steps(schedule.steps)), list(writer.plans.values())
         self.temporary_bytes, self.functions = schedule.arena_bytes, self.text.count("define internal void @kernel")
         self.kernels = [step for step in self.steps if isinstance(step, Kernel) and not step.is_scalar]
         self.calls = [step.primitive.name for step in self.steps if type(step) is Call]
+        self.schedule, self.private_bytes, self.task_shares = (
+            schedule,
+            writer.private_bytes,
+            list(writer.task_shares.values()),
+        )
+        self.most_shares = max([*self.task_shares, *(plan.shares for plan in self.plans)], default=1)
         self.in_loops = [inner for step in self.steps if type(step) is Loop for inner in all_steps(step.body)]
         self.bytes_copied_per_step = sum(s.source.nbytes for s in self.in_loops if type(s) is Copy and not s.swap)
 

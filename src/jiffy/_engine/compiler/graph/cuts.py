@@ -60,7 +60,7 @@ class Subgraph:
 
     def follow(self, seed: Place) -> Cut | None:
         """None if some operation needs that axis whole."""
-        cut, pending, lengths = Cut(), [seed], set()
+        cut, pending, lengths = Cut(), [seed], set[int]()
 
         def enter(node: Operation, labels: Sequence[Hashable], axis: int) -> bool:
             label, split = labels[axis] if axis < len(labels) else None, self.splits[node]

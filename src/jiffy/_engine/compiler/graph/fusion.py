@@ -157,8 +157,8 @@ def _joins_its_readers(node: Operation, reached: Places) -> bool:
     ):
         return False
     if not 0 < len(reached) <= 2 or not all(
-        isinstance(place, Node) and type(place.form) is Pointwise for place in reached
-    ):  # type: ignore[attr-defined]
+        type(place) is Operation and type(place.form) is Pointwise for place in reached
+    ):
         return False
     if node.primitive is concatenate_p:
         is_free = all(arg.form is None or type(arg.form) is View and not arg.form.irregular for arg in node.args)

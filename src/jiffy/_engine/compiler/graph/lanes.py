@@ -64,7 +64,7 @@ class _Blocks:
 
     def __init__(self, wrap: Callable[..., Array], loop: LoopNode, subgraph: Subgraph, cut: Cut) -> None:
         self.wrap, self.loop, self.subgraph, self.cut = wrap, loop, subgraph, cut
-        self.after = dict(zip(loop.carries, loop.regions[0].results))
+        self.after: dict[ArrayNode, ArrayNode] = dict(zip(loop.carries, loop.regions[0].results))
         # Results that a scan stacks are written straight to their places.
         self.stacks = {
             carry: after
@@ -147,7 +147,7 @@ class _Blocks:
 
             return el.and_(self._test(values), el.lt(done, most)), advance
 
-        trips = min(most, self.loop.trips or UNKNOWN_TRIPS)
+        trips = min(most, self.loop.trips or most)  # Too low an estimate would put off the next look at Ctrl-C.
         return dict(
             zip(state, loop_p.bind(scalar_like(0, dtypes.int64), *state.values(), step=step, trips=trips, cut=True)[1:])
         )

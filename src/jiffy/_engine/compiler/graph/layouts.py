@@ -98,6 +98,8 @@ def in_memory_order(
         return _with_unit_axes(wrap, nodes[0], params["new_sizes"])
     if isinstance(primitive, Reduce):
         return _reduced(wrap, primitive, nodes[0], params["axes"])
+    each: tuple[str, ...]
+    named: tuple[str, ...]
     if type(primitive.form) is Pointwise and not primitive.multiple_results and primitive is not COPY:
         each, named = (), ()
     elif isinstance(primitive, Cumulative | ReduceWindow):

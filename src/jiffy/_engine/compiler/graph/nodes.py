@@ -23,6 +23,7 @@ def compiler_primitive(name: str, type_rule: Callable[..., ShapedArray], form: A
 
 
 COPY = compiler_primitive("copy", lambda x: x, Pointwise(lambda x: x, cost=0, computes=False))  # It is always stored.
+COPY.evaluate = lambda x: x
 
 # Complex numbers as real ones along a last axis of 2, or the other way round. Its operand is stored, and it is free.
 SAME_WORDS = compiler_primitive("same_words", lambda x, aval: aval, View(lambda *_, **__: NotImplemented))

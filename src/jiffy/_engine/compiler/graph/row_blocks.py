@@ -7,8 +7,8 @@ again, so memory grows with the sides of the matrix and not with its area (Rabe 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from jiffy._engine.compiler.graph.blocks import block_count, corner_of, counted_loop, even_size
 from jiffy._engine.compiler.graph.cuts import Cut, Part, Subgraph, corner_in, rebuild, shape_in
@@ -37,52 +37,68 @@ def is_huge_product(node: ArrayNode) -> bool:
     return terms <= MOST_TERMS and node.aval.size >= GROWTH * sum(arg.aval.size for arg in node.args)
 
 
-def _cluster(
-    first: Operation, users: dict[Node, list[Node]], products: set[Operation]
-) -> tuple[set[Any], set[Any]] | None:
-    """The huge nodes that come of a product and of those that it meets, and the small ones that read them."""
-    huge, readers, pending = set(), set(), [first]
+Users = dict[Node, list[Node]]
 
-    def is_huge(node: Any) -> bool:
-        return node.aval.size * GROWTH > first.aval.size
 
-    def comes_of_product(node: Any) -> list[Any]:
-        found, seen = [node], {node}
-        for each in found:
-            if each not in products and each not in huge and type(each) is Operation:
-                found += [arg for arg in each.args if is_huge(arg) and arg not in seen and not seen.add(arg)]  # type: ignore[func-returns-value]
-        return [each for each in found if each in products]
+class _Cluster(NamedTuple):
+    """`operations` are in order: the `huge` ones, what reads those, and what leads from them back to them."""
 
+    operations: list[Operation]
+    huge: set[Operation]
+    subgraph: Subgraph
+    cuts: list[tuple[Cut, int]]
+
+
+def _reached(starts: Iterable[Any], neighbours: Callable[[Any], Iterable[Any]]) -> set[Any]:
+    found, pending = set(), list(starts)
     while pending:
-        if (node := pending.pop()) in huge:
-            continue
-        huge.add(node)
-        for user in users.get(node, ()):
-            if type(user) is not Operation or user.region is not first.region:
-                return None
-            pending += [user] if is_huge(user) else []
-            readers.update([] if is_huge(user) else [user])
-            pending += [source for arg in user.args if is_huge(arg) for source in comes_of_product(arg)]
-    if not huge.isdisjoint(first.region.results) or any(node.region is not first.region for node in huge):
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += neighbours(node)
+    return found
+
+
+def _huge_nodes(first: Operation, users: Users, products: set[Operation]) -> set[Any]:
+    """What comes of a product, and of the others that it meets, without getting much smaller."""
+
+    def huge(nodes: Iterable[Node]) -> list[Operation]:
+        return [x for x in nodes if type(x) is Operation and x.aval.size * GROWTH > first.aval.size]
+
+    seen: set[Operation] = set()
+
+    def neighbours(node: Operation) -> list[Operation]:
+        seen.add(node)
+        sources = _reached(huge(node.args), lambda x: () if x in products or x in seen else huge(x.args))
+        seen.update(sources)
+        return huge(users.get(node, ())) + list(sources & products)
+
+    return _reached([first], neighbours)
+
+
+def _cluster(first: Operation, huge: set[Any], users: Users, positions: dict[Node, int]) -> _Cluster | None:
+    readers: set[Any] = {user for node in huge for user in users.get(node, ())} - huge
+    if any(type(node) is not Operation or node.region is not first.region for node in huge | readers):
         return None
-    widest = max(
-        [min(x.aval.size, y.aval.size) for node in huge if type(node.form) is Contraction for x, y in [node.args]]
-    )
-    return (huge, readers) if widest * GROWTH <= first.aval.size else None
+    if not huge.isdisjoint(first.region.results):
+        return None
+    ends = {node for node in readers if type(node.form) is Contraction}
 
+    def simple(nodes: Iterable[Any]) -> list[Operation]:
+        kinds = Pointwise, View, Reduction
+        return [
+            x
+            for x in nodes
+            if type(x) is Operation and type(x.form) in kinds and x.region is first.region and x not in huge
+        ]
 
-def _statistics(region: Region, huge: set[Any], readers: set[Any]) -> set[Any]:
-    """The small nodes, such as a softmax's sums, by which one huge node leads to another."""
-    after = {node for node in readers if type(node.form) is not Contraction}
-    for node in region.nodes:
-        is_simple = type(node) is Operation and type(node.form) in (Pointwise, View, Reduction)
-        if is_simple and node not in huge and not after.isdisjoint(node.args):
-            after.add(node)
-    before = set(huge)
-    for node in reversed(region.nodes):
-        if node in before:
-            before.update(arg for arg in node.args if arg in after)
-    return before - huge
+    # These are small nodes, such as a softmax's sums.
+    after = _reached(readers - ends, lambda node: simple(users.get(node, ())))
+    within = _reached(huge, lambda node: after.intersection(node.args)) | readers
+    subgraph = Subgraph(operations := sorted(within, key=positions.__getitem__))
+    for node in ends:  # What reads these comes in a later loop, and takes any part that it likes.
+        del subgraph.readers[node]
+    cuts = _choose_cuts(subgraph, first, within)
+    return _Cluster(operations, huge, subgraph, cuts) if cuts else None
 
 
 def _choose_cuts(subgraph: Subgraph, first: Operation, within: set[Any]) -> list[tuple[Cut, int]] | None:
@@ -152,50 +168,52 @@ def _loop(builder: Any, subgraph: Subgraph, cuts: Sequence[tuple[Cut, int]], nod
     return [reduce_sum(found[x], (0,)) if x in sums else found[x] for x in wanted]
 
 
-def _tile(builder: Any, first: Operation, products: set[Operation]) -> None:
-    region, (live, _) = first.region, live_nodes(builder.top)
-    users: dict[Node, list[Node]] = {}
-    for node in builder.top.walk():
-        for arg in (*node.args, *(x for inner in node.regions for x in inner.results)) if node in live else ():
-            users.setdefault(arg, []).append(node)
-    if first not in live or (cluster := _cluster(first, users, products & live)) is None:
-        return
-    huge, readers = cluster
-    products -= huge
-    within = (huge | readers | _statistics(region, huge, readers)) & live
-    operations: list[Any] = [node for node in region.nodes if node in within]
-    ends = {node for node in readers if type(node.form) is Contraction}
-    subgraph = Subgraph(operations)
-    for node in ends:  # What reads these comes in a later loop, and takes any part that it likes.
-        del subgraph.readers[node]
-    if (cuts := _choose_cuts(subgraph, first, within)) is None:
-        return
-    stages: dict[Node, int] = {}
+def _stages(region: Region, clusters: Sequence[_Cluster]) -> dict[Node, int]:
+    """The nodes of a cluster that have one stage can share a loop: nothing outside it leads from one to another."""
+    subgraphs = {node: cluster.subgraph for cluster in clusters for node in cluster.operations}
+    stages: dict[Any, int] = {}
     for node, needed in needs(region).items():
-        waits = [stages[x] + (x in ends or (x in within and node not in within)) for x in needed if x in stages]
-        stages[node] = max(waits, default=0)
-    replaced: dict[ArrayNode, ArrayNode] = {}
-    builder.region, region.is_open = region, True
-    for stage in sorted({stages[node] for node in within - huge}):
-        wanted = [node for node in operations if node not in huge and stages[node] == stage]
-        needed = set(wanted)
-        for node in reversed(operations):
-            needed.update(arg for arg in node.args if arg in huge and node in needed)
-        nodes = [node for node in operations if node in needed]
-        results = _loop(builder, subgraph, cuts, nodes, wanted)
-        replaced.update(zip(wanted, map(builder.in_memory, results)))
-    builder.region, region.is_open = builder.top, region is builder.top
-    for node in builder.top.walk():
-        node.args = tuple([replaced.get(arg, arg) for arg in node.args])
-    for each in (builder.top, *(inner for node in builder.top.walk() for inner in node.regions)):
-        each.results = [replaced.get(x, x) for x in each.results]
-    put_in_order(builder.top)
+        waits = [x in subgraphs and (x not in subgraphs[x].readers or node not in subgraphs[x].splits) for x in needed]  # type: ignore[index]
+        stages[node] = max([stages[x] + wait for x, wait in zip(needed, waits) if x in stages], default=0)
+    return stages
+
+
+def _in_loops(builder: Any, cluster: _Cluster, stages: dict[Node, int]) -> Iterator[tuple[ArrayNode, ArrayNode]]:
+    """Each small node, and what replaces it."""
+    small = [node for node in cluster.operations if node not in cluster.huge]
+    for stage in sorted({stages[node] for node in small}):
+        wanted = [node for node in small if stages[node] == stage]
+        needed = _reached(wanted, lambda node: cluster.huge.intersection(node.args))
+        nodes = [node for node in cluster.operations if node in needed]
+        yield from zip(wanted, map(builder.in_memory, _loop(builder, cluster.subgraph, cluster.cuts, nodes, wanted)))
 
 
 def tile_huge_products(builder: Any) -> None:
-    found = [node for node in builder.top.walk() if type(node) is Operation and is_huge_product(node)]
-    products = set(found)
-    for node in found:
-        if node in products:
-            builder.known.clear()  # It would offer nodes by operands that they no longer have.
-            _tile(builder, node, products)
+    top: Region = builder.top
+    if not any(isinstance(node, ArrayNode) and is_huge_product(node) for node in top.walk()):
+        return
+    live, _ = live_nodes(top)
+    positions = {node: n for n, node in enumerate(top.walk()) if node in live}
+    users: Users = {}
+    for node in positions:
+        for arg in (*node.args, *(x for inner in node.regions for x in inner.results)):
+            users.setdefault(arg, []).append(node)
+    products = [node for node in positions if type(node) is Operation and is_huge_product(node)]
+    candidates, tried, taken, clusters = set(products), set(), set[Operation](), dict[Region, list[_Cluster]]()
+    for first in products:
+        if first not in tried:
+            tried |= (huge := _huge_nodes(first, users, candidates))
+            if (cluster := _cluster(first, huge, users, positions)) and taken.isdisjoint(cluster.operations):
+                taken.update(cluster.operations)
+                clusters.setdefault(first.region, []).append(cluster)
+    replaced: dict[ArrayNode, ArrayNode] = {}
+    builder.known.clear()  # It could offer a node that is being replaced.
+    for region, stages in [(region, _stages(region, found)) for region, found in clusters.items()]:
+        builder.region, region.is_open = region, True
+        for cluster in clusters[region]:
+            replaced.update(_in_loops(builder, cluster, stages))
+    for node in top.walk():
+        node.args = tuple([replaced.get(arg, arg) for arg in node.args])
+    for region in (top, *(inner for node in top.walk() for inner in node.regions)):
+        region.results = [replaced.get(x, x) for x in region.results]
+    put_in_order(top)

@@ -29,7 +29,7 @@ def epilogue_of(product: Operation, elements: Elements) -> Operation | None:
     if len(roots) != 1 or any(result.base is product for result in product.region.results):
         return None
     (root,) = roots
-    cost, seen, inside = 0, {product}, list(root.args)
+    cost, seen, inside = 0, set[ArrayNode]([product]), list(root.args)
     while inside and cost <= MOST_OPERATIONS:
         if (node := inside.pop()) not in seen:
             seen.add(node)

@@ -94,6 +94,7 @@ class Nest:
         self.fills = False  # Whether that region is a whole buffer.
         self.repeatable = True  # Whether it never reads what it writes.
         self.overwrites = False  # Whether it writes over another buffer that its kernel reads.
+        self.early_loads: Sequence[Load] = ()  # Of that, for the nests after it in the same loop.
 
     @property
     def may_repeat(self) -> bool:

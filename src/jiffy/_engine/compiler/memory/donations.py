@@ -1,7 +1,7 @@
 """Putting results in the memory of donated operands.
 
 A result can have an operand's memory if that is last read before the result is first written, or by the same kernel, in
-the same step of its loops and no later.
+the same step of its loops.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from jiffy._engine.compiler.loops.schedule import (
     all_steps,
     reads_and_writes,
 )
+from jiffy._engine.kernel.expr import walk
 
 FEWEST_BYTES = 4096  # For less, checking that nothing else sees the operand takes longer than finding new memory.
 
@@ -29,21 +30,26 @@ def _with_loops(body: Sequence[For | Nest], around: tuple[For, ...] = ()) -> Ite
         yield from [(item, around)] if isinstance(item, Nest) else _with_loops(item.body, (*around, item))
 
 
-def _overwriting_nest(step: Step, operand: Buffer, result: Buffer) -> Nest | None:
-    """The nest that fills the result, if each part of the operand has been read by the time that it reaches it."""
+def _overwrite(step: Step, operand: Buffer, result: Buffer) -> bool:
+    """If each part of the operand can be read by the time that the result reaches it, see that it is."""
     if not isinstance(step, Kernel) or type(step) is Twin:
-        return None
+        return False
     nests = list(_with_loops(step.body))
     writers = [n for n, (nest, _) in enumerate(nests) if any(store.buffer.home is result for store in nest.stores)]
-    writer, loops = nests[writers[0]]
+    (writer, loops), early = nests[writers[0]], []
     if len(writers) > 1 or not writer.fills:
-        return None
+        return False
     for n, (nest, around) in enumerate(nests):
         shared = sum(a is b for a, b in zip(loops, around))
-        for load in nest.loads:
-            if load.buffer.home is operand and (n > writers[0] or aligned_depth(writer, result, load.at) < shared):
-                return None
-    return writer
+        for load in [load for load in nest.loads if load.buffer.home is operand]:
+            if aligned_depth(writer, result, load.at) < shared:
+                return False
+            if n > writers[0]:
+                if around != loops or load.loops.bit_length() != len(loops) or walk([load]) != [load]:
+                    return False
+                early.append(load)
+    writer.overwrites, writer.early_loads = True, early
+    return True
 
 
 def reuse_donated(schedule: Schedule, donated: Sequence[int]) -> None:
@@ -68,10 +74,8 @@ def reuse_donated(schedule: Schedule, donated: Sequence[int]) -> None:
         for operand in operands:
             if (last := last_touch.get(operand, -1)) > clock:
                 break
-            if last == clock:
-                if (nest := _overwriting_nest(schedule.steps[clock], operand, result)) is None:
-                    continue
-                nest.overwrites = True
+            if last == clock and not _overwrite(schedule.steps[clock], operand, result):
+                continue
             operands.remove(operand)
             for member in (result, *members[result]):
                 member.home = operand

@@ -213,8 +213,8 @@ def plan_tiles(p: Product, shape: Shape, size: int, target: CpuTarget) -> TilePl
     out = _walk(p.rows, p.columns, lambda r, c: ix.ravel(p.place(b, r, c), shape))
     sides = (p, left, right, out), (_exchanged(p), right.transposed, left.transposed, out.transposed)
     plans = [
-        _plan(*_in_memory_order(*operands), result, wraps, size, target)
-        for *operands, result in sides
+        _plan(*_in_memory_order(product, first, second), result, wraps, size, target)
+        for product, first, second, result in sides
         for wraps in (True, False)[: 1 + (len(_long(result.second)) > 1)]
     ]
     return min(plans, key=lambda plan: plan.cycles)

@@ -9,9 +9,9 @@ import numpy as np
 
 from jiffy._engine.backends.cpu.codegen.tile_plans import FEW_ROWS
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
-from jiffy._engine.base import dtypes
+from jiffy._engine.base import Shape, dtypes
 from jiffy._engine.compiler.graph.blocks import box, counted_loop, even_size
-from jiffy._engine.compiler.graph.fusion import SHORT_AXIS
+from jiffy._engine.compiler.graph.fusion import SHORT_AXIS, vector_axis
 from jiffy._engine.compiler.graph.layouts import unpermuted
 from jiffy._engine.compiler.graph.nodes import COPY, SAME_WORDS, compiler_primitive
 from jiffy._engine.core import Array, Params, Primitive, ShapedArray, shaped, state
@@ -31,6 +31,7 @@ FEW_PARTIAL_SUMS, FEW_PARTIAL_BYTES = 4, 16 << 20  # A long sum keeps at most th
 SYMMETRIC_BLOCK, FEWEST_SYMMETRIC_TERMS = 144, 64
 STREAMS = 8
 FEWEST_REUSES, MOST_PANEL_BYTES = 8, 4 << 20
+FEWEST_PAIRED_FLOATS = 32  # In each direction. A thinner product waits for memory, not for arithmetic.
 _PAIRED = (dtypes.int8, dtypes.uint8, dtypes.int16)
 
 _paired_dot_p = compiler_primitive(
@@ -43,8 +44,19 @@ _paired_dot_p = compiler_primitive(
 def _in_pairs(x: Array, axis: int) -> Array:
     """Each two neighbours along an axis as the halves of one word."""
     x = views.pad(x, 0, [(0, length % 2 * (n == axis), 0) for n, length in enumerate(x.shape)])
-    low, high = (el.convert(views.slice_axis(x, axis, n, x.shape[axis], 2), dtypes.int32) for n in range(2))
-    return el.or_(el.and_(low, 0xFFFF), el.mul(high, 1 << 16))
+    halves = views.bitcast(x, dtypes.int16) if x.dtype.name == "bfloat16" else x
+    low, high = (el.convert(views.slice_axis(halves, axis, n, x.shape[axis], 2), dtypes.int32) for n in range(2))
+    words = el.or_(el.and_(low, 0xFFFF), el.mul(high, 1 << 16))
+    return words if halves is x else views.bitcast(words, dtypes.float32)
+
+
+def _suits_pairs(target: CpuTarget, x: Array, y: Array, result: ShapedArray, sizes: Shape) -> bool:
+    if result.dtype.itemsize > 4:
+        return False
+    if x.dtype in _PAIRED and y.dtype in _PAIRED:
+        return dtypes.is_integer(result.dtype)
+    is_large = min(sizes) >= FEWEST_PAIRED_FLOATS and dtypes.kind(result.dtype) == "f"
+    return target.multiplies_bfloat_pairs and is_large and x.dtype.name == y.dtype.name == "bfloat16"
 
 
 def _swapped(numbers: Numbers) -> Numbers:
@@ -129,6 +141,13 @@ def _thin(x: Array, y: Array, numbers: Numbers) -> Array:
     return dot.as_plain_sum(x, y, moved)
 
 
+def _runs_along_batch(x: Array, batch: Shape, lanes: int) -> bool:
+    """Whether the vectors that are easiest to load hold one element of several matrices."""
+    source, order = unpermuted(x)
+    axis = order.index(vector_axis(source.shape))
+    return axis in batch and x.shape[axis] >= lanes
+
+
 def _streamed(target: CpuTarget, x: Array, y: Array, numbers: Numbers) -> Any:
     """A vector times a large matrix reads a few long rows side by side, which is what prefetchers follow."""
     if y.ndim != 2 or numbers[0][1] != (0,) or numbers[1][1] or unpermuted(y)[0] is not y:
@@ -159,7 +178,7 @@ def expand_dot(target: CpuTarget, x: Array, y: Array, **params: Any) -> Any:
         return NotImplemented
     result = dot_general_p.type_rule(x.aval, y.aval, **params)
     longest = max(zip(*numbers[0]), key=lambda axes: x.shape[axes[0]])
-    if x.dtype in _PAIRED and y.dtype in _PAIRED and dtypes.is_integer(result.dtype) and result.dtype.itemsize <= 4:
+    if _suits_pairs(target, x, y, result, sizes):
         pairs = map(_in_pairs, (x, y), longest)
         return el.convert(
             _paired_dot_p.bind(*pairs, dimension_numbers=numbers, preferred_element_type=None), result.dtype
@@ -174,6 +193,10 @@ def expand_dot(target: CpuTarget, x: Array, y: Array, **params: Any) -> Any:
     lanes = target.vector_bytes // x.itemsize
     if 2 * n <= lanes and n <= SHORT_AXIS <= m // 4 and ends_in_sum and (k <= SHORT_AXIS or k >= 4 * lanes):
         return _thin(x, y, numbers)
+    if min(m, n) <= SHORT_AXIS and _runs_along_batch(
+        *max(zip((x, y), numbers[1]), key=lambda side: side[0].size), lanes
+    ):
+        return dot.as_plain_sum(x, y, numbers)
     if m >= 3 * SYMMETRIC_BLOCK and k >= FEWEST_SYMMETRIC_TERMS and _is_symmetric(x, y, numbers):
         return _symmetric(source, order[numbers[0][0][0]])
     builder: Any = state.trace

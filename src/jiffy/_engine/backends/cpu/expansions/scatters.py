@@ -33,7 +33,7 @@ _JOINS = {el.add: reductions.reduce_sum, el.max_: reductions.reduce_max, el.min_
 
 
 def _is_costly(node: ArrayNode) -> bool:
-    pending, cost = [node], 0
+    pending, cost = [node], 0.0
     while pending and cost <= CHEAP_OPERATIONS:
         node = pending.pop()
         if type(node.form) in (Pointwise, View) and node.primitive is not COPY:

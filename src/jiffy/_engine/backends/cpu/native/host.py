@@ -32,4 +32,7 @@ def processor() -> Processor:
     if instruction_set.value == "avx2" and features.get("avx512f"):
         return Processor(triple, "x86-64-v3", "", CpuTarget(32, 16))
     vectors = (64, 32) if features.get("avx512f") else (32 if features.get("avx") else 16, 16 if is_x86 else 32)
-    return Processor(triple, name, features.flatten(), CpuTarget(*vectors, not is_x86 or bool(features.get("fma"))))
+    target = CpuTarget(*vectors, not is_x86 or bool(features.get("fma")))
+    # Intel's cores have the instruction too, but run it no faster than two float32 products.
+    target.multiplies_bfloat_pairs = bool(features.get("avx512bf16")) and name.startswith("znver")
+    return Processor(triple, name, features.flatten(), target)
