@@ -7,8 +7,6 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from jiffy._engine.base import here
-from jiffy._engine.compiler.graph.lanes import in_blocks_of_lanes
-from jiffy._engine.compiler.graph.layouts import in_memory_order
 from jiffy._engine.compiler.graph.nodes import (
     COPY,
     UNKNOWN_TRIPS,
@@ -26,7 +24,6 @@ from jiffy._engine.compiler.graph.nodes import (
     Result,
 )
 from jiffy._engine.compiler.graph.rewrites import NodeTracer, rewrite
-from jiffy._engine.compiler.graph.row_blocks import tile_huge_products
 from jiffy._engine.compiler.graph.sparse_sums import SparseSums
 from jiffy._engine.compiler.graph.stacked_products import Factors, is_thin, take_out_products
 from jiffy._engine.core import Array, ClosedJaxpr, ConcreteArray, Params, Primitive, ShapedArray, as_array, shaped
@@ -85,6 +82,8 @@ class GraphBuilder(Trace):
     def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         result = None
         if self.top.target.vector_bytes and any([_is_permuted(arg.node) for arg in args if type(arg) is NodeTracer]):
+            from jiffy._engine.compiler.graph.layouts import in_memory_order
+
             result = in_memory_order(self.wrap, self._process, primitive, tuple(map(self.node, args)), params)
         result = self._process(primitive, args, params) if result is None else result
         if primitive is dot_general_p and self.region.runs > 1 and is_thin(*args, params):  # type: ignore[call-arg]
@@ -226,8 +225,12 @@ class GraphBuilder(Trace):
         loop.carries, loop.trips, loop.running = carries, trips, None if running is None else carries[running]
         for carry in carries:
             carry.owner = loop
-        may_cut = region.target.most_block_bytes and not (divides or cut or outer.level < outer.depth)
-        results = (may_cut and in_blocks_of_lanes(self.wrap, loop)) or self._results(loop, [x.aval for x in carries])
+        results = None
+        if region.target.most_block_bytes and not (divides or cut or outer.level < outer.depth):
+            from jiffy._engine.compiler.graph.lanes import in_blocks_of_lanes
+
+            results = in_blocks_of_lanes(self.wrap, loop)
+        results = results or self._results(loop, [carry.aval for carry in carries])
         stacks = iter(results[len(init) :])
         results = [x if after is carry else y for x, y, carry, after in zip(init, results, carries, region.results)]
         for position, factors in moved:
@@ -252,7 +255,9 @@ def build_graph(program: ClosedJaxpr, target: Target, expand: Callable[..., Any]
     inputs = [builder.wrap(Input(builder.top, _bare(aval), n)) for n, aval in enumerate(program.in_avals)]
     with use_trace(builder):
         builder.top.results = list(map(builder.in_memory, call(program, *inputs)))
-        if target.most_block_bytes:
+        if target.most_block_bytes and any(type(key) is tuple and key[0] is dot_general_p for key in builder.known):
+            from jiffy._engine.compiler.graph.row_blocks import tile_huge_products
+
             tile_huge_products(builder)
     # Results get their memory by the program's types, which may be wrong if it was put together by hand.
     check_operands("the end of this program", [node.aval for node in builder.top.results], program.out_avals)

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from functools import cache, partial
+from collections.abc import Hashable, Sequence
+from functools import cache
 from typing import Any
 
 from jiffy._engine.backends.cpu.codegen.tile_plans import TilePlan, plan_tiles
 from jiffy._engine.backends.cpu.codegen.tiling import Tiling
-from jiffy._engine.backends.cpu.expansions.fourier import expand_fft
-from jiffy._engine.backends.cpu.expansions.pooling import expand_pool
-from jiffy._engine.backends.cpu.expansions.products import expand_convolution, expand_dot
-from jiffy._engine.backends.cpu.expansions.scatters import expand_scatter
-from jiffy._engine.backends.cpu.expansions.sorts import expand_sort, expand_top
+from jiffy._engine.backends.cpu.expansions.choosing import expansion_of
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.compiler.graph.nodes import Operation
 from jiffy._engine.compiler.loops.epilogues import epilogue_of
@@ -23,21 +19,6 @@ from jiffy._engine.compiler.loops.schedule import Buffer, Kernel, Store, Twin
 from jiffy._engine.core import Array, Params, Primitive, state
 from jiffy._engine.kernel.expr import Expr
 from jiffy._engine.kernel.index import Position, ravel
-from jiffy._engine.primitives.indices.indexing import Scatter
-from jiffy._engine.primitives.indices.sorting import sort_p, top_k_p
-from jiffy._engine.primitives.products.convolution import conv_general_dilated_p
-from jiffy._engine.primitives.products.dot import dot_general_p
-from jiffy._engine.primitives.products.fourier import fft_p
-from jiffy._engine.primitives.products.windows import ReduceWindow
-
-_EXPANSIONS: dict[Primitive, Callable[..., Any]] = {
-    fft_p: expand_fft,
-    sort_p: expand_sort,
-    top_k_p: expand_top,
-    dot_general_p: expand_dot,
-    conv_general_dilated_p: expand_convolution,
-}
-_FAMILIES: dict[type, Callable[..., Any]] = {Scatter: expand_scatter, ReduceWindow: expand_pool}
 
 
 class CpuLowering(Lowering):
@@ -48,8 +29,7 @@ class CpuLowering(Lowering):
         self.products: dict[Hashable, tuple[list[Kernel], list[Buffer]]] = {}
 
     def expand(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
-        family = _FAMILIES.get(type(primitive))
-        if (method := partial(family, primitive) if family else _EXPANSIONS.get(primitive)) is None:
+        if (method := expansion_of(primitive)) is None:
             return NotImplemented
         builder: Any = state.trace
         with builder.hoisting(args):  # It may be made of loops, which do not move by themselves.

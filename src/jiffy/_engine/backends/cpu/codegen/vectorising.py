@@ -16,7 +16,7 @@ from jiffy._engine.kernel.expr import Expr
 
 WORTH_UNROLLING = 20_000  # Work, per call of the program, from which several vectors in flight repay their code.
 LOGIC_COST = 20  # With no mask registers, LLVM packs and unpacks the conditions of several vectors to combine them.
-ENOUGH_STEPS = 512  # Outer loops are flattened until threads have this many steps to share.
+ENOUGH_STEPS = 128  # Outer loops are flattened until threads have this many steps to share.
 
 
 class _Costs:
@@ -184,7 +184,7 @@ class VectorPlan:
 
     def _shared_loops(self) -> list[For]:
         shared: list[For] = []
-        enough = min(ENOUGH_STEPS, 4 * self.work // self.target.smallest_share)
+        enough = min(ENOUGH_STEPS, 2 * self.work // self.target.smallest_share)
         body, repeatable = self.kernel.body, all(nest.may_repeat for nest in self.nests)
         while len(body) == 1 and isinstance(loop := body[0], For) and math.prod(map(self.steps_of, shared)) < enough:
             if any(nest.ordered >> loop.depth & 1 for nest in self.nests):
