@@ -11,7 +11,8 @@ from jiffy._engine.core.tracing import builtin_primitives
 
 def expansion_of(primitive: Any) -> Callable[..., Any] | None:
     """A function of the target, the operands and the parameters, which may return NotImplemented."""
-    if primitive is not builtin_primitives.get(name := primitive.name):
+    name = primitive.name
+    if builtin_primitives.get(name) != primitive:  # A library may use the same name.
         return None
     if name in ("dot_general", "conv_general_dilated"):
         from jiffy._engine.backends.cpu.expansions.products import expand_convolution, expand_dot
