@@ -154,8 +154,9 @@ class MemoryWriter(ExpressionWriter):
         moving = [depth for depth in range(at.loops.bit_length()) if type(self.counters.get(depth)) is str]
         step = coefficient(at, moving[-1]) if moving else None
         if step and len(moving) > 1 and abs(step) * lengths.get(moving[-1], 0) * size <= target.short_run_bytes:
-            step = coefficient(at, moving[-2])
-        if step is not None and abs(step) * size >= target.unfollowed_stride:
+            moving.pop()
+            step = coefficient(at, moving[-1])
+        if step and lengths.get(moving[-1], 0) > target.prefetch_steps and abs(step) * size >= target.unfollowed_stride:
             for offset in range(0, words, target.line_bytes // size):
                 ahead = self.lane_pointer(pointer, buffer.dtype, step * target.prefetch_steps + offset, scope)
                 self.intrinsic(scope, "prefetch.p0", "void", [("ptr", ahead), ("i32", 0), ("i32", 2), ("i32", 1)])

@@ -27,3 +27,8 @@ class Target:
     short_run_bytes = 256  # They do not start on a run so short.
     prefetched_bytes = 1 << 20  # A smaller array is in the second-level cache already.
     prefetch_steps = 24  # How many steps of a loop cover the latency of memory.
+
+    @classmethod
+    def run_words(cls, itemsize: int) -> int:
+        """The side of a square that is transposed in registers."""
+        return min(cls.run_bytes // itemsize, 8)

@@ -110,6 +110,13 @@ def product(r, real):
 
 
 @draws
+def narrow_transpose(r, real):
+    shape = shape_of(r, r.randint(2, 4), 64)
+    order = shuffled(r, range(len(shape)))
+    return lambda x: x.transpose(order) + 1, [array(r, shape, r.choice([np.int8, np.int16]))]
+
+
+@draws
 def several_results(r, real):
     shape = shape_of(r, r.randint(1, 3), 20)
     formulas = [

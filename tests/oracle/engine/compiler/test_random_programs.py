@@ -25,7 +25,7 @@ def test_jit_agrees_with_eager_mode_on_both_sides_of_thresholds(seed):
     check(seed, at_thresholds=True)
 
 
-@pytest.mark.parametrize("seed", range(48))
+@pytest.mark.parametrize("seed", range(52))
 def test_jit_agrees_with_eager_mode_in_tiles_tables_and_blocks(seed):
     check_blocks(seed)
 

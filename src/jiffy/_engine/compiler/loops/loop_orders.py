@@ -83,22 +83,22 @@ def _tiles(nest: Nest, loops: list[Part], target: Target) -> tuple[list[Part], l
     if nest.folds or len(nest.exprs) > LARGEST_TILED_NEST or math.prod(nest.loops) < FEWEST_TILED_STEPS:
         return None
     across = [load for load in nest.loads if abs(coefficient(load.at, last) or 0) > target.shuffled_stride]
-    if not across or not 4 <= (size := across[0].dtype.itemsize) <= target.run_bytes // 2 or loops[last].length < 4:
+    if not across or loops[last].length < max(side := target.run_words(size := across[0].dtype.itemsize), 4):
         return None
     depths = {coefficient(across[0].at, depth): depth for depth in range(last)}
     words = 2 if 1 not in depths and across[0].buffer.aval and across[0].buffer.aval.dtype.kind == "c" else 1
     outer, inner, written = dict(enumerate(loops[:last])), [], []
-    while words * size < target.run_bytes and words in depths:
+    while words < side and words in depths:
         axis, length, step, _ = outer.pop(depth := depths[words])
-        run, line = (nbytes // (words * size) for nbytes in (target.run_bytes, target.line_bytes))
-        run = length if length < 2 * run else run + (words * size * run < target.run_bytes)
+        run, line = math.ceil(side / words), target.line_bytes // (words * size)
+        run = length if length < 2 * run else run
         runs = max(min(line, length) // run, 1) if across[0].buffer.nbytes > target.first_cache_bytes else 1
         if length > (tile := run * runs):
             outer[depth] = Part(axis, math.ceil(length / tile), step * tile, step * (length - tile))
         inner += [Part(axis, runs, step * run)] * (runs > 1)
         written.append(Part(axis, run, step))
         words *= run
-    if words * size < target.run_bytes or not (written or 2 in depths):
+    if words < side or not (written or 2 in depths):
         return None
     return [*(outer[depth] for depth in sorted(outer)), loops[last], *inner], written
 

@@ -160,7 +160,7 @@ def _expand_dot(x: Array, y: Array, dimension_numbers: Numbers, preferred_elemen
     return as_plain_sum(x, y, dimension_numbers)
 
 
-def as_plain_sum(x: Array, y: Array, dimension_numbers: Numbers) -> Array:
+def as_plain_sum(x: Array, y: Array, dimension_numbers: Numbers, add_up: Any = reduce_sum) -> Array:
     """With little reuse there is nothing to tile, and as a plain sum the product fuses with its neighbours.
 
     The summed axes stay where the larger operand has them, so that it is read in order.
@@ -181,7 +181,7 @@ def as_plain_sum(x: Array, y: Array, dimension_numbers: Numbers) -> Array:
         z = views.transpose(z, views.inverse_permutation(places))
         return views.broadcast_in_dim(z, [length[name] for name in order], sorted(places))
 
-    multiply, total = (el.and_, reduce_or) if x.dtype == dtypes.bool_ else (el.mul, reduce_sum)
+    multiply, total = (el.and_, reduce_or) if x.dtype == dtypes.bool_ else (el.mul, add_up)
     sums = total(multiply(spread(x, of_x), spread(y, of_y)), [n for n, name in enumerate(order) if name[0] == "sum"])
     kept = [name for name in order if name[0] != "sum"]
     wanted = [of_x[axis] for axis in x_batch + x_free] + [of_y[axis] for axis in y_free]

@@ -30,24 +30,26 @@ class Walk(NamedTuple):
 
     first: Axes
     second: Axes
-    computes: bool = False
+    computes: bool
+    word_bytes: int
 
     @property
     def transposed(self) -> Walk:
-        return Walk(self.second, self.first, self.computes)
+        return self._replace(first=self.second, second=self.first)
 
 
 def _walk(first: Shape, second: Shape, element: Callable[[Position, Position], Any]) -> Walk:
     index = ix.counters(0, first + second)
     at = value = element(index[: len(first)], index[len(first) :])
-    computes = False
+    computes, word_bytes = False, 4
     if isinstance(value, ex.Expr):
         loads = loads_in([value])
-        at = max(loads, key=lambda load: load.buffer.count).at if loads else 0
+        largest = max(loads, key=lambda load: load.buffer.count, default=None)
+        at, word_bytes = (largest.at, largest.dtype.itemsize) if largest is not None else (0, word_bytes)
         computes = bool(loads) and type(value.args[0] if value.op == "bitcast" else value) is not Load
     found = [coefficient(at, i.loops.bit_length() - 1) if type(i) is ix.Index else 0 for i in index]
     axes = list(zip(first + second, [IRREGULAR if stride is None else stride for stride in found]))
-    return Walk(axes[: len(first)], axes[len(first) :], computes)
+    return Walk(axes[: len(first)], axes[len(first) :], computes, word_bytes)
 
 
 def _long(axes: Axes) -> Axes:
@@ -112,6 +114,7 @@ class TilePlan(NamedTuple):
     right_is_plain: bool  # Whether a tile could read it where it is.
     in_panels: bool  # Whether that is already the order in which they read it.
     right_runs_along_sum: bool
+    right_word_bytes: int
     streams_right: bool
     writes_vectors: bool
     cycles: float
@@ -143,7 +146,7 @@ def _in_memory_order(p: Product, left: Walk, right: Walk) -> tuple[Product, Walk
         right=lambda b, k, c: p.right(b, _pick(k, term), c),
         place=lambda b, r, c: p.place(b, _pick(r, row), c),
     )
-    left = Walk(_pick(left.first, rows), _pick(left.second, summed), left.computes)
+    left = left._replace(first=_pick(left.first, rows), second=_pick(left.second, summed))
     return ordered, left, right._replace(first=_pick(right.first, summed))
 
 
@@ -199,6 +202,7 @@ def _plan(p: Product, left: Walk, right: Walk, out: Walk, wraps: bool, size: int
         in_vectors and not right.computes,
         _merges(right.first) and _last_stride(right.first) == columns.size,
         along_sum and not in_vectors,
+        right.word_bytes,
         m <= FEW_ROWS and is_uncached and in_vectors and _last_stride(right.first) > columns.size,
         writing < 1,
         cycles,

@@ -161,7 +161,7 @@ class Tiling:
             loops = _Loops(shared.lengths)
             # Where the operand runs along the sum, a few steps are packed at once, which is a transpose in registers.
             *outer, last = p.summed
-            run = min(last, target.run_bytes // size) if plan.right_runs_along_sum else 1
+            run = min(last, target.run_words(plan.right_word_bytes)) if plan.right_runs_along_sum else 1
             (*leading, step), (panel, lane) = loops.add((*outer, math.ceil(last / run))), loops.add((per_group, vector))
 
             def place(term: Position, panel: IndexLike, lane: IndexLike) -> Any:

@@ -1,7 +1,7 @@
 """Moving a run of adjacent words for every lane at once, by transposing in registers.
 
-Lane l's run is 16 contiguous bytes. Putting the runs of lanes r, r + n, r + 2n, ... side by side in vector r leaves an
-n x n transpose within each 16 bytes, which is what vector hardware shuffles fastest.
+Lane l's run is n contiguous words. Putting the runs of lanes r, r + n, r + 2n, ... side by side in vector r leaves an
+n x n transpose within each 16 bytes or fewer, which is what vector hardware shuffles fastest.
 """
 
 from __future__ import annotations
@@ -27,10 +27,11 @@ def _transposed(writer: MemoryWriter, vectors: Sequence[str], dtype: DType, scop
         picks = (block + n % size + width * (n // size) for block in range(0, width, size) for n in pattern)
         return writer.shuffle(first, second, dtype, width, picks, scope)
 
-    if size == 2:
-        return [mixed(vectors[0], vectors[1], pattern) for pattern in ((0, 2), (1, 3))]
-    halves = [[mixed(vectors[n], vectors[n + 1], pattern) for n in (0, 2)] for pattern in ((0, 4, 1, 5), (2, 6, 3, 7))]
-    return [mixed(first, second, pattern) for first, second in halves for pattern in ((0, 1, 4, 5), (2, 3, 6, 7))]
+    half = size // 2
+    patterns = [[n + side for n in range(first, first + half) for side in (0, size)] for first in (0, half)]
+    for _ in range(size.bit_length() - 1):  # Each perfect shuffle moves one bit from the row's number to the column's.
+        vectors = [mixed(vectors[n], vectors[n + half], pattern) for n in range(half) for pattern in patterns]
+    return list(vectors)
 
 
 def _places(writer: MemoryWriter, buffer: Buffer, at: Index, scope: Scope) -> list[str]:
@@ -40,7 +41,7 @@ def _places(writer: MemoryWriter, buffer: Buffer, at: Index, scope: Scope) -> li
 
 def load_run(writer: MemoryWriter, buffer: Buffer, at: Index, scope: Scope) -> list[str]:
     """The vectors for `at`, `at + 1` and so on."""
-    dtype, size = buffer.dtype, CpuTarget.run_bytes // buffer.dtype.itemsize
+    dtype, size = buffer.dtype, CpuTarget.run_words(buffer.dtype.itemsize)
     places, vectors = _places(writer, buffer, at, scope), []
     for first in range(size):
         load = f"load {type_of(dtype, size)}, ptr {{}}, align {dtype.itemsize}"
@@ -63,19 +64,19 @@ def store_run(writer: MemoryWriter, buffer: Buffer, at: Index, values: Sequence[
         scope.lines.append(f"store {type_of(dtype, size)} {run}, ptr {place}, align {dtype.itemsize}")
 
 
-def neighbours(accesses: Iterable[Access], depth: int) -> list[list[tuple[Buffer, Index]]]:
-    """Runs of accesses to adjacent words, 16 bytes each, that all jump with the loop at `depth`.
+def neighbours(accesses: Iterable[Access], depth: int, width: int) -> list[list[tuple[Buffer, Index]]]:
+    """Runs of accesses to adjacent words that all jump with the loop at `depth`.
 
     Vectorised along that loop, a run is a few short contiguous moves and a transpose in registers.
     """
     by_start: dict[tuple[Buffer, Hashable], dict[int, Index]] = {}
     for buffer, at in accesses:
-        size = CpuTarget.run_bytes // buffer.dtype.itemsize
-        if type(at) is Index and size <= 4 and abs(coefficient(at, depth) or 0) >= size:
+        size = CpuTarget.run_words(buffer.dtype.itemsize)
+        if type(at) is Index and size <= width and abs(coefficient(at, depth) or 0) >= size:
             by_start.setdefault((buffer, at.terms), {})[at.offset] = at
     runs = []
     for (buffer, _), found in by_start.items():
-        size, covered = CpuTarget.run_bytes // buffer.dtype.itemsize, -math.inf
+        size, covered = CpuTarget.run_words(buffer.dtype.itemsize), -math.inf
         for offset in sorted(found):
             # A last run may overlap the one before it.
             starts = [s for s in range(offset, offset - size, -1) if all(s + n in found for n in range(size))]
@@ -134,5 +135,9 @@ def together(accesses: Iterable[Access], depth: int, width: int) -> list[tuple[l
     """The accesses that are quicker made together, with the functions that load and that store them."""
     groups = interleaved(accesses := list(accesses), depth) if width > 1 else []
     taken = {access for group in groups for access in group}
-    runs = neighbours([a for a in accesses if a not in taken], depth) if width >= 4 and width.bit_count() == 1 else []
+    runs = (
+        neighbours([a for a in accesses if a not in taken], depth, width)
+        if width >= 4 and width.bit_count() == 1
+        else []
+    )
     return [(group, load_group, store_group) for group in groups] + [(run, load_run, store_run) for run in runs]

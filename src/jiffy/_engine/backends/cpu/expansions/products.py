@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -148,17 +150,21 @@ def _runs_along_batch(x: Array, batch: Shape, lanes: int) -> bool:
     return axis in batch and x.shape[axis] >= lanes
 
 
-def _streamed(target: CpuTarget, x: Array, y: Array, numbers: Numbers) -> Any:
-    """A vector times a large matrix reads a few long rows side by side, which is what prefetchers follow."""
-    if y.ndim != 2 or numbers[0][1] != (0,) or numbers[1][1] or unpermuted(y)[0] is not y:
-        return NotImplemented
-    k, n = y.shape
-    if k % STREAMS or y.size * y.itemsize < target.uncached_bytes or n * y.itemsize < target.long_row_bytes:
-        return NotImplemented
-    in_cache = math.gcd(k // STREAMS, 4)  # So many partial sums are added up before they leave it.
-    rows = (k // (in_cache * STREAMS), in_cache, STREAMS)
-    sums = reduce_sum(el.mul(views.reshape(x, (*rows, 1)), views.reshape(y, (*rows, n))), (2,))
-    return views.reshape(reduce_sum(COPY.bind(reduce_sum(sums, (1,))), (0,)), (*(1,) * (x.ndim - 1), n))
+def _by_streams(target: CpuTarget, terms: Array, axes: Sequence[int]) -> Array:
+    """A sum down the columns of a large matrix reads a few long rows side by side, which prefetchers can follow."""
+    shape, axis = terms.shape, axes[-1]
+    is_wide = math.prod(shape[axis + 1 :]) * terms.itemsize >= target.long_row_bytes
+    if not is_wide or shape[axis] < 8 * STREAMS or unpermuted(terms)[0] is not terms:
+        return reduce_sum(terms, axes)
+    count, rest = divmod(shape[axis], 4 * STREAMS)  # Four partial sums are added up before they leave the cache.
+    whole = views.slice_axis(terms, axis, 0, shape[axis] - rest)
+    sums = reduce_sum(views.reshape(whole, (*shape[:axis], count, 4, STREAMS, *shape[axis + 1 :])), (axis + 2,))
+    total = reduce_sum(COPY.bind(reduce_sum(sums, (axis + 1,))), axes)
+    return (
+        el.add(total, reduce_sum(views.slice_axis(terms, axis, shape[axis] - rest, shape[axis]), axes))
+        if rest
+        else total
+    )
 
 
 def _with_panels(x: Array, y: Array, numbers: Numbers, width: int) -> Array:
@@ -172,8 +178,9 @@ def _with_panels(x: Array, y: Array, numbers: Numbers, width: int) -> Array:
 def expand_dot(target: CpuTarget, x: Array, y: Array, **params: Any) -> Any:
     numbers: Numbers = params["dimension_numbers"]
     sizes = m, n, k = dot.matrix_sizes(x, y, numbers)
-    if m == 1 and x.dtype == y.dtype == (params["preferred_element_type"] or x.dtype) and x.dtype.char in "fd":
-        return _streamed(target, x, y, numbers)
+    is_plain = x.dtype == y.dtype == (params["preferred_element_type"] or x.dtype) and x.dtype.char in "fd"
+    if is_plain and min(m, n) == 1 < k and max(x.size, y.size) * x.itemsize >= target.uncached_bytes:
+        return dot.as_plain_sum(x, y, numbers, partial(_by_streams, target))
     if not (x.size and y.size and dot.has_reuse(sizes)):
         return NotImplemented
     result = dot_general_p.type_rule(x.aval, y.aval, **params)
