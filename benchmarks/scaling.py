@@ -33,6 +33,18 @@ def fill_slots(x):
     return lax.fori_loop(1, x.size, lambda i, y: y.at[i].set(jnp.sin(y[i - 1]) + x[i]), x).sum()
 
 
+def reads_in_branches(x):
+    return lax.fori_loop(1, x.size, lambda i, t: t + lax.cond(i % 2 == 0, lambda: x[i] ** 2, lambda: x[i - 1]), 0.0)
+
+
+def attention_megabytes(length):
+    def loss(qkv):
+        return (jiffy.nn.dot_product_attention(*qkv, is_causal=True) ** 2).sum()
+
+    compiled = jiffy.jit(jiffy.grad(loss)).lower([jnp.ones((1, length, 4, 64))] * 3).compile()
+    return compiled.memory_analysis().temp_size_in_bytes / 1e6
+
+
 def call_seconds(function, size):
     call = partial(jiffy.jit(function), jnp.linspace(0, 1, size))
     return min(timeit.repeat(call, number=1, repeat=8))
@@ -170,6 +182,8 @@ if __name__ == "__main__":
     print(f"activations: {plain / 1e6:.0f} MB, with remat {saved / 1e6:.0f} MB: {saved / plain:.2f}x")
     report("a loop that fills slots", partial(call_seconds, fill_slots), 100_000)
     report("its gradient", partial(call_seconds, jiffy.grad(fill_slots)), 100_000)
+    report("a gradient that reads in branches", partial(call_seconds, jiffy.grad(reads_in_branches)), 100_000)
+    report("temporaries of attention's gradient", attention_megabytes, 2048, "MB")
     report("tracing and compiling unrolled equations", compile_seconds, 10_000)
     for make, size in COMPILED.items():
         report(f"first call of {make.__name__}", partial(first_call_seconds, make), size)

@@ -1,7 +1,7 @@
 """Sorting and selection. The order is always stable; NaN comes last, and -0.0 and subnormals tie with 0.0.
 
-Long axes are NumPy's work, in compiled programs too. Its fast sorts are unstable and move no payload, so each key is
-packed with its position into one 64-bit integer.
+Eagerly they are NumPy's work. Its fast sorts are unstable and move no payload, so each key is packed with its position
+into one 64-bit integer. Short axes compile to comparisons of every pair, and back ends have their own ways for the rest.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from jiffy._engine.primitives.basic.reductions import argmax_p, reduce_sum
 from jiffy._engine.primitives.indices import indexing
 from jiffy._engine.primitives.indices.index_layout import PROMISE_IN_BOUNDS, GatherDimensionNumbers
 
-# Compiled code compares every pair, instead of calling the host, on an axis this short or for this few pairs in all.
+# Compiled code compares every pair on an axis this short or for this few pairs in all.
 SHORT_AXIS, FEW_PAIRS = 8, 16384
 _SMALLEST_PACKED = 256  # Below this many elements, packing costs more than it saves.
 

@@ -1,4 +1,4 @@
-"""Discrete Fourier transforms over the last axes. They are SciPy's, called from compiled programs too."""
+"""Discrete Fourier transforms over the last axes. Eagerly they are SciPy's, and each back end has its own."""
 
 import enum
 import importlib
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import Shape, dtypes, here
+from jiffy._engine.base import Flush, Shape, dtypes, here
 from jiffy._engine.core import Array, Primitive, ShapedArray, shaped
 from jiffy._engine.core.concrete import constant
 from jiffy._engine.core.tracing import UndefinedPrimal
@@ -63,7 +63,9 @@ def _fft_batch(operands: Sequence[Array], dims: Sequence[Any], **params: Any) ->
     return fft(move_axis(operands[0], dims[0], 0), **params), 0
 
 
-fft_p = Primitive("fft", type_rule=_fft_type, evaluate=_scipy_fft, transpose=_fft_transpose, batch=_fft_batch)
+fft_p = Primitive(
+    "fft", type_rule=_fft_type, evaluate=_scipy_fft, transpose=_fft_transpose, batch=_fft_batch, flush=Flush.AROUND
+)
 fft_p.jvp = linear_jvp(fft_p)
 
 
