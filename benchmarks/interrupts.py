@@ -19,6 +19,7 @@ import jiffy
 import jiffy.numpy as jnp
 from jiffy import lax
 from jiffy._engine.backends.cpu.codegen.program_writer import ProgramWriter
+from jiffy._engine.backends.cpu.compiling import compile_program
 from jiffy._engine.backends.cpu.executable import CpuExecutable
 
 REPEATS = 15
@@ -33,10 +34,11 @@ LOOPS: dict[str, tuple[Callable[[Any], Any], Any, int]] = {
 
 
 class NeverLooking(ProgramWriter):
-    def text(self) -> str:
-        text, count = re.subn(r"br i1 \S+, label \S+, (label \S+), !prof !0", r"br \1", super().text())
+    def define(self) -> Any:
+        text, count = re.subn(r"br i1 \S+, label \S+, (label \S+), !prof !0", r"br \1", "\n".join(self.scope.lines))
         assert count, "The look at Ctrl-C is no longer written in the way that this expects."
-        return text
+        self.scope.lines = text.split("\n")
+        return super().define()
 
 
 def seconds(executable: CpuExecutable, start: Any, steps: int) -> float:
@@ -60,7 +62,10 @@ def main() -> None:
     for name, (step, start, steps) in LOOPS.items():
         loop = jiffy.make_jaxpr(lambda x, n, step=step: lax.fori_loop(0, n, lambda _, v: step(v), x))
         program = loop(start, np.int64(steps))
-        both = CpuExecutable(program, name), CpuExecutable(program, name, write=NeverLooking)
+        both = [
+            CpuExecutable(compile_program(program, name, (), w), program.out_avals)
+            for w in (ProgramWriter, NeverLooking)
+        ]
         looking, blind = np.min([[seconds(each, start, steps) for each in both] for _ in range(REPEATS)], axis=0)
         slowest = max(seconds_to_stop(both[0], start) for _ in range(5))
         print(f"{name:22}{looking / blind:20.3f}{slowest * 1e3:12.0f} ms", flush=True)

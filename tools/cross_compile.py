@@ -15,11 +15,13 @@ import jax
 from llvmlite import binding as llvm
 
 from jiffy._engine.backends.cpu.codegen.cpu_lowering import CpuLowering
+from jiffy._engine.backends.cpu.codegen.program_module import ProgramModule
 from jiffy._engine.backends.cpu.codegen.program_writer import ProgramWriter
 from jiffy._engine.backends.cpu.lapack import recipes  # noqa: F401 (it registers its calls)
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.backends.cpu.native.support import support_text
-from jiffy._engine.compiler.driver import compiling, make_schedule
+from jiffy._engine.compiler.driver import make_schedule
+from jiffy._engine.kernel.index import interning
 
 WORKLOADS = Path(__file__).resolve().parent.parent / "benchmarks" / "workloads"
 PROCESSORS = {"aarch64-unknown-linux-gnu": "neoverse-n1", "arm64-apple-darwin": "apple-m1"}
@@ -47,8 +49,9 @@ def workload_text(path: Path) -> str | None:
     with jax.enable_x64(workload["X64"]):
         function, args = workload["build"]()
         program = jax.jit(function).trace(*args).jaxpr
-        with compiling():
-            return ProgramWriter(make_schedule(program, CpuLowering(NEON)), NEON).text()
+        with interning():
+            ProgramWriter(module := ProgramModule(make_schedule(program, CpuLowering(NEON)), NEON)).define()
+            return module.text()
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ It reads resident memory from /proc, so it needs Linux.
 from __future__ import annotations
 
 import argparse
+import itertools
 import os
 import sys
 import tempfile
@@ -22,7 +23,7 @@ import jiffy
 import jiffy.numpy as jnp
 from jiffy import lax
 from jiffy._engine.api.compiling.retracing import RecompilationWarning
-from jiffy._engine.backends.cpu.native import linking
+from jiffy._engine.backends.cpu.native.functions import Gathering
 
 MOST_GROWTH_MB = 100
 WARM_UP_COMPILES, ROUNDS = 200, 10
@@ -69,13 +70,13 @@ def main() -> None:
     warnings.simplefilter("ignore", RecompilationWarning)
     calls_each, shared = -(-options.calls // options.compiles), jiffy.jit(lambda x: -x)
 
-    generated, generate = [0], linking.generate_code
+    generated, finish = [0], Gathering.finish
 
-    def counting(*args: Any) -> bytes:
-        generated[0] += 1  # Compilations take turns, so this needs no lock.
-        return generate(*args)
+    def counting(gathering: Gathering) -> Any:
+        generated[0] = next(numbers_given)
+        return finish(gathering)
 
-    linking.generate_code = counting
+    Gathering.finish, numbers_given = counting, itertools.count(1)  # type: ignore[method-assign, assignment]
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(options.threads) as pool:
         jiffy.config.update("jiffy_cache_dir", cache)
 
@@ -83,7 +84,7 @@ def main() -> None:
             list(pool.map(lambda k: exercise(k, calls_each, shared), numbers))
 
         run(range(2, 2 + WARM_UP_COMPILES))
-        start, generated[0], growth, done = resident_mb(), 0, 0.0, 0
+        start, numbers_given, growth, done = resident_mb(), itertools.count(1), 0.0, 0
         for numbers in np.array_split(2 + WARM_UP_COMPILES + np.arange(options.compiles), ROUNDS):
             run(numbers.tolist())
             growth, done = max(growth, resident_mb() - start), done + len(numbers)

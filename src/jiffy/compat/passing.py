@@ -5,13 +5,14 @@ from types import ModuleType
 
 from jiffy import numpy
 from jiffy._engine.core.concrete import ConcreteArray, DeletedArray
+from jiffy._engine.core.deferred import DeferredArray
 from jiffy._engine.core.staging import JitTracer
 from jiffy._engine.runtime.placing.placement import PlacedArray
 from jiffy._engine.transforms.batching import BatchTracer
 from jiffy._engine.transforms.derivatives.jvp import JVPTracer
 
 _CLASSES = {
-    "jaxlib._arrays": (ConcreteArray, DeletedArray, PlacedArray),
+    "jaxlib._arrays": (ConcreteArray, DeferredArray, DeletedArray, PlacedArray),
     "jax._tracers": (BatchTracer, JitTracer, JVPTracer),
 }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -23,11 +24,14 @@ from jiffy.image._weighted_sums import weighted_sum
 SHORT_ROW = 64  # Along so short a last axis, a matrix product is quicker than picking single elements.
 
 
+@dataclass(frozen=True, eq=False)
 class Taps:
     """A matrix from inputs to outputs, by the places and values of its entries that are not 0."""
 
-    def __init__(self, inputs: np.ndarray, outputs: np.ndarray, weights: np.ndarray, shape: tuple[int, int]) -> None:
-        self.inputs, self.outputs, self.weights, self.shape = inputs, outputs, weights, shape
+    inputs: np.ndarray
+    outputs: np.ndarray
+    weights: np.ndarray
+    shape: tuple[int, int]
 
     @cached_property
     def transposed(self) -> Taps:

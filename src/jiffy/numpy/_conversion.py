@@ -15,6 +15,7 @@ from jiffy._engine.base.subnormals import quiet
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import MAX_RANK
 from jiffy._engine.core.concrete import ConcreteArray, as_array, constant, without_mask
+from jiffy._engine.core.deferred import DeferredArray
 from jiffy._engine.core.tracing import Tracer, eval_trace, is_readable, state
 from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy._engine.runtime.placing import transfer_guards
@@ -32,7 +33,7 @@ def place(x: Array, device: Any, out_sharding: Any = None) -> Array:
     if not plain_calls[settings.call_key]:
         if state.trace is eval_trace:
             transfer_guards.check_arrivals([x])
-        if device is None and type(x) is ConcreteArray:
+        if device is None and type(x) in (ConcreteArray, DeferredArray):
             return moved(x, current_device(), False)
     return x if device is None else x.to_device(device)
 

@@ -13,6 +13,7 @@ from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import shaped
 from jiffy._engine.core.concrete import ConcreteArray, constant
+from jiffy._engine.core.deferred import LARGE
 from jiffy._engine.core.evaluation import holds_much_more
 from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.tracing import eval_trace, state
@@ -187,6 +188,8 @@ def getitem(x: Array, index: Any) -> Array:
             aval = x.aval
             if not part.ndim:
                 return constant(part, aval.dtype, aval.weak_type)
+            if not part.flags.c_contiguous and part.size >= LARGE and part.base is not None:
+                return read(x, index, policy_for(None, "clip"))  # A kernel may read it where it is.
             if not part.flags.c_contiguous or holds_much_more(part):
                 part = part.copy()
             return ConcreteArray(shaped(part.shape, aval.dtype, aval.weak_type), part)

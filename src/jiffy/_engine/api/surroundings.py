@@ -18,11 +18,25 @@ import numpy as np
 from jiffy._engine.api.trace_cache import kept_on
 from jiffy._engine.base import settings
 from jiffy._engine.core import ConcreteArray, state
+from jiffy._engine.core.deferred import DeferredArray
 
 T = TypeVar("T")
 
 MOST_OBJECTS = 200  # Looking at more would cost about as much as tracing.
-_IMMUTABLE = {type(None), bool, int, float, complex, str, bytes, range, CodeType, ConcreteArray, np.ufunc}
+_IMMUTABLE = {
+    type(None),
+    bool,
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    range,
+    CodeType,
+    ConcreteArray,
+    DeferredArray,
+    np.ufunc,
+}
 _REACH_OUTSIDE = {"open", "input", "eval", "exec", "globals", "vars", "getattr", "__import__"}
 _IMPORT = dis.opmap["IMPORT_NAME"]
 

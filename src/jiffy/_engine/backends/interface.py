@@ -61,6 +61,9 @@ class Backend(ABC):
         """The contents, in memory that nothing else can see once `array` is deleted."""
         return self.upload(array._value)
 
+    def forget_code(self) -> None:  # noqa: B027 (most keep none)
+        """Drop the code that is kept in memory for programs yet to be compiled."""
+
     def memory_stats(self) -> dict[str, int] | None:
         """What its allocator reports, if it has one."""
         return None

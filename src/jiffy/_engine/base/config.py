@@ -93,6 +93,19 @@ def override(attribute: str, value: Any) -> Any:
     return before
 
 
+def with_these_settings(function: Callable[[], Any]) -> Callable[[], Any]:
+    """A function that calls this one, on any thread, with the overrides that this thread has now."""
+    overrides = {name: value for name, value in settings.__dict__.items() if name not in ("trace_key", "call_key")}
+
+    def call() -> Any:
+        with ExitStack() as stack:
+            for attribute, value in overrides.items():
+                stack.callback(override, attribute, override(attribute, value))
+            return function()
+
+    return call
+
+
 def boolean(value: Any) -> bool:
     """Read a switch as people write it: `True`, `"true"`, `1`, `"off"`."""
     text = str(value).strip().lower()
@@ -252,6 +265,7 @@ check_bounds = Option("jiffy_check_bounds", False, reach=Reach.PROGRAMS)
 enable_checks = Option("jax_enable_checks", False)  # Verify the compiler's work after every pass.
 dump_dir = Option("jiffy_dump_dir", None, anything)
 cache_dir = Option("jiffy_cache_dir", None, anything)
+defer = Option("jiffy_defer", True)
 disk_cache = Option("jiffy_disk_cache", True)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import sys
+import time
 import warnings
 from collections.abc import Callable
 from functools import wraps
@@ -16,6 +17,7 @@ from jiffy._engine.base.config import settings
 F = TypeVar("F", bound=Callable[..., Any])
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+STARTED_NS = time.time_ns()
 
 
 class Source(tuple[CodeType, int]):

@@ -70,7 +70,7 @@ class Task:
         self._call = partial(contextvars.copy_context().run, function, *args)
         self._value: Any = None
         self._error: BaseException | None = None
-        self._is_done = self.is_interrupted = False
+        self.is_done = self.is_interrupted = False
         self._signal: SimpleQueue[None] = SimpleQueue()
         try:
             inbox = _idle.pop()
@@ -85,12 +85,12 @@ class Task:
             self._value = self._call()
         except BaseException as error:
             self._error = error
-        _this_thread.task, self._is_done = None, True
+        _this_thread.task, self.is_done = None, True
         _idle.append(inbox)
         self._signal.put(None)
 
     def wait(self) -> None:
-        if not self._is_done:
+        if not self.is_done:
             self._signal.get()
 
     def result(self) -> Any:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import gc
 import itertools
 import os
 import re
-import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
 
-from jiffy._engine.base import forks, settings
+from jiffy._engine.base import settings
+from jiffy._engine.base.config import with_these_settings
+from jiffy._engine.base.system_threads import Task
 from jiffy._engine.compiler.graph.building import build_graph
 from jiffy._engine.compiler.graph.fusion import choose_stored
 from jiffy._engine.compiler.graph.nodes import Constant, graph_text
@@ -21,53 +22,32 @@ from jiffy._engine.compiler.loops.schedule import Schedule, step_lines
 from jiffy._engine.compiler.memory.buffers import plan_buffers
 from jiffy._engine.compiler.verify import verify_graph, verify_schedule
 from jiffy._engine.core import ClosedJaxpr
-from jiffy._engine.kernel.index import interned
+from jiffy._engine.kernel.index import interning
 
 GRAPH_PASSES = (drop_dead_nodes, note_users, fuse_multiply_adds, note_users, read_before_overwriting, choose_stored)
-_EXTRA_FRAMES = 2000  # Expressions are built and emitted by recursion, whose depth fusion bounds.
 
-_lock = threading.RLock()
-_depth = 0
-_outside = 0, False  # The recursion limit, and whether garbage was collected, before the outermost compilation.
 _dump_numbers = itertools.count()
 
-
-def _after_fork() -> None:
-    """A thread that was compiling does not exist in the child, so it will never put things back."""
-    global _lock, _depth
-    if _depth:
-        _restore(*_outside)
-        interned.clear()
-    _lock, _depth = threading.RLock(), 0
+F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _restore(limit: int, was_collecting: bool) -> None:
-    sys.setrecursionlimit(limit)
-    if was_collecting:
-        gc.enable()
+def compilation(function: F) -> F:
+    """Mark a function that makes expressions, and is done with them when it returns. Threads can be in several at once.
 
+    It recurses, to a depth that fusion bounds. If its caller has left too few frames, it starts again on a new thread.
+    """
 
-forks.in_child(_after_fork)
+    def attempt(*args: Any, **kwargs: Any) -> Any:
+        with interning():
+            return function(*args, **kwargs)
 
+    @wraps(function)
+    def anywhere(*args: Any, **kwargs: Any) -> Any:
+        with suppress(RecursionError):
+            return attempt(*args, **kwargs)
+        return Task(with_these_settings(partial(attempt, *args, **kwargs))).result()
 
-@contextmanager
-def compiling() -> Iterator[None]:
-    """Expressions are interned in one table, which lives as long as the outermost compilation."""
-    global _depth, _outside
-    with _lock:
-        limit, was_collecting = sys.getrecursionlimit(), gc.isenabled()
-        if not _depth:
-            _outside = limit, was_collecting
-        gc.disable()  # Everything made here lives to the end, so looking for garbage would only cost time.
-        sys.setrecursionlimit(limit + _EXTRA_FRAMES)
-        _depth += 1
-        try:
-            yield
-        finally:
-            _depth -= 1
-            _restore(limit, was_collecting)
-            if not _depth:
-                interned.clear()
+    return cast(F, anywhere)
 
 
 def dumper(name: str) -> Callable[[str, Callable[[], str]], None]:
@@ -88,7 +68,7 @@ def dumper(name: str) -> Callable[[str, Callable[[], str]], None]:
 def make_schedule(
     program: ClosedJaxpr, lowering: Lowering, donated: Sequence[int] = (), dump: Callable[..., None] = lambda *_: None
 ) -> Schedule:
-    """Call it inside `compiling()`, and be done with the result's expressions before leaving."""
+    """Call it inside a `compilation`."""
     dump("jaxpr.txt", lambda: str(program))
     graph = build_graph(program, lowering.target, lowering.expand)
     constants = [node for node in graph.nodes if type(node) is Constant]
@@ -99,6 +79,7 @@ def make_schedule(
         if settings.enable_checks:
             verify_graph(graph, graph_pass.__name__)
     schedule = lowering.schedule(graph, program.in_avals, bool(donated))
+    schedule.has_read_large_constants = graph.has_read_large_constants
     for node in constants:  # Nodes are in cycles, which only the garbage collector frees.
         del node.value
     dump("kernels.txt", lambda: "\n".join(step_lines(schedule.steps)))

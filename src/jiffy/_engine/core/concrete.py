@@ -21,7 +21,7 @@ from jiffy._engine.topology.sharding import Format, Layout, Shard, Sharding, Sin
 class ConcreteArray(Exporter, Array):
     """An array with contents. `_value` is C-contiguous, aligned, of dtype `aval.storage`, and never written again."""
 
-    __slots__ = ("_value",)
+    __slots__ = ("_value", "_pending")  # The second is for `DeferredArray`, which turns into one of these.
     __hash__ = None  # type: ignore[assignment]
     committed = is_cut = False  # Only an array that the runtime has placed can be either.
 

@@ -12,6 +12,7 @@ from sys import getrefcount
 from typing import Any, TypeVar, cast
 
 from jiffy._engine.core.concrete import ConcreteArray, deleted
+from jiffy._engine.core.deferred import DeferredArray
 from jiffy._engine.core.tracing import eval_trace, state
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -24,6 +25,7 @@ def _references_to_a_local() -> int:
 
 
 _UNSHARED = _references_to_a_local()
+_ON_THE_CPU = ConcreteArray, DeferredArray
 
 
 def renewed(result: Any) -> Any:
@@ -45,7 +47,7 @@ def fresh_results(function: F) -> F:
     def with_fresh_results(*args: Any, **kwargs: Any) -> Any:
         result = function(*args, **kwargs)
         # Counting references costs less than searching the arguments, and sees into lists and closures too.
-        if type(result) is ConcreteArray and getrefcount(result) <= _UNSHARED:
+        if type(result) in _ON_THE_CPU and getrefcount(result) <= _UNSHARED:
             return result
         return renewed(result)
 

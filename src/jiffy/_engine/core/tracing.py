@@ -22,6 +22,7 @@ from jiffy._engine.core import evaluation, upper
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.concrete import ConcreteArray, as_array
+from jiffy._engine.core.deferred import LARGE
 from jiffy._engine.core.spare_parameters import SPARE, without_spare
 from jiffy._engine.core.types_of import typeof
 from jiffy._engine.topology.devices import plain_calls
@@ -56,6 +57,7 @@ class Primitive:
     multiple_results = False
     call_primitive = map_primitive = False
     is_foreign = False  # Whether a library lowers it, to code that may hold anything.
+    is_exact = False  # Whether `evaluate` and compiled code give the same bits for real floats.
     evaluate: Rule | None = None
     flush: Flush | None = None
     effects: Rule | None = None
@@ -96,6 +98,13 @@ class Primitive:
     def bind_with_trace(self, trace: Trace, args: Sequence[Any], avals: Any, params: Params) -> Any:
         with use_trace(trace):
             return self.bind(*args, **params)
+
+    @cached_property
+    def can_wait(self) -> bool:
+        """Whether eager mode may defer it on large arrays, and run it in a kernel with its neighbours."""
+        return bool(self.evaluate and getattr(self.form, "element", None)) and not (
+            self.multiple_results or getattr(self.form, "irregular", False)
+        )
 
     @cached_property
     def _runner(self) -> Rule:
@@ -392,6 +401,8 @@ class EvalTrace(Trace):
             values.append(arg._value)
             avals.append(arg.aval)
         aval = primitive.type_rule(*avals, **params) if params else primitive.type_rule(*avals)
+        if primitive.can_wait and (aval.size >= LARGE or (avals and avals[0].size >= LARGE)):
+            return upper.evaluate(primitive, args, params)
         return quiet().run(primitive._runner, primitive, values, params, aval)
 
 

@@ -7,6 +7,7 @@ Python numbers take the dtype of the expression beside them. Nothing is reassoci
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import math
 import operator
@@ -18,7 +19,6 @@ import numpy as np
 
 from jiffy._engine.base import DType, Shape, dtypes
 from jiffy._engine.base.dtypes import bool_, float32, float64, int64, uint16, uint32
-from jiffy._engine.base.subnormals import quiet
 from jiffy._engine.kernel import index as ix
 from jiffy._engine.kernel.index import Index, IndexAtom, IndexLike, LoopCounter, Position, interned
 
@@ -85,10 +85,13 @@ class Expr:
 
 
 class Const(Expr):
-    __slots__ = ("value",)
+    """`is_given` says that it is a float which the program has, and not only one of a function's coefficients."""
+
+    __slots__ = ("value", "is_given")
 
     def __init__(self, value: bool | int | float, dtype: DType) -> None:
         super().__init__("const", (), dtype)
+        self.is_given = False
         self.value: Any = value
 
 
@@ -166,9 +169,9 @@ class Computed(IndexAtom):
 
 def unique(cls: Callable[..., E], *fields: Any) -> E:
     """The one expression of this class with these fields."""
-    found = interned.get((cls, fields))
+    found = interned().get((cls, fields))
     if found is None:
-        found = interned[cls, fields] = cls(*fields)
+        found = interned()[cls, fields] = cls(*fields)
     return found
 
 
@@ -179,7 +182,7 @@ def const(value: Any, dtype: DType) -> Const:
     """A number of a register dtype. Integers wrap, so a bit pattern can be written as it reads."""
     kind = dtype.kind
     if kind == "f":
-        value = float(quiet().run(np.float32, value)) if dtype.itemsize == 4 else float(value)
+        value = ctypes.c_float(value).value if dtype.itemsize == 4 else float(value)
     elif kind == "b":
         value = bool(value)
     else:
@@ -187,9 +190,9 @@ def const(value: Any, dtype: DType) -> Const:
         low = -span // 2 if kind == "i" else 0
         value = (int(value) - low) % span + low
     key = (dtype, value.hex() if kind == "f" else value)  # As text, 0.0 and -0.0 differ and NaN equals itself.
-    found = interned.get(key)
+    found = interned().get(key)
     if found is None:
-        found = interned[key] = Const(value, dtype)
+        found = interned()[key] = Const(value, dtype)
     return found
 
 
@@ -338,11 +341,11 @@ def routine(function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def call(*args: Expr, **options: Any) -> Any:
         key = (function, tuple(sorted(options.items())), tuple([arg.dtype for arg in args]))
-        body = interned.get(key)
+        body = interned().get(key)
         if body is None:
             results = function(*(unique(Parameter, n, arg.dtype) for n, arg in enumerate(args)), **options)
             several = type(results) is tuple
-            body = interned[key] = Routine(
+            body = interned()[key] = Routine(
                 function.__name__, options, key[2], results if several else (results,), several
             )
         called = unique(RoutineCall, body, args)

@@ -8,12 +8,24 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Literal, final
 
-# Every index and expression of the program being compiled. The compiler's driver holds a lock and empties it.
-interned: dict[Any, Any] = {}
+_table: ContextVar[dict[Any, Any]] = ContextVar("interned")
+interned = _table.get  # Gives every index and expression of the program that this thread is compiling.
 _serials = itertools.count()
+
+
+@contextmanager
+def interning() -> Iterator[None]:
+    """Indices and expressions can be made only in this block, and must not be mixed with those of another."""
+    token = _table.set({})
+    try:
+        yield
+    finally:
+        _table.reset(token)
 
 
 class IndexAtom:
@@ -56,9 +68,9 @@ def atom(cls: Callable[..., IndexAtom], low: int, high: int, *fields: Any) -> In
     if low == high:
         return low
     key = (cls, low, high, *fields)
-    found = interned.get(key)
+    found = interned().get(key)
     if found is None:
-        found = interned[key] = _index(((cls(low, high, *fields), 1),), 0)
+        found = interned()[key] = _index(((cls(low, high, *fields), 1),), 0)
     return found
 
 
@@ -129,9 +141,9 @@ Position = tuple[IndexLike, ...]  # One index per axis.
 def _index(terms: tuple[tuple[IndexAtom, int], ...], offset: int) -> IndexLike:
     if not terms:
         return offset
-    found = interned.get((terms, offset))
+    found = interned().get((terms, offset))
     if found is None:
-        found = interned[terms, offset] = Index()
+        found = interned()[terms, offset] = Index()
         low = high = offset
         loops = 0
         for term, k in terms:
@@ -162,7 +174,9 @@ def from_terms(coefficients: dict[IndexAtom, int], offset: int) -> IndexLike:
                 if other.operand is term.operand and other.number == term.number and scale == k * term.number:
                     others = {t: c for t, c in coefficients.items() if t is not term and t is not other}
                     return from_terms(others, offset) + term.operand * k
-    terms = sorted([pair for pair in coefficients.items() if pair[1]], key=lambda pair: (-abs(pair[1]), pair[0].serial))
+    terms = [pair for pair in coefficients.items() if pair[1]]
+    if len(terms) > 1:
+        terms.sort(key=lambda pair: (-abs(pair[1]), pair[0].serial))
     return _index(tuple(terms), offset)
 
 
@@ -225,7 +239,12 @@ def strides(shape: Sequence[int]) -> list[int]:
 
 def ravel(index: Sequence[IndexLike], shape: Sequence[int]) -> IndexLike:
     """The row-major position of an element."""
-    return index[0] if len(index) == 1 else combine(zip(index, strides(shape)))
+    if len(index) == 1:
+        return index[0]
+    table, key = interned(), (tuple(index), tuple(shape), ravel)
+    if (found := table.get(key)) is None:
+        found = table[key] = combine(zip(index, strides(shape)))
+    return found
 
 
 def unravel(position: IndexLike, shape: Sequence[int]) -> Position:

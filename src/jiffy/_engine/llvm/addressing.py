@@ -11,7 +11,10 @@ from jiffy._engine.compiler.loops.loop_orders import coefficient
 from jiffy._engine.compiler.loops.schedule import Buffer
 from jiffy._engine.kernel.expr import Computed
 from jiffy._engine.kernel.index import Derived, Index, IndexAtom, IndexLike, LoopCounter, reach
-from jiffy._engine.llvm.expressions import ExpressionWriter, Module, Scope, lane_list, literal, mangled, type_of
+from jiffy._engine.llvm.expressions import ExpressionWriter, Scope, lane_list, literal, mangled, type_of
+from jiffy._engine.llvm.modules import Module
+
+LEAST_OPEN_STRIDE = 9  # Less may fold into an address, or is the side of a tile.
 
 Terms = tuple[tuple[IndexAtom, int], ...]
 
@@ -20,6 +23,7 @@ class MemoryWriter(ExpressionWriter):
     """`counters` has each open loop's counter by depth: for the vector loop, that of its first lane."""
 
     updates_in_place = False
+    outer_loops = 0  # The strides of this many loops count as extents.
 
     def __init__(self, module: Module, start_of: Callable[[Buffer], str], inline_routines: bool = False) -> None:
         super().__init__(module, inline_routines)
@@ -53,6 +57,7 @@ class MemoryWriter(ExpressionWriter):
             assert type(atom) is Derived
             operand, number = self.index(atom.operand, dtype, width), literal(atom.number, dtype, width)
             if atom.op == "min":
+                number = self.extent(atom.number) if width == 1 and dtype == int64 and atom.number else number
                 return self.intrinsic(scope, f"smin.{mangled(dtype, width)}", kind, [(kind, operand), (kind, number)])
             return self.emit(scope, f"{'udiv' if atom.op == 'div' else 'urem'} {kind} {operand}, {number}")
 
@@ -62,7 +67,11 @@ class MemoryWriter(ExpressionWriter):
 
     def _scaled(self, atom: IndexAtom, k: int, dtype: DType, width: int, scope: Scope) -> Any:
         value = self._atom(atom, dtype, width)
-        return value if k == 1 else self.emit(scope, f"mul {type_of(dtype, width)} {value}, {literal(k, dtype, width)}")
+        if k == 1:
+            return value
+        is_extent = width == 1 and dtype == int64 and k >= LEAST_OPEN_STRIDE and atom.loops >> self.outer_loops == 0
+        factor = self.extent(k) if is_extent else literal(k, dtype, width)
+        return self.emit(scope, f"mul {type_of(dtype, width)} {value}, {factor}")
 
     def _sum(self, terms: Terms, offset: int, dtype: DType, width: int) -> Any:
         total, loops = literal(offset, dtype, width), 0

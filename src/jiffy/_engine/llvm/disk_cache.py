@@ -1,11 +1,17 @@
-"""Object code on disk, by content. Whatever goes wrong with it costs only time."""
+"""Compiled code on disk, by content. Whatever goes wrong with it costs only time.
+
+An entry may answer to several keys, each of which is a hard link to it. A file has a checksum, a line of its keys, and
+then the contents.
+"""
 
 import hashlib
 import importlib
 import os
 import stat
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from jiffy._engine.base import settings
 
@@ -27,35 +33,42 @@ def _open(path: str, flags: int) -> int:
     return os.open(path, flags | getattr(os, "O_NONBLOCK", 0), 0o600)  # Opening a pipe would otherwise wait for ever.
 
 
-def _checksum(key: str, code: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + code).digest()
+class Entry(NamedTuple):
+    keys: list[str]
+    contents: bytes
 
 
-def load(key: str) -> bytes | None:
+def load(key: str) -> Entry | None:
     if settings.disk_cache:
         with suppress(OSError), open(os.path.join(folder(), key + _SUFFIX), "rb", opener=_open) as file:
             status = os.fstat(file.fileno())
             if stat.S_ISREG(status.st_mode) and _is_private(status) and status.st_size <= MOST_BYTES:
-                checksum, code = file.read(32), file.read()
-                return code if checksum == _checksum(key, code) else None
+                checksum, keys, contents = file.read(32), file.readline(), file.read()
+                if checksum == hashlib.sha256(keys + contents).digest() and key.encode() in keys.split():
+                    return Entry(keys.decode().split(), contents)
     return None
 
 
-def save(key: str, code: bytes) -> None:
+def save(keys: Sequence[str], contents: bytes) -> None:
     if not settings.disk_cache:
         return
-    path = os.path.join(folder(), key + _SUFFIX)
-    unfinished = f"{path}.{os.getpid()}-{threading.get_ident()}{_SUFFIX}"
+    first, *others = (os.path.join(folder(), key + _SUFFIX) for key in keys)
+    unfinished = f"{first}.{os.getpid()}-{threading.get_ident()}{_SUFFIX}"
+    checked = " ".join(keys).encode() + b"\n" + contents
+    checksum = hashlib.sha256(checked).digest()
     try:
         os.makedirs(folder(), mode=0o700, exist_ok=True)
         with open(unfinished, "xb", opener=_open) as file:
-            file.write(_checksum(key, code) + code)
-        os.replace(unfinished, path)
-        if int(key[:4], 16) % _TRIM_ONE_IN == 0 or len(code) * _TRIM_ONE_IN > MOST_BYTES // 16:
-            trim(MOST_BYTES)
+            file.write(checksum + checked)
+        os.replace(unfinished, first)
+        for other in others:
+            os.link(first, unfinished)
+            os.replace(unfinished, other)
     except OSError:
         with suppress(OSError):
             os.remove(unfinished)
+    if checksum[0] % _TRIM_ONE_IN == 0 or len(keys) * len(contents) * _TRIM_ONE_IN > MOST_BYTES // 4:
+        trim(MOST_BYTES)
 
 
 def clear() -> None:

@@ -9,12 +9,13 @@ from __future__ import annotations
 import itertools
 import struct
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Any
 
 from jiffy._engine.base import DType
 from jiffy._engine.kernel.expr import Const, Expr, Fold, Parameter, Rarely, Routine, RoutineCall, RoutineResult
 from jiffy._engine.kernel.maths.floats import without_fma
-from jiffy._engine.topology.target import Target
+from jiffy._engine.llvm.modules import Module
 
 _FLOAT_OPERATIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _COMPARISONS = {
@@ -32,11 +33,13 @@ _INTRINSICS = {
 _SCALAR_TYPES = {"?": "i1", "f": "float", "d": "double"}
 
 
+@cache
 def type_of(dtype: DType, width: int = 1) -> str:
     scalar = _SCALAR_TYPES.get(dtype.char) or f"i{8 * dtype.itemsize}"
     return scalar if width == 1 else f"<{width} x {scalar}>"
 
 
+@cache
 def mangled(dtype: DType, width: int) -> str:
     scalar = f"f{8 * dtype.itemsize}" if dtype.kind == "f" else type_of(dtype)
     return scalar if width == 1 else f"v{width}{scalar}"
@@ -54,26 +57,6 @@ def lane_list(numbers: Iterable[Any], element: str = "i32") -> str:
     """A typed constant vector."""
     items = [f"{element} {number}" for number in numbers]
     return f"<{len(items)} x {element}> <{', '.join(items)}>"
-
-
-class Module:
-    """The functions and declarations of one LLVM module."""
-
-    def __init__(self, target: Target) -> None:
-        self.target = target
-        self.declarations: dict[str, None] = {}
-        self.functions: dict[tuple[str, str], str] = {}  # Names by signature and body, so that twins are one function.
-        self.routines: dict[Any, str] = {}
-
-    def define(self, prefix: str, signature: str, body: str) -> str:
-        """`signature` has a `{}` for the name."""
-        return self.functions.setdefault((signature, body), f"@{prefix}{len(self.functions)}")
-
-    def text(self) -> str:
-        definitions = [
-            f"define {head.replace('{}', name)} {{\n{body}\n}}" for (head, body), name in self.functions.items()
-        ]
-        return "\n".join([*self.declarations, *definitions, ""])
 
 
 class Scope:
@@ -116,17 +99,40 @@ class ExpressionWriter:
         scope.lines.append(f"br i1 {condition}, label %{aside}, label %{usual}, !prof !0")
         self.start_block(scope, aside)
 
+    def constant(self, expr: Const, width: int) -> str:
+        return literal(expr.value, expr.dtype, width)
+
+    def extent(self, number: int) -> Any:
+        """A 64-bit number that may follow from the size of an array, and so may be left until run time."""
+        return number
+
     def value(self, expr: Expr, width: int = 1) -> str:
         """The expression's name, broadcast to `width` if it is a scalar."""
         if type(expr) is Const:
-            return literal(expr.value, expr.dtype, width)
+            return self.constant(expr, width)
         scope = self.scopes[expr.loops.bit_length()]
         own_width = self.width if expr.loops & self.vector_mask else 1
-        name = scope.values.get(expr)
-        if name is None:
-            operands = [] if type(expr) is Fold else [self.value(arg, own_width) for arg in expr.args]
-            name = scope.values[expr] = self.operation(expr, operands, own_width, scope)
-        return name if own_width == width else self.splat(scope, name, expr.dtype, width)
+        if expr not in scope.values:
+            self._emit_with_operands(expr)
+        return scope.values[expr] if own_width == width else self.splat(scope, scope.values[expr], expr.dtype, width)
+
+    def _emit_with_operands(self, root: Expr) -> None:
+        """By a stack, since an expression may be deeper than Python can recurse."""
+        scopes, stack = self.scopes, [(root, iter(() if type(root) is Fold else root.args), list[str]())]
+        while stack:
+            expr, args, operands = stack[-1]
+            width = self.width if expr.loops & self.vector_mask else 1
+            for arg in args:
+                if type(arg) is not Const and arg not in scopes[arg.loops.bit_length()].values:
+                    stack.append((arg, iter(() if type(arg) is Fold else arg.args), []))
+                    break
+                operands.append(self.value(arg, width))
+            else:
+                scope = scopes[expr.loops.bit_length()]
+                scope.values[expr] = self.operation(expr, operands, width, scope)
+                stack.pop()
+                if stack:
+                    stack[-1][2].append(self.value(expr, self.width if stack[-1][0].loops & self.vector_mask else 1))
 
     def splat(self, scope: Scope, name: str, dtype: DType, width: int) -> str:
         found = scope.values.get((name, width))
@@ -304,6 +310,8 @@ class ExpressionWriter:
         inner = Scope(head)
         self.scopes = outer + [parent] * (depths[0] + 1 - len(outer)) + [inner] * len(depths)
         once = type(start) is int and start + step >= stop
+        start = self.extent(start) if type(start) is int and start else start
+        stop = self.extent(stop) if type(stop) is int and not once else stop
         names = [initial if once else f"%{head}.{n}" for n, (_, initial) in enumerate(carried)]
         results = body(start if once else f"%{head}.counter", names)
         self.scopes = outer
@@ -316,11 +324,15 @@ class ExpressionWriter:
         edges = [("i64", start, f"%{head}.counter", f"%{head}.next")]
         edges += [(kind, initial, name, result) for (kind, initial), name, result in zip(carried, names, results)]
         parent.lines += [f"{name} = phi {t} [{a}, %{parent.block}], [{b}, %{inner.block}]" for t, a, name, b in edges]
-        parent.lines += [*inner.lines, f"%{head}.next = add nuw nsw i64 %{head}.counter, {step}"]
+        parent.lines += [*inner.lines, *self.advance(f"%{head}.next", f"%{head}.counter", step, inner, bool(carried))]
         more = self.emit(parent, f"icmp slt i64 %{head}.next, {stop}")
         parent.lines.append(f"br i1 {more}, label %{head}, label %{after}")
         self.start_block(parent, after)
         return results
+
+    def advance(self, name: str, counter: str, step: int, body: Scope, carries: bool) -> list[str]:
+        """The lines that give a loop's counter its next value."""
+        return [f"{name} = add nuw nsw i64 {counter}, {step}"]
 
     def body_text(self, last: str) -> str:
         return "\n".join(["entry:", *self.scopes[0].lines, last])

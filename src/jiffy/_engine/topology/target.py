@@ -15,6 +15,7 @@ class Target:
 
     # Arrays this small are written out element by element and live in registers. Outside loops that only adds code.
     register_elements_in_loops, register_elements = 16, 4
+    small_constant = 64  # In elements. Such a constant may become part of the code.
     register_terms = 128  # The same limit on all the terms of a reduction together.
     register_bytes = 128  # A temporary this small gets no place in the arena, so that it can stay in registers.
     most_register_bytes = 64 << 10  # Of all of those together, since what does not fit spills to the stack.

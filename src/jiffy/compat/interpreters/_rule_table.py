@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterator, MutableMapping
 
+from jiffy._engine.core.replaced_rules import set_rule
 from jiffy._engine.core.tracing import Primitive, Rule, builtin_primitives
 from jiffy._engine.transforms import calls, control  # They give primitives the rules that the tables show.
 
@@ -24,7 +25,7 @@ class RuleTable(MutableMapping[Primitive, Rule]):
 
     def __setitem__(self, primitive: Primitive, rule: Rule) -> None:
         self._given[primitive] = rule
-        setattr(primitive, self._attribute, self._adapt(rule))
+        set_rule(primitive, self._attribute, self._adapt(rule))
 
     def __delitem__(self, primitive: Primitive) -> None:
         if primitive not in self:

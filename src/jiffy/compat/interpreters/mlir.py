@@ -17,6 +17,7 @@ from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.concrete import as_array, is_array_like
+from jiffy._engine.core.replaced_rules import set_rule
 from jiffy._engine.core.tracing import Primitive, Rule
 from jiffy.compat import unsupported
 
@@ -93,7 +94,7 @@ def _lowered(prim: Primitive, rule: Rule, /, *args: Any, **params: Any) -> Any:
 def register_lowering(prim: Primitive, rule: Rule, platform: str | None = None, **_: Any) -> Rule:
     """Say how to compile a primitive. A rule for the CPU wins over a general one, and other platforms' are unused."""
     if platform == "cpu" or (platform is None and not hasattr(prim, "_lowered_for_cpu")):
-        prim.expand = partial(_lowered, prim, rule)
+        set_rule(prim, "expand", partial(_lowered, prim, rule))
     prim.is_foreign = True
     if platform == "cpu":
         prim._lowered_for_cpu = True  # type: ignore[attr-defined]

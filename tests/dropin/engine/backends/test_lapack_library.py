@@ -1,6 +1,7 @@
 """What LAPACK needs of the process: stack, threads that are nobody else's, and counts that fit its integers."""
 
 import ctypes
+import re
 import sys
 import threading
 from types import SimpleNamespace
@@ -14,7 +15,7 @@ import threadpoolctl
 from children import child
 from numpy.testing import assert_allclose
 
-from jiffy._engine.backends.cpu.executable import llvm_text
+from jiffy._engine.backends.cpu.compiling import llvm_text
 from jiffy._engine.backends.cpu.lapack import blas_library
 from jiffy._engine.base import system_threads
 from jiffy._engine.base.c_api import python_api
@@ -96,7 +97,7 @@ def test_the_pool_leaves_alone_what_a_library_would_start_threads_for(monkeypatc
     a = a @ a.swapaxes(1, 2)
     factor, code = result_and_code(jnp.linalg.cholesky, a)
     assert_allclose(factor, np.linalg.cholesky(a), atol=1e-4)
-    assert ("jiffy_parallel(ptr @matrices" in code) == is_shared_out
+    assert (bool(re.search(r"enter_lapack\(\)\n(%.*\n)*call void @jiffy_parallel", code))) == is_shared_out
     assert ("jiffy_call_host" in code) == (is_openblas and not is_shared_out)
 
 

@@ -65,7 +65,7 @@ def test_a_long_loop_body_is_cut_into_functions(leaves, size):
     xs = np.arange(leaves * size, dtype="int32").reshape(leaves, size)
     functions = llvm_functions(rotate, list(xs), 3)
     assert max(text.count("\n") for text in functions) < 6000
-    assert any(re.search(r"@program.part\d", text) for text in functions) == (leaves == 300)
+    assert any(re.search(r"@part_", text) for text in functions) == (leaves == 300)
     found = jax.jit(rotate)(list(xs), 3)
     for _ in range(3):
         xs = xs[:, ::-1] + np.roll(xs, -1, 0)

@@ -9,7 +9,8 @@ import jax
 import numpy as np
 import pytest
 
-from jiffy._engine.backends.cpu.native import linking
+from jiffy._engine.backends.cpu import compiling
+from jiffy._engine.backends.cpu.native import functions
 from jiffy._engine.base import config
 from jiffy._engine.llvm import disk_cache
 
@@ -26,16 +27,24 @@ def folder(tmp_path):
 
 @pytest.fixture
 def compiles(monkeypatch):
-    """A function that runs a fresh copy of a program, and says whether LLVM had to generate code for it."""
-    calls, generate = [], linking.generate_code
-    monkeypatch.setattr(linking, "generate_code", lambda *args: calls.append(0) or generate(*args))
+    """A function that runs a program as a new process would, and says whether any of it had to be compiled."""
+    calls, compile_program = [], compiling.compile_program
+    monkeypatch.setattr(compiling, "compile_program", lambda *args: calls.append(0) or compile_program(*args))
 
     def run(factor=3):
         calls.clear()
-        np.testing.assert_array_equal(jax.jit(lambda x: x * factor)(np.arange(4)), np.arange(4) * factor)
+        functions.forget()
+        with config.enable_checks(False):
+            np.testing.assert_array_equal(jax.jit(lambda x: x * factor)(np.arange(4)), np.arange(4) * factor)
         return bool(calls)
 
     return run
+
+
+@pytest.fixture(params=["image", "program"])
+def entries(request, folder):
+    """Lists the files that hold whole programs, or else those that hold their functions."""
+    return lambda: sorted(folder.glob(f"*-{request.param}_*"))
 
 
 def start_python(source, folder):
@@ -51,24 +60,24 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
-def test_a_damaged_entry_is_replaced(damage, folder, compiles):
+def test_a_damaged_entry_is_replaced(damage, entries, compiles):
     assert compiles() and not compiles()
-    (entry,) = folder.iterdir()
+    (entry,) = entries()
     entry.write_bytes(damage(entry.read_bytes()))
     assert compiles() and not compiles()
 
 
-def test_a_sound_entry_under_another_name_is_not_run(folder, compiles):
+def test_a_sound_entry_under_another_name_is_not_run(entries, compiles):
     compiles(3), compiles(5)
-    first, second = folder.iterdir()
+    first, second = entries()
     second.write_bytes(first.read_bytes())
     assert compiles(3) != compiles(5)
 
 
 @posix
-def test_entries_are_private_and_those_that_are_not_are_ignored(folder, compiles, monkeypatch):
+def test_entries_are_private_and_those_that_are_not_are_ignored(folder, entries, compiles, monkeypatch):
     compiles()
-    (entry,) = folder.iterdir()
+    (entry,) = entries()
     assert (folder.stat().st_mode & 0o777, entry.stat().st_mode & 0o777) == (0o700, 0o600)
     entry.chmod(0o666)
     assert compiles() and not compiles()
@@ -78,12 +87,12 @@ def test_entries_are_private_and_those_that_are_not_are_ignored(folder, compiles
 
 @posix
 @pytest.mark.parametrize("make", [os.mkdir, lambda path: os.mkfifo(path)], ids=["folder", "pipe"])
-def test_something_else_in_the_place_of_an_entry(make, folder, compiles):
+def test_something_else_in_the_place_of_an_entry(make, entries, compiles):
     compiles()
-    (entry,) = folder.iterdir()
+    (entry,) = entries()
     entry.unlink()
     make(entry)
-    assert compiles() and list(folder.iterdir()) == [entry]
+    assert compiles() and entries() == [entry]
 
 
 def test_a_folder_that_cannot_be_made(folder, compiles):
@@ -99,7 +108,7 @@ def test_a_read_only_disk_is_still_read(folder, compiles, monkeypatch):
 
     compiles(3)
     monkeypatch.setattr(os, "open", read_only)
-    assert not compiles(3) and compiles(5) and len(list(folder.iterdir())) == 1
+    assert not compiles(3) and compiles(5) and len(list(folder.iterdir())) == 2
 
 
 # The limit cuts a write short. Then the next one fails, or kills a process that does not ignore SIGXFSZ.
@@ -127,9 +136,10 @@ def test_a_kill_in_mid_write_leaves_no_entry(folder):
 def test_processes_race_to_write_read_and_trim(folder):
     source = (
         "import jax; from jiffy._engine.llvm import disk_cache\n"
+        "jax.config.update('jax_enable_checks', False)\n"
         "for n in range(40):\n"
         "    assert jax.jit(lambda x: x * (n % 4))(2) == 2 * (n % 4)\n"
-        "    disk_cache.trim(2000 * (n % 3))\n"
+        "    jax.clear_caches(), disk_cache.trim(2000 * (n % 3))\n"
     )
     assert [racer.wait() for racer in [start_python(source, folder) for _ in range(3)]] == [0, 0, 0]
 
@@ -151,3 +161,15 @@ def test_the_size_is_bounded_even_if_entries_vanish_during_a_trim(folder, compil
 def test_the_cache_can_be_switched_off(folder, compiles):
     with config.disk_cache("off"):
         assert compiles() and compiles() and not folder.exists()
+
+
+def test_a_disk_without_links_still_gives_right_answers(folder, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EPERM, os.strerror(errno.EPERM))
+
+    monkeypatch.setattr(os, "link", refuse)
+    for _ in range(2):
+        functions.forget()
+        with config.enable_checks(False):
+            assert jax.jit(lambda x: (x + x[::-1]).sum())(np.ones(100)) == 200
+    assert not [entry for entry in folder.iterdir() if entry.name.count(".") > 1]

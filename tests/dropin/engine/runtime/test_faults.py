@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jiffy._engine.backends.cpu.native import linking, memory
+from jiffy._engine.backends.cpu.native import functions, linking, memory
 from jiffy._engine.trees.flattening import MAX_DEPTH
 
 SCENARIOS = Path(__file__).parent / "faults" / "scenarios.py"
@@ -29,6 +29,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
         ("ctrl_c", 2),
         pytest.param("ctrl_c_on_several_devices", 2, marks=on_linux),
         ("ctrl_c_while_compiling", 2),
+        pytest.param("free_pages_are_gigabytes_apart", 1, marks=on_linux),
         ("spawned_workers", 2),
         pytest.param("fork_while_other_threads_work", 2, marks=forks),
         ("exit_while_threads_run_compiled_code", 2),
@@ -99,10 +100,12 @@ def test_pytrees_pass_through_jit_up_to_their_limit_and_a_cycle_is_an_error():
 
 def test_code_outlives_its_linkers_turn_and_the_linker_goes_with_its_code(monkeypatch):
     monkeypatch.setattr(linking, "_LIBRARIES_PER_LINKER", 1)
+    functions.forget()
     first = jax.jit(lambda x: x + 1)
     first(1)
     linker = weakref.ref(linking._linker(next(linking._library_numbers) - 1))
     assert jax.jit(lambda x: x + 2)(1) == 3
+    functions.forget()
     gc.collect()
     assert linker() is not None and first(1) == 2
     del first

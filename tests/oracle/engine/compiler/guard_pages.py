@@ -11,8 +11,9 @@ from unittest import mock
 
 import numpy as np
 
-from jiffy._engine.backends.cpu import executable
+from jiffy._engine.backends.cpu import compiling, executable
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
+from jiffy._engine.base.config import disk_cache
 from jiffy._engine.compiler.memory import buffers
 
 PAGE, PATTERN = mmap.PAGESIZE, 0xA5
@@ -56,7 +57,7 @@ class Region:
 def guard_pages(flush_with_end):
     """Applies to the programs that are compiled inside it."""
     temporaries = []
-    make_schedule, initialise = executable.make_schedule, executable.CpuExecutable.__init__
+    make_schedule, initialise = compiling.make_schedule, executable.CpuExecutable.__init__
 
     def guarded_copy(array, regions):
         (offset,), total = lay_out([array.nbytes], flush_with_end)
@@ -94,11 +95,11 @@ def guard_pages(flush_with_end):
 
         self._enter = run_guarded
 
-    with ExitStack() as stack:
+    with disk_cache(False), ExitStack() as stack:
         for owner, name, replacement in [
             (buffers, "_pack", pack_apart),
             (CpuTarget, "stack_arena_bytes", -1),
-            (executable, "make_schedule", schedule_with_guarded_constants),
+            (compiling, "make_schedule", schedule_with_guarded_constants),
             (executable.CpuExecutable, "__init__", initialise_guarded),
         ]:
             stack.enter_context(mock.patch.object(owner, name, replacement))

@@ -5,7 +5,8 @@
 
 The kinds take turns: the `arrays` programs of this file; the same with sizes on both sides of the engine's
 `thresholds`; the nests of `random_selections.py`, which with --devices also use `pmap` and `shard_map`; the
-sequences of `random_calls.py`; and the products, sorts and loops of `random_blocks.py`.
+sequences of `random_calls.py`; the products, sorts and loops of `random_blocks.py`; and `arrays` programs with no
+`jit`, whose operations are `deferred` and not.
 
 An array program is a function of a JAX-like module, so the same one runs on jiffy and on JAX. Its choices depend only
 on its seed and on shapes. Floats are kept near 1, and only integers are compared or used as indices, so that a rounding
@@ -31,14 +32,18 @@ from guard_pages import guard_pages
 from thresholds import near_a_threshold, shape_at_a_threshold
 
 import jiffy
+from jiffy._engine.base.config import defer
+from jiffy._engine.core import tracing
 from jiffy._engine.primitives.basic.reductions import reduce_sum
+from jiffy._engine.runtime.running import chains, deferring
+from jiffy.numpy import _indexing
 
 LENGTHS = (0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 33, 64, 100)
 LONG = (257, 1000, 4099, 20_000)
 MOST_ELEMENTS = 150_000
 TRANSFORMATIONS = ("grad", "jvp", "vmap", "remat", "jit")
 # An odd number, since odd seeds use 64 bits.
-KINDS = ("arrays", "selections", "blocks", "thresholds", "selections", "calls", "blocks")
+KINDS = ("arrays", "selections", "blocks", "thresholds", "selections", "calls", "blocks", "deferred", "arrays")
 ENDLESS_SECONDS = 120  # Of processor time, for one program.
 
 
@@ -395,6 +400,7 @@ def run(jax, seed, compiled, at_thresholds):
         return results
 
 
+@defer(False)  # Eager mode is then NumPy alone.
 def check(seed, against="eager", guarded=False, at_thresholds=False):
     Builder.breaks_promises = against == "eager"
     peer = jiffy if against == "eager" else importlib.import_module("jax")
@@ -436,6 +442,7 @@ def check_selections(seed, devices=False):
     random_selections.check(seed, agree, devices)
 
 
+@defer(False)
 def check_blocks(seed, guarded=False):
     def agree(results, expected):
         parts = (
@@ -446,6 +453,32 @@ def check_blocks(seed, guarded=False):
 
     with guard_pages(flush_with_end=seed % 4 < 2) if guarded else contextlib.nullcontext():
         random_blocks.check(seed, agree)
+
+
+def check_deferred(seed):
+    """Eager mode with small arrays counted as large. Fused or not, and however it is cut, its bits are the same."""
+
+    def run_with(**limits):
+        with contextlib.ExitStack() as stack:
+            for module in (tracing, deferring, _indexing, chains):
+                for name, value in ({"LARGE": 1 + seed % 3 * 20} | limits).items():
+                    if hasattr(module, name):
+                        stack.enter_context(mock.patch.object(module, name, value))
+            deferring._decisions.clear()
+            stack.callback(deferring._decisions.clear)
+            return run(jiffy, seed, False, False)
+
+    def bits(results):
+        return [np.where(x != x, np.nan, x).tobytes() if x.dtype.kind == "f" else x.tobytes() for x in results]
+
+    Builder.breaks_promises = True
+    fused, most = {"BYTES_TO_COMPILE": 0, "BYTES_TO_COMPILE_ONE": 0}, 2 + seed % 5
+    results = run_with()
+    assert bits(run_with(**fused)) == bits(results), "Fusing changed some bits."
+    cut = run_with(**fused, USUAL_OPERATIONS=most, MOST_OPERATIONS=most)
+    assert bits(cut) == bits(results), "Cutting the chains changed some bits."
+    with defer(False):
+        assert_agree(results, run(jiffy, seed, False, False), sensitivities(seed, False))
 
 
 def endless(*_):
@@ -466,6 +499,7 @@ def main():
         "thresholds": lambda seed: check(seed, options.against, options.guarded, at_thresholds=True),
         "selections": lambda seed: check_selections(seed, options.devices),
         "blocks": lambda seed: check_blocks(seed, options.guarded),
+        "deferred": check_deferred,
         "calls": random_calls.check,
     }
     if options.devices:

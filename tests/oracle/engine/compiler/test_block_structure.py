@@ -13,7 +13,7 @@ from test_structure import AVX2, AVX512, Built, f32, i32
 import jiffy
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.backends.cpu.native import linking
+from jiffy._engine.backends.cpu.native import functions
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.backends.cpu.native.host import processor
 from jiffy._engine.compiler.loops.schedule import Kernel, Loop, nests_in
@@ -115,17 +115,17 @@ def test_bfloat16_is_multiplied_in_pairs_where_the_processor_can(m, k, n):
     def product(x, y):
         return jnp.matmul(x, y, preferred_element_type=np.float32)
 
-    def emulated(text, *args, load=linking.load):
-        if "dpbf16ps" in text:
+    def emulated(text, *args, load=functions.Unit):
+        if re.search("call .*dpbf16ps", text):
             assert "vdpbf16ps" in assembly(text, "znver4")
             text = re.sub(r"declare .*dpbf16ps.*", lambda _: BFLOAT_PAIRS, text)
             texts.append(text := text.replace("llvm.x86.avx512bf16.dpbf16ps.512", "emulated"))
-        return load(text, *args)
+        return load(text, 2)
 
     rng, texts = np.random.default_rng(0), []
     x, y = (jnp.asarray(rng.normal(size=shape), jnp.bfloat16) for shape in ((m, k), (k, n)))
     wide = {"vector_bytes": 64, "vector_registers": 32, "multiplies_bfloat_pairs": True}
-    with mock.patch.multiple(processor().target, **wide), mock.patch.object(linking, "load", emulated):
+    with mock.patch.multiple(processor().target, **wide), mock.patch.object(functions, "Unit", emulated):
         assert_allclose(jiffy.jit(product)(x, y), np.float64(x) @ np.float64(y), atol=1e-6 * k)
     assert texts
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import random_calls
-from random_programs import check, check_blocks, check_selections, program
+from random_programs import check, check_blocks, check_deferred, check_selections, program
 
 import jiffy
 
@@ -28,6 +28,11 @@ def test_jit_agrees_with_eager_mode_on_both_sides_of_thresholds(seed):
 @pytest.mark.parametrize("seed", range(52))
 def test_jit_agrees_with_eager_mode_in_tiles_tables_and_blocks(seed):
     check_blocks(seed)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_eager_mode_agrees_with_itself_deferred_and_fused(seed):
+    check_deferred(seed)
 
 
 @pytest.mark.parametrize("seed", [*range(60), 82, 934])

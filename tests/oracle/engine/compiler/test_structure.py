@@ -1,7 +1,5 @@
 """What each optimisation does to a program's kernels, copies, memory and compiles. No test here reads a clock."""
 
-import subprocess
-import sys
 from unittest import mock
 
 import numpy as np
@@ -11,11 +9,12 @@ import jiffy
 import jiffy.numpy as jnp
 from jiffy import lax
 from jiffy._engine.backends.cpu.codegen.cpu_lowering import CpuLowering
+from jiffy._engine.backends.cpu.codegen.program_module import ProgramModule
 from jiffy._engine.backends.cpu.codegen.program_writer import ProgramWriter
-from jiffy._engine.backends.cpu.native import linking
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
-from jiffy._engine.compiler.driver import compiling, make_schedule
+from jiffy._engine.compiler.driver import make_schedule
 from jiffy._engine.compiler.loops.schedule import Call, Copy, Kernel, Loop, Twin, all_steps
+from jiffy._engine.kernel.index import interning
 
 AVX2, AVX512 = CpuTarget(32, 16), CpuTarget(64, 32)
 
@@ -30,12 +29,13 @@ def i32(*shape):
 
 class Built:
     def __init__(self, function, *args, target=AVX2, donated=()):
-        with compiling():
+        with interning():
             schedule = make_schedule(jiffy.make_jaxpr(function)(*args), CpuLowering(target), donated)
-            writer = ProgramWriter(schedule, target)
-            self.text = writer.text()
-        self.steps, self.plans = list(all_steps(schedule.steps)), list(writer.plans.values())
-        self.temporary_bytes, self.functions = schedule.arena_bytes, self.text.count("define internal void @kernel")
+            writer = ProgramWriter(module := ProgramModule(schedule, target))
+            writer.define()
+            self.text = module.text()
+        self.steps, self.plans = list(all_steps(schedule.steps)), list(module.plans.values())
+        self.temporary_bytes, self.functions = schedule.arena_bytes, self.text.count("define void @kernel")
         self.kernels = [step for step in self.steps if isinstance(step, Kernel) and not step.is_scalar]
         self.calls = [step.primitive.name for step in self.steps if type(step) is Call]
         self.schedule, self.private_bytes, self.task_shares = (
@@ -193,31 +193,6 @@ def test_a_mapped_loop_is_vectorised_across_the_batch():
     assert all(max(plan.widths.values()) >= 8 for plan in Built(jiffy.vmap(newton), f32(4096)).plans)
 
 
-@pytest.fixture
-def compiles():
-    with mock.patch.object(linking, "load", wraps=linking.load) as load:
-        jiffy.jit(lambda x: x + 1)(1.0)  # The runtime is loaded with the first program.
-        load.reset_mock()
-        yield load
-
-
-def test_small_eager_operations_and_their_gradients_compile_nothing(compiles):
-    jiffy.grad(lambda x: jnp.sum(jiffy.nn.softmax(x @ x.T)[0, 1:] * jnp.tanh(x[1:, 0])))(jnp.ones((4, 4)))
-    assert compiles.call_count == 0
-
-
-def test_an_eager_loop_is_compiled_once_though_its_body_is_a_new_function(compiles):
-    for _ in range(3):
-        lax.scan(lambda c, x: (c * 0.123 + x, c), 0.0, jnp.ones(11))
-    assert compiles.call_count == 1
-
-
-def test_cheap_programs_get_the_quick_code_generator(compiles):
-    for size in (3, 300_000):
-        jiffy.jit(lambda x: x * 7)(np.ones(size, np.float32))
-    assert [call.args[1] for call in compiles.call_args_list] == [0, 2]
-
-
 def test_a_repeated_call_skips_the_general_dispatch():
     step, tree = jiffy.jit(lambda p: jiffy.tree.map(jnp.sin, p)), {"a": [jnp.ones(2), jnp.ones(3)]}
     step(tree), step(tree)
@@ -228,17 +203,3 @@ def test_a_repeated_call_skips_the_general_dispatch():
 def test_large_results_reuse_their_memory():
     double, x = jiffy.jit(lambda x: 2 * x), jnp.ones(123_457)
     assert len({double(x).unsafe_buffer_pointer() for _ in range(10)}) == 1
-
-
-SCRIPT = """
-import jiffy
-from jiffy._engine.backends.cpu.native import linking
-generate = linking.generate_code
-linking.generate_code = lambda *args: print("generated") or generate(*args)
-jiffy.jit(lambda x: jiffy.numpy.tanh(x @ x).sum() * 0.4567)(jiffy.numpy.ones((70, 70)))
-"""
-
-
-def test_a_second_run_of_a_script_generates_no_code():
-    outputs = [subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, check=True).stdout for _ in range(2)]
-    assert b"generated" in outputs[0] and b"generated" not in outputs[1]

@@ -10,8 +10,8 @@ from exact_maths import exact, precision_for
 import jiffy
 import jiffy.numpy as jnp
 from jiffy import lax
-from jiffy._engine.backends.cpu.executable import llvm_text
-from jiffy._engine.backends.cpu.native import host, linking
+from jiffy._engine.backends.cpu.compiling import llvm_text
+from jiffy._engine.backends.cpu.native import generation, host
 from jiffy._engine.primitives.basic.elementwise import fma
 
 pytestmark = pytest.mark.skipif(not host.processor().is_x86, reason="every Arm processor has it")
@@ -20,7 +20,6 @@ NEHALEM = {"64bit", "cmov", "cx8", "sse", "sse2", "sse3", "ssse3", "sse4.1", "ss
 
 def forget_the_processor():
     host.processor.cache_clear()
-    linking._machine.cache_clear()
     jiffy.clear_caches()
 
 
@@ -39,7 +38,9 @@ def nehalem():
 
 
 def calls_the_librarys_fma(function, *args):
-    return re.search(rb"\0fmaf?\0", linking.generate_code(llvm_text(jiffy.make_jaxpr(function)(*args)), 2)) is not None
+    return (
+        re.search(rb"\0fmaf?\0", generation.generate_code(llvm_text(jiffy.make_jaxpr(function)(*args)), 2)) is not None
+    )
 
 
 @pytest.mark.parametrize("dtype", elementary.FLOATS)

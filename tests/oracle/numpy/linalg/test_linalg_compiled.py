@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import jiffy
 import jiffy.scipy.linalg as sl
-from jiffy._engine.backends.cpu.executable import llvm_text, schedule_text
+from jiffy._engine.backends.cpu.compiling import llvm_text, schedule_text
 from jiffy.lax import linalg as ll
 from jiffy.numpy import linalg as nl
 from jiffy.tree_util import tree_leaves

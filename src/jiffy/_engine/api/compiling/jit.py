@@ -36,8 +36,9 @@ from jiffy._engine.core.tracing import Tracer, eval_trace, named_axis
 from jiffy._engine.core.types_of import ShapeDtypeStruct, typeof
 from jiffy._engine.primitives.across_devices.constraints import asked_for
 from jiffy._engine.primitives.calls.control import jit_p
+from jiffy._engine.runtime.placing.backends import forget_code
 from jiffy._engine.runtime.placing.transfers import device_put
-from jiffy._engine.runtime.running import execution, loop_cache
+from jiffy._engine.runtime.running import chains, execution, loop_cache
 from jiffy._engine.runtime.running.evaluator import known_operations
 from jiffy._engine.topology.devices import first_device, roster
 from jiffy._engine.topology.mesh import PartitionSpec
@@ -361,4 +362,6 @@ def clear_caches() -> None:
     trace_cache.forget_all()
     loop_cache.clear()
     known_operations.cache_clear()
+    chains.forget()
+    forget_code()
     retracing.forget_history()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from jiffy._engine.api.compiling.call_plans import Dispatcher, TracedFunction
 from jiffy._engine.api.functions import differences, flatten_arrays
-from jiffy._engine.backends.cpu.executable import llvm_text, schedule_text
+from jiffy._engine.backends.cpu.compiling import llvm_text, schedule_text
 from jiffy._engine.base import here
 from jiffy._engine.core import ShapedArray, state
 from jiffy._engine.core.jaxpr import prune

@@ -23,6 +23,7 @@ from jiffy._engine.base import dtypes, flagged, here, merge, split, unflagged
 from jiffy._engine.base.errors import UnexpectedTracerError
 from jiffy._engine.base.source import api_boundary
 from jiffy._engine.core import Array, ClosedJaxpr, ConcreteArray, ShapedArray, as_array, state
+from jiffy._engine.core.deferred import DeferredArray
 from jiffy._engine.core.jaxpr import call
 from jiffy._engine.core.ownership import renewed
 from jiffy._engine.core.staging import hoist_constants
@@ -135,7 +136,7 @@ class _CustomRule(RuleHolder):
         # Under eager `grad`, a rule runs beneath the recorder of tangents, and often calls its own function.
         if trace is eval_trace or (type(trace) is PartialEvalTrace and trace.parent is eval_trace):
             for arg in args:
-                if type(arg) is not ConcreteArray:
+                if type(arg) is not ConcreteArray and type(arg) is not DeferredArray:
                     break
             else:  # Nothing can ask for this call's derivative.
                 result = self.fun(*args)

@@ -1,5 +1,7 @@
 """The CPU as a back end. Its memory is NumPy's, and its work is done when a call returns."""
 
+import sys
+
 import numpy as np
 
 from jiffy._engine.backends.cpu.native.memory import is_sole_owner
@@ -18,8 +20,13 @@ class CpuBackend(Backend):
 
             return LoggingExecutable(program, name, donated)
         from jiffy._engine.backends.cpu.executable import CpuExecutable
+        from jiffy._engine.backends.cpu.stored_images import load_or_compile
 
-        return CpuExecutable(program, name, donated)
+        return CpuExecutable(load_or_compile(program, name, donated), program.out_avals)
+
+    def forget_code(self) -> None:
+        if functions := sys.modules.get("jiffy._engine.backends.cpu.native.functions"):
+            functions.forget()
 
     def upload(self, value: np.ndarray) -> np.ndarray:
         return value

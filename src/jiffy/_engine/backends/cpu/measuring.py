@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jiffy._engine.backends.cpu.codegen.program_module import ProgramModule
 from jiffy._engine.backends.cpu.codegen.program_writer import ProgramWriter
 from jiffy._engine.backends.cpu.codegen.step_writer import LeafStep
+from jiffy._engine.backends.cpu.compiling import compile_program
 from jiffy._engine.backends.cpu.executable import CpuExecutable
-from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.backends.cpu.native.threads import num_threads
 from jiffy._engine.base.source import file_and_line
 from jiffy._engine.compiler.loops.schedule import (
@@ -22,7 +23,6 @@ from jiffy._engine.compiler.loops.schedule import (
     Kernel,
     Loop,
     Nest,
-    Schedule,
     Step,
     all_steps,
     nests_in,
@@ -86,10 +86,10 @@ def _flops(nest: Nest) -> int:
 
 
 class _TimedWriter(ProgramWriter):
-    def __init__(self, schedule: Schedule, target: CpuTarget) -> None:
+    def __init__(self, module: ProgramModule) -> None:
         self.reports: list[StepReport] = []
         self.clocks: list[np.ndarray] = []  # Per step: ticks, and runs.
-        super().__init__(schedule, target)
+        super().__init__(module)
 
     def _now(self) -> str:
         return self.intrinsic(self.scope, "readcyclecounter", "i64", [])
@@ -117,7 +117,10 @@ class _TimedWriter(ProgramWriter):
             kernels = _kernels(step)
             flops = sum(_flops(nest) * kernel.runs for kernel in kernels for nest in nests_in(kernel.body))
             widths = [
-                width for kernel in kernels if kernel in self.plans for width in self.plans[kernel].widths.values()
+                width
+                for kernel in kernels
+                if kernel in self.module.plans
+                for width in self.module.plans[kernel].widths.values()
             ]
             return report._replace(
                 kind="blocks",
@@ -130,7 +133,7 @@ class _TimedWriter(ProgramWriter):
                 return report._replace(kind=step.primitive.name)
             return report._replace(shares=max(self.target.copy_shares(moved // 2), 1))
         report = report._replace(kind="kernel", flops=sum(map(_flops, nests_in(step.body))), why_apart=step.why_apart)
-        if (plan := self.plans.get(step)) is None:
+        if (plan := self.module.plans.get(step)) is None:
             return report
         return report._replace(vector_width=max(plan.widths.values(), default=1), shares=max(plan.shares, 1))
 
@@ -146,13 +149,13 @@ def measure(program: ClosedJaxpr, name: str, values: Sequence[np.ndarray], repea
     """Compile and run. With `repeat`, the fastest of several calls counts."""
     writers: list[_TimedWriter] = []
 
-    def write(schedule: Schedule, target: CpuTarget) -> _TimedWriter:
-        writers.append(_TimedWriter(schedule, target))
-        return writers[0]
+    def write(module: ProgramModule) -> _TimedWriter:
+        writers.append(_TimedWriter(module))
+        return writers[-1]
 
     start = time.perf_counter()
-    executable = CpuExecutable(program, name, write=write)
-    compile_seconds, (writer,) = time.perf_counter() - start, writers
+    executable = CpuExecutable(compile_program(program, name, write=write), program.out_avals)
+    compile_seconds, writer = time.perf_counter() - start, writers[-1]
     calls: list[tuple[float, list[list[int]]]] = []
     while not calls or (
         repeat and len(calls) < _MOST_RUNS and (len(calls) < 2 or sum(c[0] for c in calls) < _MEASURED_SECONDS)

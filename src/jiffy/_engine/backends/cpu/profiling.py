@@ -15,16 +15,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jiffy._engine.backends.cpu.codegen.program_module import ProgramModule
 from jiffy._engine.backends.cpu.codegen.program_writer import ProgramWriter
 from jiffy._engine.backends.cpu.codegen.step_writer import LeafStep
+from jiffy._engine.backends.cpu.compiling import compile_program
 from jiffy._engine.backends.cpu.executable import CpuExecutable
 from jiffy._engine.backends.cpu.measuring import outside_buffers, step_places
 from jiffy._engine.backends.cpu.native import linking, support
-from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.base import timeline
 from jiffy._engine.base.c_api import address_of, immortal
 from jiffy._engine.base.source import warn
-from jiffy._engine.compiler.loops.schedule import Buffer, Call, Copy, Schedule
+from jiffy._engine.compiler.loops.schedule import Buffer, Call, Copy
 from jiffy._engine.core import ClosedJaxpr
 from jiffy._engine.core.concrete import ConcreteArray
 
@@ -126,9 +127,9 @@ def _log() -> _Log:
 
 
 class _LoggingWriter(ProgramWriter):
-    def __init__(self, schedule: Schedule, target: CpuTarget, name: str, labels: list[_Label]) -> None:
+    def __init__(self, module: ProgramModule, name: str, labels: list[_Label]) -> None:
         self.program_name, self.labels = name, labels
-        super().__init__(schedule, target)
+        super().__init__(module)
 
     def _leaf_step(self, step: LeafStep) -> float:
         self.current = step
@@ -167,7 +168,8 @@ class LoggingExecutable(CpuExecutable):
 
     def __init__(self, program: ClosedJaxpr, name: str, donated: tuple[int, ...] = ()) -> None:
         labels: list[_Label] = []
-        super().__init__(program, name, donated, write=lambda *args: _LoggingWriter(*args, name, labels))  # type: ignore[call-arg]
+        loaded = compile_program(program, name, donated, lambda module: _LoggingWriter(module, name, labels))
+        super().__init__(loaded, program.out_avals)
         self._labels = {id(label): label for label in labels}
 
     def run(self, inputs: list[np.ndarray], donated: Iterable[ConcreteArray] = ()) -> list[np.ndarray]:

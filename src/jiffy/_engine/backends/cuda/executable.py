@@ -21,7 +21,7 @@ from jiffy._engine.backends.cuda.lowering.expansions import GpuLowering
 from jiffy._engine.backends.cuda.lowering.products import gemm_p
 from jiffy._engine.backends.interface import Executable, Memory
 from jiffy._engine.base import BoundedCache
-from jiffy._engine.compiler.driver import compiling, dumper, make_schedule
+from jiffy._engine.compiler.driver import compilation, dumper, make_schedule
 from jiffy._engine.compiler.loops.schedule import Branch, Buffer, Call, Copy, Loop
 from jiffy._engine.core import ClosedJaxpr
 from jiffy._engine.core.concrete import ConcreteArray
@@ -69,13 +69,13 @@ class _Replayed:
         replay()
 
 
+@compilation
 def program_and_schedule(program: ClosedJaxpr, name: str) -> tuple[Program, Any]:
     dump = dumper(name)
-    with compiling():
-        schedule = make_schedule(program, GpuLowering(GPU), (), dump)
-        built = Program(schedule)
-        dump("llvm.ll", built.text)
-        return built, schedule
+    schedule = make_schedule(program, GpuLowering(GPU), (), dump)
+    built = Program(schedule)
+    dump("llvm.ll", built.text)
+    return built, schedule
 
 
 def llvm_text(program: ClosedJaxpr) -> str:

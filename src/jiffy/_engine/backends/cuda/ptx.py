@@ -21,12 +21,13 @@ def _machine() -> Any:
 
 def to_ptx(text: str) -> bytes:
     key = hashlib.sha256(f"{llvm.llvm_version_info} ptx {GPU.oldest_architecture}\n{text}".encode()).hexdigest()
-    if (code := disk_cache.load(key)) is None:
-        machine = _machine()
-        with timeline.span("generate code", "compile"), llvm.create_context() as context:
-            with llvm.parse_assembly(f'target triple = "{machine.triple}"\n{text}', context) as module:
-                module.data_layout = str(machine.target_data)
-                module.verify()
-                code = machine.emit_assembly(module).encode()
-        disk_cache.save(key, code)
+    if entry := disk_cache.load(key):
+        return entry.contents
+    machine = _machine()
+    with timeline.span("generate code", "compile"), llvm.create_context() as context:
+        with llvm.parse_assembly(f'target triple = "{machine.triple}"\n{text}', context) as module:
+            module.data_layout = str(machine.target_data)
+            module.verify()
+            code = machine.emit_assembly(module).encode()
+    disk_cache.save([key], code)
     return code

@@ -15,7 +15,7 @@ from jiffy._engine.backends.xla.stablehlo import combining, linalg, moving, poin
 from jiffy._engine.backends.xla.stablehlo.writing import ModuleWriter, Value, declared, emit_many, region, retyped
 from jiffy._engine.base import here
 from jiffy._engine.base.source import describe
-from jiffy._engine.compiler.driver import compiling
+from jiffy._engine.compiler.driver import compilation
 from jiffy._engine.core import Array, ClosedJaxpr, ConcreteArray, Params, Primitive, ShapedArray, state
 from jiffy._engine.core.jaxpr import call, prune
 from jiffy._engine.core.tracing import use_trace
@@ -84,12 +84,13 @@ def _without_a_rule(primitive: Primitive, avals: Sequence[ShapedArray], args: Se
     )
 
 
+@compilation
 def module_text(program: ClosedJaxpr, name: str, with_locations: bool = False) -> str:
     """The module's `main` takes the program's arguments, used or not, and returns its results."""
     program, _ = prune(program, [True] * len(program.outvars), keep_inputs=True)
     printer = _Printer(with_locations)
     args = [Value(printer, aval, f"%arg{n}") for n, aval in enumerate(program.in_avals)]
-    with compiling(), use_trace(printer):
+    with use_trace(printer):
         body = printer.body(partial(call, program), args, "func.return", sees_outside=False)
     # XLA makes file names from the module's name.
     head = f"module @jit_{re.sub(r'[^A-Za-z0-9_]', '_', name)[:60]} {{"

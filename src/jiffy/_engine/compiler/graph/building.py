@@ -125,6 +125,7 @@ class GraphBuilder(Trace):
             return self.wrap(Operation(self.region, aval, uninitialised_p, (), {"aval": aval}))
         constants = [node for node in nodes if type(node) is Constant] if aval.size == 1 else None
         if constants is not None and len(constants) == len(nodes):
+            self.top.has_read_large_constants |= any([node.aval.size > Target.small_constant for node in nodes])
             return evaluate_on_host(primitive, [ConcreteArray(node.aval, node.value) for node in constants], params)
         simpler = rewrite(self, primitive, nodes, params, aval)
         if simpler is None and primitive is add_any:

@@ -144,6 +144,8 @@ class Fence(Node):
 class Region:
     """A straight run of nodes. A node may read nodes of the regions around its own."""
 
+    has_read_large_constants = False  # Of the top one: whether the graph depends on what is in them.
+
     independent = False  # Whether it is the body of a loop whose steps may run in any order.
 
     def __init__(

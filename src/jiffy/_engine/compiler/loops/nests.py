@@ -23,7 +23,7 @@ from jiffy._engine.kernel.forms import Pointwise, Put, View
 from jiffy._engine.kernel.index import IndexLike, Position
 from jiffy._engine.topology.target import Target
 
-_INLINE_CONSTANT_ELEMENTS = 64
+_SURELY_NORMAL = 2.0**-126  # In any register.
 
 
 def word(buffer: Buffer, at: IndexLike) -> Load:
@@ -83,10 +83,14 @@ class Elements:
     def _loaded(self, node: ArrayNode, index: Position) -> Any:
         aval = node.aval
         at = ix.ravel(index, aval.shape)
-        if type(node) is Constant and type(at) is int and aval.size <= _INLINE_CONSTANT_ELEMENTS:
+        if type(node) is Constant and type(at) is int and aval.size <= Target.small_constant:
             # Python and LLVM fold constants without flushing, so subnormals are left for the processor to load.
-            if flushed(value := node.value) is value:
-                return ex.scalar(value.flat[at], aval.dtype)
+            number = ex.scalar(node.value.flat[at], aval.dtype)
+            is_float = type(number) is ex.Const and number.dtype.kind == "f"
+            if (is_float and abs(number.value) >= _SURELY_NORMAL) or flushed(node.value) is node.value:
+                if is_float:
+                    number.is_given = True
+                return number
         return ex.scalar(0, aval.dtype) if aval.dtype == dtypes.float0 else read(self.buffer(node), aval.dtype, at)
 
     def computed(self, node: Operation, index: Position) -> Any:
@@ -119,7 +123,7 @@ class Elements:
                 if type(node) is Operation and (node is root or is_computed(node)):
                     self.sources.add(node.source)
                     part = node.primitive, tuple(node.params.items()), node.pick, tuple(map(visit, node.args))
-                elif type(node) is not Constant or node.aval.size > _INLINE_CONSTANT_ELEMENTS:
+                elif type(node) is not Constant or node.aval.size > Target.small_constant:
                     part = buffers.setdefault(self.buffer(node), len(buffers))
                 numbers[node] = len(parts)
                 parts.append((part, node.aval))

@@ -240,6 +240,7 @@ class Schedule:
     ) -> None:
         self.steps, self.inputs, self.constants, self.outputs = steps, inputs, constants, outputs
         self.arena_bytes = 0
+        self.has_read_large_constants = False
         self.overwritten: list[int] = []  # The positions of the donated inputs that are written to.
 
 

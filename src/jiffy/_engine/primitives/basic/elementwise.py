@@ -93,6 +93,7 @@ fma = Elementwise(
     "f",
     lambda a, b, c: a.astype(np.float64) * b + c,
     ex.fma,
+    is_exact=False,
     partials=[lambda g, out, a, b, c: mul(g, b), lambda g, out, a, b, c: mul(a, g), _same],
 )
 
@@ -215,7 +216,7 @@ min_ = _extreme("min", np.minimum, ex.minimum, swap=False)
 clamp = Elementwise(
     "clamp",
     "biuf",
-    lambda low, x, high: np.minimum(np.maximum(x, low), high),
+    in_single_precision(lambda low, x, high: np.minimum(np.maximum(x, low), high)),
     lambda low, x, high: ex.minimum(ex.maximum(x, low), high),
     cost=3,
     partials=[

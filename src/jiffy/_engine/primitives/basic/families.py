@@ -188,6 +188,7 @@ def in_single_precision(evaluate: Rule) -> Rule:
 
 
 _serial = attrgetter("serial")
+COSTLIEST_INSTRUCTION = 6  # A square root. Up to there, IEEE 754 fixes the result.
 
 
 class Elementwise(Primitive):
@@ -213,6 +214,7 @@ class Elementwise(Primitive):
         **rules: Any,
     ) -> None:
         super().__init__(name, evaluate=evaluate, form=element and Pointwise(element, cost), **rules)
+        self.is_exact = rules.get("is_exact", cost <= COSTLIEST_INSTRUCTION)
         self.kinds, self.partials, self.result = kinds, partials, result
         self._types: BoundedCache[tuple[int, ...], ShapedArray] = BoundedCache(1024)
 

@@ -1,7 +1,7 @@
 """Sorting and selection. The order is always stable; NaN comes last, and -0.0 and subnormals tie with 0.0.
 
 Eagerly they are NumPy's work. Its fast sorts are unstable and move no payload, so each key is packed with its position
-into one 64-bit integer. Short axes compile to comparisons of every pair, and back ends have their own ways for the rest.
+into one 64-bit integer. Short axes compile to comparisons of every pair, and back ends have other ways for the rest.
 """
 
 from __future__ import annotations

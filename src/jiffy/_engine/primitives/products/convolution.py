@@ -300,9 +300,12 @@ def _with_zeros(x: Array, kernel: Array, conv: Convolution) -> Array:
 
 
 # Only the compiler sees it. Weights are so seldom infinite that code for them would not repay its compiling.
-_by_numpy_p = Primitive("unpadded_convolution")
-_by_numpy_p.def_abstract_eval(lambda x, kernel, **params: _result_type(x, kernel, Convolution(**params)))
-_by_numpy_p.evaluate, _by_numpy_p.flush = _numpy_convolve, Flush.AROUND
+_by_numpy_p = Primitive(
+    "unpadded_convolution",
+    type_rule=lambda x, kernel, **params: _result_type(x, kernel, Convolution(**params)),
+    evaluate=_numpy_convolve,
+    flush=Flush.AROUND,
+)
 
 
 def _expand_conv(x: Array, kernel: Array, **params: Any) -> Any:

@@ -18,6 +18,11 @@ def backend_of(device: Device) -> Backend:
     return _opened[device.platform]
 
 
+def forget_code() -> None:
+    for backend in list(_opened.values()):
+        backend.forget_code()
+
+
 def register_backend(platform: str, open_backend: Callable[[], Backend | str]) -> None:
     """`open_backend` gives the back end, or says why there is none. Call this before the platform is used."""
 

@@ -8,6 +8,7 @@ import numpy as np
 from jiffy._engine.base import dtypes, here
 from jiffy._engine.base.config import guards_transfers, transfer_guard_device_to_device
 from jiffy._engine.core import Array, ConcreteArray, as_array, state
+from jiffy._engine.core.deferred import DeferredArray
 from jiffy._engine.core.tracing import Tracer, eval_trace
 from jiffy._engine.primitives.across_devices.constraints import sharding_constraint_p
 from jiffy._engine.runtime.placing import transfer_guards
@@ -115,5 +116,7 @@ def copy_to_host_async(x: Any) -> Any:
 
 def live_arrays(platform: str | None = None) -> list[Array]:
     """Every array that is alive, found by asking the garbage collector."""
-    arrays = [x for x in gc.get_objects() if type(x) in (ConcreteArray, PlacedArray) and not x.is_deleted()]
+    arrays = [
+        x for x in gc.get_objects() if type(x) in (ConcreteArray, DeferredArray, PlacedArray) and not x.is_deleted()
+    ]
     return [x for x in arrays if x.devices() & set(devices(platform))]

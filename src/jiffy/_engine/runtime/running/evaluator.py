@@ -7,15 +7,19 @@ from functools import lru_cache, partial
 from typing import Any
 
 from jiffy._engine.base import settings
-from jiffy._engine.core import Array, ClosedJaxpr, Params, Primitive, ShapedArray, state, upper
+from jiffy._engine.core import Array, ClosedJaxpr, ConcreteArray, Params, Primitive, ShapedArray, state, upper
+from jiffy._engine.core.deferred import DeferredArray
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import check_floats, evaluate_on_host, refuse_tracers
 from jiffy._engine.primitives.calls.control import check_operands, jit_p, scan_p, while_p
 from jiffy._engine.primitives.products.fourier import fft_p
 from jiffy._engine.runtime.placing.placement import SMALL_ELEMENTS, PlacedArray, choose_device, moved
+from jiffy._engine.runtime.running import deferring
 from jiffy._engine.runtime.running.execution import compiled, compiled_loop, run, run_on
-from jiffy._engine.topology.devices import Device
+from jiffy._engine.topology.devices import Device, plain_calls
 from jiffy._engine.transforms.equality import exact_kind
+
+_UNPLACED = {ConcreteArray, DeferredArray}
 
 
 def _trace_operation(primitive: Primitive, avals: Sequence[ShapedArray], named: Any) -> ClosedJaxpr:
@@ -64,6 +68,9 @@ def _results(primitive: Primitive, args: Sequence[Any], params: Params) -> list[
 
 
 def _evaluate(primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+    if primitive.can_wait and plain_calls[settings.call_key]:
+        if _UNPLACED.issuperset(map(type, args)):
+            return (deferring.apply if settings.defer else evaluate_on_host)(primitive, args, params)
     refuse_tracers(args)
     if primitive.evaluate is None:
         return primitive.impl(*args, **params)

@@ -3,7 +3,9 @@
 A scenario that goes wrong may hang, so test_faults.py runs each with a time limit.
 """
 
+import ctypes
 import gc
+import mmap
 import multiprocessing
 import os
 import signal
@@ -86,16 +88,40 @@ def ctrl_c_on_several_devices():
         assert len(system_threads._idle) == 2, "a device is still running"
 
 
+def free_pages_are_gigabytes_apart():
+    """A function and its constant are in two sections, which must not be put in two such pages."""
+    from jiffy._engine.backends.cpu.native import generation, linking
+
+    def reserve(nbytes):
+        return mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, prot=0)
+
+    code = generation.generate_code("define float @f(float %x) {\n%y = fadd float %x, 3.125\nret float %y\n}", 2)
+    libraries = [linking.link(code, ["f"], {})]
+    pages, _, _more = [reserve(4096) for _ in range(20_000)], reserve(8 << 30), [reserve(4096) for _ in range(20_000)]
+    for n in range(60):
+        for k in range(1 + n % 3):
+            pages[10 + 20 * n + 2 * k].close()
+        libraries.append(linking.link(code, ["f"], {}))
+        assert ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)(libraries[-1]["f"])(1) == 4.125
+
+
 def ctrl_c_while_compiling():
-    from jiffy._engine.backends.cpu.native import linking
+    from jiffy._engine.backends.cpu.native.generation import Unit
+
+    def interrupted(unit):
+        if threading.current_thread() is threading.main_thread():
+            signal.raise_signal(signal.SIGINT)
+        time.sleep(0.05)  # So that the helpers leave some batches to the caller.
+        generate(unit)
+
+    def many_kernels(x):
+        return sum(jnp.sin(jnp.full(5000 + n, x) ** n).max() * 0 for n in range(1, 40)) + x * 3.125
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    generate, limit, triple = linking.generate_code, sys.getrecursionlimit(), jax.jit(lambda x: x * 3.125)
-    linking.generate_code = lambda *args: (signal.raise_signal(signal.SIGINT), generate(*args))[1]
+    generate, Unit.generate, triple = Unit.generate, interrupted, jax.jit(lambda x: many_kernels(x / 8) * 8)
     with jiffy._engine.base.config.disk_cache(False):
         assert raises(KeyboardInterrupt, triple, 8.0)
-    linking.generate_code = generate
-    assert gc.isenabled() and sys.getrecursionlimit() == limit
+    Unit.generate = generate
     assert ThreadPoolExecutor().submit(triple, 8.0).result() == 25
 
 

@@ -1,54 +1,113 @@
 """LLVM text for a kernel's loops and folds.
 
 A kernel with loops is a function `(buffers, begin, end, scratch)` that runs the steps from `begin` to `end` of its
-shared loops. It names no buffer, so kernels that differ only in their operands are one function.
+shared loops. It names no buffer, and reads most of its lengths and strides at run time. So kernels that
+differ only in those are one function.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+from jiffy._engine.backends.cpu.codegen.program_module import Launch, ProgramModule
 from jiffy._engine.backends.cpu.codegen.transposing import together
 from jiffy._engine.backends.cpu.codegen.vectorising import WORTH_UNROLLING, VectorPlan
+from jiffy._engine.base import DType
+from jiffy._engine.base.dtypes import int32, int64
 from jiffy._engine.compiler.loops.schedule import Buffer, For, Nest, Store, nests_in
-from jiffy._engine.kernel.expr import Fold
-from jiffy._engine.llvm.expressions import Module, Scope, lane_list, type_of
+from jiffy._engine.kernel.expr import Const, Expr, Fold
+from jiffy._engine.llvm.expressions import Scope, lane_list, type_of
 from jiffy._engine.llvm.nest_writer import NestWriter
+
+WORTH_OPEN_SIZES = 20_000  # A kernel with less work than this, inside a loop, would notice the time to read them.
+MOST_OPEN_FLOATS = 6  # More are a polynomial's, unless more than a few kernels are alike: those are an unrolled loop.
+FEW_ALIKE = 3
+
+
+class _Fixed(str):
+    """The name of a number that is read at run time, and then does not change."""
+
+
+def _may_follow_a_size(expr: Expr) -> bool:
+    """Whether it is a float from the program, such as a mean's divisor. Powers of two simplify, and so stay."""
+    return type(expr) is Const and expr.is_given and math.isfinite(expr.value) and abs(math.frexp(expr.value)[0]) > 0.5
+
+
+def _limits_of_indices(exprs: Sequence[Expr]) -> list[Expr]:
+    """The integers that are compared with once, before any loop. That is how a scan's counter is kept in range."""
+    compared = [arg for expr in exprs if expr.op == "lt" and not expr.loops for arg in expr.args]
+    return [arg for arg in compared if type(arg) is Const and arg.dtype.kind == "i" and arg.value > 1]
 
 
 class KernelWriter(NestWriter):
-    def __init__(self, module: Module, plan: VectorPlan) -> None:
+    module: ProgramModule
+
+    def __init__(self, module: ProgramModule, plan: VectorPlan) -> None:
         super().__init__(module, self._start_of, inline_routines=plan.work * plan.kernel.runs >= WORTH_UNROLLING)
         self.plan = plan
-        self.operands: list[Buffer] = []
+        self.operands: list[Buffer | None] = []
         self.streams, self.updates_in_place = False, not all(nest.may_repeat for nest in plan.nests)
+        self.numbers: list[bytes] = []
+        self.has_open_sizes = plan.work >= WORTH_OPEN_SIZES or plan.kernel.runs == 1
+        exprs = [expr for nest in plan.nests for expr in nest.exprs]
+        floats = set(filter(_may_follow_a_size, exprs))
+        is_worth_it = self.has_open_sizes and (len(floats) <= MOST_OPEN_FLOATS or module.sizes[plan.size] > FEW_ALIKE)
+        self.open_constants = {*(floats if is_worth_it else ()), *_limits_of_indices(exprs)}
 
-    def _start_of(self, buffer: Buffer) -> str:
+    def _start_of(self, buffer: Buffer | None) -> str:
         def make(scope: Scope) -> str:
-            if buffer.kind == "scratch":
-                return self.emit(scope, f"getelementptr i8, ptr %scratch, i64 {buffer.offset}")
+            if buffer and buffer.kind == "scratch":
+                offset = buffer.offset and self.extent(buffer.offset)
+                return self.emit(scope, f"getelementptr i8, ptr %scratch, i64 {offset}")
             slot = self.emit(scope, f"getelementptr ptr, ptr %buffers, i64 {len(self.operands)}")
             self.operands.append(buffer)
             return self.emit(scope, f"load ptr, ptr {slot}")
 
         return self._remembered(0, buffer, make)
 
-    def define(self) -> str:
+    def _read_at_run_time(self, number: Any, dtype: DType) -> str:
+        scope = self.scopes[0]
+        slot = self.emit(scope, f"getelementptr i64, ptr {self._start_of(None)}, i64 {len(self.numbers)}")
+        self.numbers.append(dtype.type(number).tobytes().ljust(8, b"\0"))
+        return _Fixed(self.emit(scope, f"load {type_of(dtype)}, ptr {slot}"))
+
+    def extent(self, number: int) -> Any:
+        return self._read_at_run_time(number, int64) if self.has_open_sizes else number
+
+    def constant(self, expr: Const, width: int) -> str:
+        if expr not in self.open_constants:
+            return super().constant(expr, width)
+        name = self._remembered(0, expr, lambda _: self._read_at_run_time(expr.value, expr.dtype))
+        return name if width == 1 else self.splat(self.scopes[0], name, expr.dtype, width)
+
+    def advance(self, name: str, counter: str, step: int, body: Scope, carries: bool) -> list[str]:
+        """Strength reduction takes a fifth of LLVM's time, and pays only in an innermost sum or a very short kernel.
+
+        It passes over a counter that it cannot analyse, and the `xor` is gone before any instruction is chosen.
+        """
+        if not self.has_open_sizes or (carries and not any(" = phi i64" in line for line in body.lines)):
+            return super().advance(name, counter, step, body, carries)
+        return [*super().advance(f"{name}.sum", counter, step, body, carries), f"{name} = xor i64 {name}.sum, 0"]
+
+    def define(self) -> Launch:
         shared = self.plan.shared
         if len(shared) > 1:
             steps, scope = self.plan.steps_of(shared[-1]), self.scopes[0]
-            rows = [
-                self.emit(scope, f"udiv i64 {end}, {steps}")
-                for end in ("%begin", self.emit(scope, f"add i64 %end, {steps - 1}"))
-            ]
+            ends = "%begin", self.emit(scope, f"add i64 %end, {self.extent(steps - 1)}")
+            rows = [self.emit(scope, f"udiv i64 {end}, {self.extent(steps)}") for end in ends]
             self.loop([loop.depth for loop in shared[:-1]], (rows[0], rows[1], 1), self._shared_row)
         elif shared:
             self._last_shared("%begin", "%end")
         else:
             self._body(self.plan.kernel.body)
-        signature = "internal void {}(ptr %buffers, i64 %begin, i64 %end, ptr %scratch) nounwind"
-        return self.module.define("kernel", signature, self.body_text("fence seq_cst\n" * self.streams + "ret void"))
+        signature = "void {}(ptr %buffers, i64 %begin, i64 %end, ptr %scratch) nounwind"
+        body = self.body_text("fence seq_cst\n" * self.streams + "ret void")
+        function = self.module.function("kernel", signature, body, self.module.effort(self.plan.kernel))
+        return Launch(function, self.operands, np.frombuffer(b"".join(self.numbers), np.uint64))
 
     def _shared_row(self, row: str, _: Any) -> Sequence[str]:
         """One step of the shared loops but the last, and the part of the last that is within this share."""
@@ -59,15 +118,15 @@ class KernelWriter(NestWriter):
             if loop in stepping:
                 counter = step
                 if loop is not stepping[0]:
-                    counter = self.emit(scope, f"urem i64 {step}, {plan.steps_of(loop)}")
-                    step = self.emit(scope, f"udiv i64 {step}, {plan.steps_of(loop)}")
+                    steps = self.extent(plan.steps_of(loop))
+                    counter, step = (self.emit(scope, f"{op} i64 {step}, {steps}") for op in ("urem", "udiv"))
             self._enter(loop, counter)
-        start = self.emit(scope, f"mul nuw nsw i64 {row}, {plan.steps_of(last)}")
+        start = self.emit(scope, f"mul nuw nsw i64 {row}, {(steps := self.extent(plan.steps_of(last)))}")
         begin, end = (
             self.intrinsic(
                 scope, f"{bound}.i64", "i64", [("i64", self.emit(scope, f"sub i64 {x}, {start}")), ("i64", limit)]
             )
-            for bound, x, limit in (("smax", "%begin", 0), ("smin", "%end", plan.steps_of(last)))
+            for bound, x, limit in (("smax", "%begin", 0), ("smin", "%end", steps))
         )
         self._last_shared(begin, end)
         return ()
@@ -82,7 +141,7 @@ class KernelWriter(NestWriter):
 
         def tail(*_: Any) -> Sequence[str]:
             self.vector_mask, self.width = (1 << last.depth, ragged) if ragged > 1 else (0, 1)
-            self.counters[last.depth] = length - ragged
+            self.counters[last.depth] = length - ragged and self.extent(length - ragged)
             self._body(last.body)
             return ()
 
@@ -90,7 +149,7 @@ class KernelWriter(NestWriter):
         if not (ragged := length % width) or all(nest.may_repeat for nest in self.plan.nests):
             self.loop([last.depth], (begin, end, 1), step)
             return
-        whole = self.intrinsic(scope, "smin.i64", "i64", [("i64", end), ("i64", length // width)])
+        whole = self.intrinsic(scope, "smin.i64", "i64", [("i64", end), ("i64", self.extent(length // width))])
         self.loop([last.depth], (begin, whole, 1), step, may_be_empty=True)
         self.loop([last.depth], (whole, end, 1), tail, may_be_empty=True)
 
@@ -106,7 +165,8 @@ class KernelWriter(NestWriter):
         """A last vector that would overrun starts earlier instead, and repeats some lanes."""
         if length % self.width == 0:
             return counter
-        return self.intrinsic(self.scopes[-1], "smin.i64", "i64", [("i64", counter), ("i64", length - self.width)])
+        last = self.extent(length - self.width)
+        return self.intrinsic(self.scopes[-1], "smin.i64", "i64", [("i64", counter), ("i64", last)])
 
     def _body(self, body: Sequence[For | Nest]) -> None:
         for item in body:
@@ -120,7 +180,7 @@ class KernelWriter(NestWriter):
                 self._for(item, length - ragged, length, ragged)
 
     def _nest(self, nest: Nest) -> None:
-        depth = self.vector_mask.bit_length() - 1
+        depth, self.outer_loops = self.vector_mask.bit_length() - 1, len(nest.lengths) - bool(nest.folds)
         if self.width == 1:
             self._folds(nest)
             self.read_first(nest)
@@ -203,7 +263,9 @@ class KernelWriter(NestWriter):
             return self.loop([depth], bounds, step, list(zip(types, totals)))
 
         def add_last_terms(totals: Sequence[str]) -> list[str]:
-            fresh = lane_list((str(lane >= width - lengths[-1] % width).lower() for lane in range(width)), "i1")
+            seen, lanes = width - lengths[-1] % width, lane_list(range(width))
+            limit = self.splat(self.scopes[0], self._read_at_run_time(seen, int32), int32, width)
+            fresh = f"<{width} x i1> {self.emit(self.scopes[-1], f'icmp sge {lanes}, {limit}')}"
             choices = zip(types, add_terms(totals), totals)
             return [self.emit(self.scopes[-1], f"select {fresh}, {t} {new}, {t} {old}") for t, new, old in choices]
 

@@ -5,8 +5,8 @@ program's `ProgramWriter`, the `Call` step and the names of the pointers to its 
 LLVM text and returns True, or declines. Operands must be left as they are. The writer offers:
 
     emit(writer.scope, text) -> name, and writer.scope.lines    instructions at this point of the program
-    module.define(prefix, signature, body) -> name              a helper function, shared with its twins
-    imported(address) -> name                                   a C function's address, kept out of the cached code
+    module.function(prefix, signature, body, effort)            a helper function, shared with its twins
+    imported(entry) -> name                                     its address, or that of another entry of an `Image`
     workspace(nbytes) -> name                                   aligned memory that is this call's until it returns
 
 Every other call goes back into Python, to the primitive's `evaluate`.

@@ -1,60 +1,66 @@
 """LLVM text for a whole schedule: a function with the program's loops and branches inside it.
 
 `@program(arrays, table)` returns 0, or 1 with a Python exception set. `arrays` are NumPy array objects: the inputs,
-the outputs, and then the arena unless that is on the stack. `table` holds the addresses that differ from one process
-to the next, so that the code itself can be cached.
+the outputs, and then the arena unless that is on the stack. `table` holds the addresses and the sizes that differ from
+one program or process to the next, so that the code itself can be cached.
 """
 
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 from jiffy._engine.backends.cpu import polling
+from jiffy._engine.backends.cpu.codegen.efforts import CALL_WORK
+from jiffy._engine.backends.cpu.codegen.kernel_writer import KernelWriter
 from jiffy._engine.backends.cpu.codegen.library_calls import native_calls
+from jiffy._engine.backends.cpu.codegen.program_module import ProgramModule
 from jiffy._engine.backends.cpu.codegen.step_writer import LeafStep, StepWriter
 from jiffy._engine.backends.cpu.codegen.task_writer import TaskWriter
-from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
+from jiffy._engine.backends.cpu.native.functions import Function
 from jiffy._engine.backends.cpu.native.support import DATA_OFFSET, THREAD_NUMBER_FIELD
-from jiffy._engine.backends.host_calls import host_function
+from jiffy._engine.backends.host_calls import HostFunction
 from jiffy._engine.base import round_up
 from jiffy._engine.compiler.loops.schedule import (
     Buffer,
     Call,
     Counter,
     Loop,
-    Schedule,
+    all_steps,
 )
-from jiffy._engine.llvm.expressions import Module, type_of
+from jiffy._engine.llvm.expressions import type_of
 
 WORK_BETWEEN_POLLS = 50_000_000  # Instructions, roughly, between looks at Ctrl-C.
-LOOP_STEP_WORK, CALL_WORK = 20, 100_000
+LOOP_STEP_WORK = 20
 ARENAS_FIELD = THREAD_NUMBER_FIELD - 8  # Beside it, the caller notes where the threads' arenas start.
-FIRST_TABLE_ENTRY = 2  # The runtime has the first two.
 
 
 class ProgramWriter(StepWriter):
     """The arena has the temporaries, the caller's scratch memory, and then `private_bytes` for each thread."""
 
-    def __init__(self, schedule: Schedule, target: CpuTarget) -> None:
-        super().__init__(Module(target), target, "program")
-        self.schedule = schedule
-        self.table: list[Any] = list(schedule.constants)  # NumPy arrays, host functions and addresses.
-        self.has_loops = self.has_unbounded_loops = self.uses_threads = False
-        self.task_texts: list[str] = []
+    def __init__(self, module: ProgramModule) -> None:
+        self.schedule = schedule = module.schedule
+        loops = [step for step in all_steps(schedule.steps) if type(step) is Loop]
+        # Inside a loop, each number that is read costs time at every step.
+        super().__init__(module, has_open_sizes=all(loop.tasks for loop in loops))
+        self.has_loops = self.uses_threads = False
         self.task_shares: dict[int, int] = {}  # By the id of the loop.
         self.private_bytes = 0
         self.watched: list[tuple[Counter, str]] = []  # Of the loops being written, with a slot for each one's value.
         self.has_polled = ""  # The slot that says so, for the outermost of those.
+        # The longest first, so that other threads have most of their work soon, and end together.
+        for plan in sorted(dict.fromkeys(module.plans.values()), key=lambda plan: -plan.size):
+            module.launches[plan.kernel] = KernelWriter(module, plan).define()
         self._steps(schedule.steps, 1)
-        line = target.line_bytes
-        self.scratch_start = round_up(schedule.arena_bytes, line) + line * bool(self.task_texts)
+        line = self.target.line_bytes
+        self.scratch_start = round_up(schedule.arena_bytes, line) + line * bool(self.task_shares)
         self.arena_bytes = self.scratch_start + round_up(self.scratch_bytes, line)
-        self.arena_on_stack = self.arena_bytes <= target.stack_arena_bytes and not self.private_bytes
+        self.arena_on_stack = self.arena_bytes <= self.target.stack_arena_bytes and not self.private_bytes
 
-    def text(self) -> str:
+    def define(self) -> Function:
+        body, self.scope.lines = self.scope.lines, []
         if self.arena_on_stack:
-            arena = [f"%arena = alloca [{self.arena_bytes} x i8], align {self.target.line_bytes}"]
+            size = self.arena_bytes and self.target.stack_arena_bytes if self.has_open_sizes else self.arena_bytes
+            arena = [f"%arena = alloca [{size} x i8], align {self.target.line_bytes}"]
         else:
             position = len(self.schedule.inputs) + sum(buffer.kind == "output" for buffer in self.schedule.outputs)
             arena = self._array_lines("%arena", position)
@@ -63,18 +69,17 @@ class ProgramWriter(StepWriter):
             "%budget = alloca i64",
             f"store i64 {WORK_BETWEEN_POLLS}, ptr %budget",
             *arena,
-            f"%scratch = getelementptr i8, ptr %arena, i64 {self.scratch_start}",
+            f"%scratch = getelementptr i8, ptr %arena, i64 {self.extent(self.scratch_start)}",
         ]
-        if self.task_texts:
+        if self.task_shares:
             head += [
                 f"%number = getelementptr i8, ptr %scratch, i64 {THREAD_NUMBER_FIELD}",
                 "store i64 0, ptr %number",
                 f"%arenas.field = getelementptr i8, ptr %scratch, i64 {ARENAS_FIELD}",
-                f"%arenas = getelementptr i8, ptr %arena, i64 {self.arena_bytes}",
+                f"%arenas = getelementptr i8, ptr %arena, i64 {self.extent(self.arena_bytes)}",
                 "store ptr %arenas, ptr %arenas.field",
             ]
-        program = self.parts.text("i32 @program(ptr %arrays, ptr %table)", head, self.scope.lines)
-        return "".join([self.module.text(), *self.task_texts, program])
+        return self.parts.define("program", "i32 {}(ptr %arrays, ptr %table)", self.scope.lines + head, body)
 
     def _array_lines(self, name: str, position: int) -> list[str]:
         return [
@@ -84,17 +89,9 @@ class ProgramWriter(StepWriter):
             f"{name} = load ptr, ptr {name}.field",
         ]
 
-    def _table_entry(self, position: int) -> str:
-        slot = self.emit(self.scope, f"getelementptr ptr, ptr %table, i64 {FIRST_TABLE_ENTRY + position}")
-        return self.emit(self.scope, f"load ptr, ptr {slot}")
-
-    def imported(self, value: Any) -> str:
-        self.table.append(value)
-        return self._table_entry(len(self.table) - 1)
-
     def outside(self, home: Buffer) -> str | None:
         if home.kind == "constant":
-            return self._table_entry(home.position)
+            return self.table_entry(home.position)
         if home.kind == "temporary":
             return None
         name = f"%v{next(self.names)}"
@@ -111,8 +108,7 @@ class ProgramWriter(StepWriter):
 
     def _tasks(self, loop: Loop) -> float:
         assert loop.tasks and loop.trips
-        writer = TaskWriter(self, loop, f"task{len(self.task_texts)}")
-        self.task_texts.append(writer.text())
+        writer = TaskWriter(self, loop)
         self.workspace(writer.scratch_bytes)
         self.private_bytes = max(self.private_bytes, loop.tasks.arena_bytes)
         self.work += writer.work
@@ -121,9 +117,8 @@ class ProgramWriter(StepWriter):
             self.target.shares(work, loop.trips) if work >= self.target.blocks_worth_sharing else 1
         )
         arenas = self.emit(self.scope, f"getelementptr i8, ptr %scratch, i64 {ARENAS_FIELD}")
-        self._launch(
-            writer.name, [self.emit(self.scope, f"load ptr, ptr {arenas}"), *writer.operands], loop.trips, shares
-        )
+        operands: list[Buffer | str] = [self.emit(self.scope, f"load ptr, ptr {arenas}"), "%table", *writer.operands]
+        self._launch(self.imported(writer.define()), operands, loop.trips, shares)
         return work
 
     def run_shares(self, function: str, argument: str, steps: int, shares: int) -> None:
@@ -131,16 +126,15 @@ class ProgramWriter(StepWriter):
             return super().run_shares(function, argument, steps, shares)
         self.uses_threads = True
         self.module.declarations["declare void @jiffy_parallel(ptr, ptr, i64, i64, ptr)"] = None
-        self.scope.lines.append(
-            f"call void @jiffy_parallel(ptr {function}, ptr {argument}, i64 {steps}, i64 {shares}, ptr %scratch)"
-        )
+        sizes = f"i64 {self.extent(steps)}, i64 {self.extent(shares)}"
+        self.scope.lines.append(f"call void @jiffy_parallel(ptr {function}, ptr {argument}, {sizes}, ptr %scratch)")
 
     def _call_step(self, call: Call) -> float:
         buffers = [buffer for buffer, _ in (*call.operands, *call.results)]
         native = native_calls.get(call.primitive)
         if native is None or not native(self, call, list(map(self._start_of, buffers))):
             self.pass_pointers(buffers)
-            self.call_host(self.imported(host_function(call)))
+            self.call_host(self.imported(HostFunction.of(call)))
         return CALL_WORK + sum(buffer.count for buffer in buffers) * 10
 
     def call_host(self, function: str) -> None:
@@ -149,7 +143,6 @@ class ProgramWriter(StepWriter):
 
     def _loop(self, loop: Loop) -> None:
         scope, works, outer, self.has_loops = self.scope, [], self.watched, True
-        self.has_unbounded_loops |= loop.trips is None
         if loop.counter and not outer:
             self.has_polled = self.parts.slot("i1", 1, 1)
             scope.lines.append(f"store i1 false, ptr {self.has_polled}")

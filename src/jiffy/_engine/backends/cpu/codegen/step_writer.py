@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.backends.cpu.codegen.kernel_writer import KernelWriter
-from jiffy._engine.backends.cpu.codegen.parts import LONGEST_UNCUT, PART_LINES, Parts
-from jiffy._engine.backends.cpu.codegen.vectorising import VectorPlan
-from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
+from jiffy._engine.backends.cpu.codegen.efforts import scalar_work
+from jiffy._engine.backends.cpu.codegen.parts import FIRST_TABLE_ENTRY, LONGEST_UNCUT, PART_LINES, Parts
+from jiffy._engine.backends.cpu.codegen.program_module import ProgramModule
 from jiffy._engine.compiler.loops.schedule import (
     Branch,
     Buffer,
@@ -20,9 +19,8 @@ from jiffy._engine.compiler.loops.schedule import (
     Step,
     Twin,
     nests_in,
-    operation_cost,
 )
-from jiffy._engine.llvm.expressions import Module, type_of
+from jiffy._engine.llvm.expressions import type_of
 from jiffy._engine.llvm.nest_writer import NestWriter
 
 LeafStep = Kernel | Copy | Call | Loop  # Such a loop is one whose steps threads share.
@@ -31,11 +29,12 @@ LeafStep = Kernel | Copy | Call | Loop  # Such a loop is one whose steps threads
 class StepWriter(NestWriter):
     """By itself it runs everything on one thread. `%arena` holds the temporaries that `outside` does not claim."""
 
-    def __init__(self, module: Module, target: CpuTarget, name: str) -> None:
+    module: ProgramModule
+
+    def __init__(self, module: ProgramModule, has_open_sizes: bool) -> None:
         super().__init__(module, self._start_of)
-        self.target, self.scope, self.parts = target, self.scopes[0], Parts(name)
-        self.plans: dict[Kernel, VectorPlan] = {}
-        self.functions: dict[Kernel, tuple[str, list[Buffer]]] = {}
+        self.target, self.scope, self.parts = module.target, self.scopes[0], Parts(module)
+        self.has_open_sizes = has_open_sizes
         self.homes: dict[Buffer, str] = {}
         self.work = 0.0  # Estimated instructions per call.
         self.scratch_bytes = self.most_operands = 0
@@ -43,6 +42,17 @@ class StepWriter(NestWriter):
     def outside(self, home: Buffer) -> str | None:
         """The address of a buffer, unless it is this function's own."""
         raise NotImplementedError
+
+    def table_entry(self, position: int, kind: str = "ptr") -> str:
+        slot = self.emit(self.scope, f"getelementptr ptr, ptr %table, i64 {FIRST_TABLE_ENTRY + position}")
+        return self.emit(self.scope, f"load {kind}, ptr {slot}")
+
+    def imported(self, value: Any, kind: str = "ptr") -> str:
+        self.module.table.append(value)
+        return self.table_entry(len(self.module.table) - 1, kind)
+
+    def extent(self, number: int) -> Any:
+        return self.imported(number, "i64") if self.has_open_sizes else number
 
     def workspace(self, nbytes: int) -> str:
         self.scratch_bytes = max(self.scratch_bytes, nbytes)
@@ -69,7 +79,7 @@ class StepWriter(NestWriter):
                 return self._slot(home)
             if home.swaps:
                 return self.emit(scope, f"load ptr, ptr {self._slot(home)}")
-            return self.emit(scope, f"getelementptr i8, ptr %arena, i64 {home.offset}")
+            return self.emit(scope, f"getelementptr i8, ptr %arena, i64 {self.extent(home.offset)}")
 
         return self._remembered(0, home, make)
 
@@ -97,8 +107,7 @@ class StepWriter(NestWriter):
 
     def _cut(self, line: int, block: str) -> None:
         """Move the steps from this line on to a function of their own."""
-        call = self.parts.cut(block, self.scope.lines[line:])
-        del self.scope.lines[line:]
+        *self.scope.lines[line:], call = self.parts.cut(block, self.scope.lines[line:])
         self._checked(call)
 
     def _checked(self, call: str) -> None:
@@ -122,26 +131,20 @@ class StepWriter(NestWriter):
         self.run_shares(function, "%buffers", steps, shares)
 
     def run_shares(self, function: str, argument: str, steps: int, shares: int) -> None:
-        self.scope.lines.append(f"call void {function}(ptr {argument}, i64 0, i64 {steps}, ptr %scratch)")
+        end = self.extent(steps) if steps > 1 else steps
+        self.scope.lines.append(f"call void {function}(ptr {argument}, i64 0, i64 {end}, ptr %scratch)")
 
     def _kernel(self, kernel: Kernel) -> float:
-        if isinstance(kernel, Twin):
-            plan = self.plans[kernel] = self.plans[kernel.original]
-            self.workspace(kernel.original.scratch_bytes)
-            function, operands = self.functions[kernel.original]
-            self._launch(function, [kernel.renamed.get(buffer, buffer) for buffer in operands], plan.steps, plan.shares)
-            return plan.work
         if kernel.is_scalar:
-            nests = list(nests_in(kernel.body))
-            for nest in nests:
+            for nest in nests_in(kernel.body):
                 self.read_first(nest)
                 self.stores(nest.stores)
-            return sum(operation_cost(expr) for nest in nests for expr in nest.exprs)
-        plan = self.plans[kernel] = VectorPlan(kernel, self.target)
-        writer = KernelWriter(self.module, plan)
-        self.workspace(kernel.scratch_bytes)
-        self.functions[kernel] = writer.define(), writer.operands
-        self._launch(*self.functions[kernel], plan.steps, plan.shares)
+            return scalar_work(kernel)
+        plan, renamed = self.module.plans[kernel], kernel.renamed if isinstance(kernel, Twin) else {}
+        function, buffers, numbers = self.module.launches[plan.kernel]
+        operands: list[Buffer | str] = [self.imported(numbers) if x is None else renamed.get(x, x) for x in buffers]
+        self.workspace(plan.kernel.scratch_bytes)
+        self._launch(self.imported(function), operands, plan.steps, plan.shares)
         return plan.work
 
     def _copy(self, copy: Copy) -> float:
@@ -155,7 +158,12 @@ class StepWriter(NestWriter):
             self.module.declarations["declare void @jiffy_copy(ptr, i64, i64, ptr)"] = None
             self._launch("@jiffy_copy", (copy.target, copy.source), size, self.target.copy_shares(size))
         elif size:
-            args = [("ptr", target), ("ptr", source), ("i64", size), ("i1", "false")]
+            args = [
+                ("ptr", target),
+                ("ptr", source),
+                ("i64", self.extent(size) if size > self.target.register_bytes else size),
+                ("i1", "false"),
+            ]
             self.intrinsic(scope, "memcpy.p0.p0.i64", "void", args)
         return size / 16
 

@@ -133,7 +133,9 @@ def store_group(writer: MemoryWriter, buffer: Buffer, at: Index, values: Sequenc
 
 def together(accesses: Iterable[Access], depth: int, width: int) -> list[tuple[list[tuple[Buffer, Index]], Any, Any]]:
     """The accesses that are quicker made together, with the functions that load and that store them."""
-    groups = interleaved(accesses := list(accesses), depth) if width > 1 else []
+    if width == 1 or len(accesses := list(accesses)) < 2:
+        return []
+    groups = interleaved(accesses, depth)
     taken = {access for group in groups for access in group}
     runs = (
         neighbours([a for a in accesses if a not in taken], depth, width)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from jiffy._engine.backends.cpu.codegen.transposing import together
@@ -181,6 +182,12 @@ class VectorPlan:
 
     def steps_of(self, loop: For) -> int:
         return math.ceil(self.lengths[loop] / self.widths.get(loop, 1))
+
+    @cached_property
+    def size(self) -> int:
+        """About how many instructions its code has."""
+        vectors = max(self.widths.values(), default=1) // self.lanes or 1
+        return vectors * sum(sum(costs.operations.values()) for costs in self.costs.values())
 
     def _shared_loops(self) -> list[For]:
         shared: list[For] = []

@@ -89,3 +89,21 @@ def serial_routine(name: str) -> int | None:
 
 def is_openblas() -> bool:
     return _openblas() is not None
+
+
+class Kind(NamedTuple):
+    """What code that calls a routine depends on."""
+
+    is_serial: bool
+    is_openblas: bool
+
+
+def kind_of(name: str, wants_threads: bool) -> Kind:
+    return Kind(not wants_threads and bool(serial_routine(name)), is_openblas())
+
+
+def routine(name: str, wants_threads: bool, kind: Kind, is_serial: bool) -> int | None:
+    """Its address, unless the library is no longer of the kind that the code was made for."""
+    if not shared_routine(name) or kind != kind_of(name, wants_threads):
+        return None
+    return serial_routine(name) if is_serial else shared_routine(name)

@@ -18,7 +18,7 @@ from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.base import DType, Shape, dtypes, round_up
 from jiffy._engine.core import ShapedArray
 
-SIGNATURE = "internal void {}(ptr %pointers, i64 %start, i64 %stop, ptr %scratch) nounwind"
+SIGNATURE = "void {}(ptr %pointers, i64 %start, i64 %stop, ptr %scratch) nounwind"
 _TRANSPOSED_AT_ONCE = 8  # Columns. With more, a power-of-two stride evicts the lines that are being written.
 
 

@@ -14,10 +14,12 @@ from typing import Any
 
 from jiffy._engine.backends.cpu.codegen.library_calls import native_calls
 from jiffy._engine.backends.cpu.codegen.program_writer import ProgramWriter
+from jiffy._engine.backends.cpu.image import Address
 from jiffy._engine.backends.cpu.lapack import blas_library
 from jiffy._engine.backends.cpu.lapack.matrix_loops import SIGNATURE, Block, MatrixLoop
 from jiffy._engine.backends.cpu.native import support
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
+from jiffy._engine.backends.cpu.native.functions import THOROUGH
 from jiffy._engine.base import dtypes
 from jiffy._engine.compiler.loops.schedule import Call
 from jiffy._engine.primitives.linalg import lu, qr, spectral, triangular
@@ -37,18 +39,10 @@ WORK_PER_SHARE, WORK_PER_CALL = 100_000, 3_000
 Recipe = Callable[..., Any]
 
 
-def _launch_on_openblas_threads(
-    writer: ProgramWriter, function: str, pointers: list[str], count: int, scratch: str
-) -> None:
-    """By way of Python, for the precautions that those need."""
-    pointer_list = ctypes.c_void_p * (len(pointers) + 2)
-
-    def launch(address: int) -> None:
-        kernel, memory = pointer_list.from_address(address)[-2:]
-        calling_lapack(support.kernel_runner(), kernel, address, count, memory)
-
-    writer.pass_pointers([*pointers, function, scratch])
-    writer.call_host(writer.imported(launch))
+def launch_on_openblas_threads(operands: int, count: int, address: int) -> None:
+    """By way of Python, for the precautions that those need. After the operands come the kernel and its scratch."""
+    kernel, scratch = (ctypes.c_void_p * (operands + 2)).from_address(address)[-2:]
+    calling_lapack(support.kernel_runner(), kernel, address, count, scratch)
 
 
 def _prepare(recipe: Recipe, writer: ProgramWriter, call: Call, pointers: list[str]) -> bool:
@@ -59,8 +53,7 @@ def _prepare(recipe: Recipe, writer: ProgramWriter, call: Call, pointers: list[s
     if recipe(loop, *loop.blocks, **call.params) is NotImplemented or loop.largest_integer > LARGEST_COUNT:
         return False
     names = [routine_name(name, items[0].dtype) for name in loop.routines]
-    shared = list(map(blas_library.shared_routine, names))
-    if not all(shared):
+    if not all(map(blas_library.shared_routine, names)):
         return False
     count, work = math.prod(batch), _work(items, call)
     shares = (
@@ -69,14 +62,20 @@ def _prepare(recipe: Recipe, writer: ProgramWriter, call: Call, pointers: list[s
         else 1
     )
     wants_threads = bool(names) and work >= WORTH_OPENBLAS_THREADS and shares < 2
-    serial = [None] if wants_threads else list(map(blas_library.serial_routine, names))
-    may_start_threads = not all(serial) and work >= SELDOM_THREADED
+    kinds = [blas_library.kind_of(name, wants_threads) for name in names]
+    is_serial = all(kind.is_serial for kind in kinds)
+    may_start_threads = not is_serial and work >= SELDOM_THREADED
 
     writer.module.declarations["declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)"] = None
-    function, scratch = writer.module.define("matrices", SIGNATURE, loop.body()), writer.workspace(loop.scratch_bytes)
-    pointers = pointers + list(map(writer.imported, serial if all(serial) else shared))
+    function = writer.imported(writer.module.function("matrices", SIGNATURE, loop.body(), THOROUGH))
+    scratch = writer.workspace(loop.scratch_bytes)
+    addresses = [
+        Address(blas_library.routine, (name, wants_threads, kind, is_serial)) for name, kind in zip(names, kinds)
+    ]
+    pointers = pointers + list(map(writer.imported, addresses))
     if may_start_threads and blas_library.is_openblas():
-        _launch_on_openblas_threads(writer, function, pointers, count, scratch)
+        writer.pass_pointers([*pointers, function, scratch])
+        writer.call_host(writer.imported(partial(launch_on_openblas_threads, len(pointers), count)))
         return True
     writer.pass_pointers(pointers)
     writer.module.declarations |= dict.fromkeys(f"declare void @jiffy_{verb}_lapack()" for verb in ("enter", "leave"))

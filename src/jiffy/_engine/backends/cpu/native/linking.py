@@ -1,58 +1,29 @@
-"""From LLVM text to code in memory.
-
-Kernels arrive already vectorised, with common expressions merged and invariants hoisted, so LLVM's optimiser is not
-run: only code generation, and the one pass that turns small stack slots into registers.
-"""
+"""From object code to code in memory."""
 
 import hashlib
 import itertools
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 from typing import Any
 
 from llvmlite import binding as llvm
 
-from jiffy._engine.backends.cpu.native import memory
-from jiffy._engine.backends.cpu.native.host import processor
-from jiffy._engine.base import forks, timeline
+from jiffy._engine.backends.cpu.native import generation
+from jiffy._engine.backends.cpu.native.host import Processor, processor
 from jiffy._engine.llvm import disk_cache
 
-# LLVM ends the process when it runs out of memory, so it starts only if this much can be had.
-_FIXED_HEADROOM, _HEADROOM_PER_CHARACTER = 16 << 20, 100
 # A linker keeps about 20 KB for each library that it has ever loaded, so a new one takes over now and then.
 _LIBRARIES_PER_LINKER = 64
 
 _library_numbers = itertools.count()
 
-forks.locks.append(llvm.ffi.lib._lock)  # A child that was forked while another thread was in LLVM could never use it.
-
-
-def _require_headroom(nbytes: int) -> None:
-    try:
-        memory.untouched_block(nbytes)
-    except MemoryError:
-        raise MemoryError(f"Compiling this program may take {nbytes >> 20} MiB, and less is left.") from None
-
-
-@cache
-def _machine(effort: int) -> Any:
-    cpu = processor()
-    placement = {"reloc": "pic", "codemodel": "small"} if "windows" not in cpu.triple else {"jit": True}
-    return llvm.Target.from_triple(cpu.triple).create_target_machine(cpu.name, cpu.features, effort, **placement)
-
 
 @lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
-    # The older linker places each section by itself, which on Arm can put them beyond the reach of a relocation.
-    return llvm.create_lljit_compiler(use_jit_link=not processor().is_x86)
-
-
-@cache
-def _passes() -> Any:
-    passes = llvm.create_new_module_pass_manager()  # Made once, because llvmlite never frees one.
-    passes.add_sroa_pass()
-    return passes
+    # The older linker places each section by itself, and aborts if two are beyond the reach of a relocation. Windows's
+    # code has whole addresses, which reach anywhere.
+    return llvm.create_lljit_compiler(use_jit_link="windows" not in processor().triple)
 
 
 class Library:
@@ -67,24 +38,14 @@ class Library:
         return self._tracker[name]
 
 
-def generate_code(text: str, effort: int) -> bytes:
-    machine = _machine(effort)
-    with timeline.span("generate code", "compile"), llvm.create_context() as context:
-        with llvm.parse_assembly(text, context) as module:
-            module.triple, module.data_layout = machine.triple, str(machine.target_data)
-            if effort:
-                _passes().run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-            return machine.emit_object(module)
+@cache
+def toolchain(cpu: Processor) -> str:
+    """Stands in cache keys for all that object code depends on, besides its text and the effort."""
+    return hashlib.sha256(f"{llvm.llvm_version_info} {cpu[:3]}".encode()).hexdigest()[:16]
 
 
-def load(text: str, effort: int, exports: Sequence[str], imports: Mapping[str, int]) -> Library:
-    """Compile and link."""
-    key = hashlib.sha256(f"{llvm.llvm_version_info} {processor()[:3]} {effort}\n{text}".encode()).hexdigest()
-    code = disk_cache.load(key)
-    _require_headroom(_FIXED_HEADROOM + (_HEADROOM_PER_CHARACTER * len(text) if code is None else 2 * len(code)))
-    if code is None:
-        code = generate_code(text, effort)
-        disk_cache.save(key, code)
+def link(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Library:
+    generation.require_headroom(2 * len(code))
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name, address in imports.items():
         builder.import_symbol(name, address)
@@ -93,3 +54,12 @@ def load(text: str, effort: int, exports: Sequence[str], imports: Mapping[str, i
     number = next(_library_numbers)
     linker = _linker(number // _LIBRARIES_PER_LINKER)
     return Library(builder.link(linker, f"jiffy{number}"), linker)
+
+
+def load(text: str, effort: int, exports: Iterable[str], imports: Mapping[str, int]) -> Library:
+    """Compile a whole module, unless it is on disk, and link it."""
+    key = f"{toolchain(processor())}-{effort}-module_{hashlib.sha256(text.encode()).hexdigest()}"
+    if entry := disk_cache.load(key):
+        return link(entry.contents, exports, imports)
+    disk_cache.save([key], code := generation.generate_code(text, effort))
+    return link(code, exports, imports)

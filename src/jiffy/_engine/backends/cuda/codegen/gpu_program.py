@@ -12,7 +12,7 @@ from jiffy._engine.backends.cuda.codegen.launches import launches
 from jiffy._engine.backends.cuda.codegen.resident import ResidentWriter, can_reside, homes_of
 from jiffy._engine.base import round_up
 from jiffy._engine.compiler.loops.schedule import Branch, Buffer, Copy, Kernel, Loop, Schedule, all_steps, nests_in
-from jiffy._engine.llvm.expressions import Module
+from jiffy._engine.llvm.modules import Module
 
 LONGEST_RUN = 2000  # Expressions in one resident kernel, loops aside. The assembler's time grows faster than that.
 

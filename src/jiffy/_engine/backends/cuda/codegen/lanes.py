@@ -24,7 +24,8 @@ from jiffy._engine.compiler.loops.schedule import (
 )
 from jiffy._engine.kernel import index as ix
 from jiffy._engine.kernel.index import Index, IndexAtom, IndexLike, LoopCounter
-from jiffy._engine.llvm.expressions import Module, Scope, type_of
+from jiffy._engine.llvm.expressions import Scope, type_of
+from jiffy._engine.llvm.modules import Module
 
 FEWEST_LANES, LANES_PER_BLOCK = 129, 64  # With so many lanes, every array of them is too large to be a uniform one.
 MOST_UNIFORM_STEPS, MOST_STEPS_PER_LANE, LANES_PER_STEP = 64, 256, 8

@@ -11,7 +11,7 @@ from jiffy._engine.backends.cuda.codegen.team_writer import TeamWriter
 from jiffy._engine.backends.cuda.codegen.teams import TeamPlan
 from jiffy._engine.base.dtypes import uint32
 from jiffy._engine.compiler.loops.schedule import Buffer, Kernel
-from jiffy._engine.llvm.expressions import Module
+from jiffy._engine.llvm.modules import Module
 
 
 class Launch(NamedTuple):

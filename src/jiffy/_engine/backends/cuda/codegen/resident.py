@@ -26,7 +26,8 @@ from jiffy._engine.compiler.loops.schedule import (
     nests_in,
     reads_and_writes,
 )
-from jiffy._engine.llvm.expressions import Module, type_of
+from jiffy._engine.llvm.expressions import type_of
+from jiffy._engine.llvm.modules import Module
 
 MOST_STEPS_FOR_ONE_THREAD = 8
 MOST_ORDERED_STEPS = 256

@@ -14,7 +14,8 @@ from jiffy._engine.compiler.loops.loop_orders import coefficient
 from jiffy._engine.compiler.loops.schedule import Buffer, For, Load, Nest, loads_in, nests_in
 from jiffy._engine.kernel.expr import Expr, Fold, walk
 from jiffy._engine.kernel.index import Index, IndexLike, LoopCounter
-from jiffy._engine.llvm.expressions import Module, type_of
+from jiffy._engine.llvm.expressions import type_of
+from jiffy._engine.llvm.modules import Module
 
 LARGEST_REPEATED = 200  # Expressions. A larger body is not written out several times for the sake of wide accesses.
 # For a transpose: a block's warps down and along, and then a warp's threads. With runs of four words, a warp's reads

@@ -14,7 +14,8 @@ from jiffy._engine.compiler.loops.schedule import Buffer
 from jiffy._engine.kernel.expr import Fold, Rarely, Routine
 from jiffy._engine.kernel.index import Derived, IndexAtom
 from jiffy._engine.llvm import rare_maths
-from jiffy._engine.llvm.expressions import Module, Scope, type_of
+from jiffy._engine.llvm.expressions import Scope, type_of
+from jiffy._engine.llvm.modules import Module
 from jiffy._engine.llvm.nest_writer import NestWriter
 
 MOST_INLINED = 4000  # Operations of routines that one function inlines. Further uses are calls.

@@ -12,7 +12,7 @@ from jiffy._engine.backends.cuda.libraries import nccl
 from jiffy._engine.backends.cuda.libraries.factorisations import FACTORISATIONS
 from jiffy._engine.backends.cuda.lowering.products import gemm_p
 from jiffy._engine.backends.cuda.lowering.sorts import radix_sort_p
-from jiffy._engine.backends.host_calls import host_function
+from jiffy._engine.backends.host_calls import HostFunction
 from jiffy._engine.compiler.loops.schedule import Call
 from jiffy._engine.primitives.across_devices.exchanges import Exchange
 from jiffy._engine.primitives.products.fourier import FftType, fft_p
@@ -82,7 +82,7 @@ def prepare(runtime: Any, call: Call) -> Runner:
         return runtime.gemm(**call.params)
     if call.primitive is radix_sort_p:
         return partial(_sort, runtime, call)
-    on_host, shapes = partial(_on_host, runtime, call, host_function(call)), [a.shape for _, a in call.operands]
+    on_host, shapes = partial(_on_host, runtime, call, HostFunction.of(call)), [a.shape for _, a in call.operands]
     if not all(aval.size for _, aval in (*call.operands, *call.results)):
         return on_host
     if isinstance(call.primitive, Exchange):
