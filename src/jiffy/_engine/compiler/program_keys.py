@@ -13,7 +13,6 @@ import sys
 from functools import cache
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from jiffy._engine.base import config, dtypes, settings
@@ -55,9 +54,7 @@ def _release() -> str | None:
         return None
     if not stamps or max(stamp[-1] for stamp in stamps) >= STARTED_NS:
         return None
-    return hashlib.sha256(
-        ascii((sys.version, np.__version__, ml_dtypes.__version__, sorted(stamps))).encode()
-    ).hexdigest()
+    return hashlib.sha256(ascii((sys.version, np.__version__, sorted(stamps))).encode()).hexdigest()
 
 
 def _is_own(kind: type) -> bool:

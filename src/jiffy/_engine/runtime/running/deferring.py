@@ -28,6 +28,7 @@ from jiffy._engine.runtime.running.chains import Chain, Step, is_exact
 USUAL_OPERATIONS, MOST_OPERATIONS = 96, 384
 # A chain keeps its operands alive. It ends when they are more than this, and this many of its largest result.
 HELD_BYTES, HELD_RESULTS = 64 << 20, 6
+COSTLY = 40  # In instructions. NumPy makes a pass for each, so such an operation is compiled even if it is exact.
 SURELY_AVAILABLE_BYTES = 64 << 20
 
 
@@ -39,7 +40,7 @@ _thread = _Thread()
 
 
 def _is_ordinary(aval: ShapedArray) -> bool:
-    return aval.size > 0 and dtypes.kind(aval.dtype) in "biufc" and not is_opaque(aval.dtype)
+    return aval.size > 0 and dtypes.kind(aval.dtype) in "biufck" and not is_opaque(aval.dtype)
 
 
 def _gains_alone(primitive: Primitive, avals: Sequence[ShapedArray], aval: ShapedArray) -> bool:
@@ -66,7 +67,8 @@ _decisions: BoundedCache[Any, _Decision] = BoundedCache(4096)
 
 def _decide(primitive: Primitive, avals: list[ShapedArray], params: Params) -> _Decision:
     aval = primitive.type_rule(*avals, **params)
-    is_reduction, exact = type(primitive.form) is Reduction, is_exact(primitive, avals, aval)
+    is_reduction = type(primitive.form) is Reduction
+    exact = is_exact(primitive, avals, aval) and getattr(primitive.form, "cost", 0) < COSTLY
     waits = _gains_alone(primitive, avals, aval) if exact else (avals[0] if is_reduction else aval).size >= LARGE
     can = all(map(_is_ordinary, (aval, *avals)))
     step = Step(primitive, dict(params), tuple(avals), aval, exact)

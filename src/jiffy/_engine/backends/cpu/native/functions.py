@@ -30,6 +30,7 @@ QUICK, THOROUGH = (
 # batches, but enough of them that the threads end together.
 SHORTEST_BATCH = {QUICK: 40_000, THOROUGH: 10_000}
 BATCHES_PER_THREAD = 4
+WORTH_A_HELPER = 0.4  # Of such a batch, beside the longest. Starting a thread, whose caches are cold, takes 3 ms.
 MOST_GENERATING_THREADS = 16  # One thread cannot print fast enough for more.
 LIBRARIES_KEPT = 128  # After their programs have gone, for the next versions of those programs.
 
@@ -110,7 +111,8 @@ class Gathering:
             self._waiting.sort(key=itemgetter(0))
 
     def _call_for_help(self) -> None:
-        if sum(not helper.is_done for helper in self._helpers) < self._threads - 1:
+        is_worth_it = self._helpers or sum(batch.duration for batch in self._waiting[:-1]) >= WORTH_A_HELPER
+        if is_worth_it and self._waiting and sum(not helper.is_done for helper in self._helpers) < self._threads - 1:
             with suppress(RuntimeError):  # Under a limit on threads, the caller does it all.
                 self._helpers.append(Task(self._generate))
 
@@ -129,9 +131,8 @@ class Gathering:
 
     def finish(self) -> dict[Function, Library]:
         for effort in self._unbatched:
-            if self._waiting and self._unbatched[effort]:
-                self._call_for_help()
             self._batch(effort)
+            self._call_for_help()
         self._link_generated()
         self._generate()
         for helper in self._helpers:

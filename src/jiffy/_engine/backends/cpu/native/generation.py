@@ -8,8 +8,10 @@ because those are the whole process's, and would change Numba's code too.
 from __future__ import annotations
 
 import ctypes
+import mmap
 import weakref
 from collections import defaultdict
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -28,8 +30,11 @@ forks.locks.append(llvm.ffi.lib._lock)  # A child that was forked while another 
 
 
 def require_headroom(nbytes: int) -> None:
+    nbytes += _FIXED_HEADROOM
+    with suppress(OSError):  # NumPy would ask for huge pages, which the heap would then keep.
+        return mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY).close()
     try:
-        memory.untouched_block(nbytes := nbytes + _FIXED_HEADROOM)
+        memory.untouched_block(nbytes)
     except MemoryError:
         raise MemoryError(f"Compiling this program may take {nbytes >> 20} MiB, and less is left.") from None
 
