@@ -269,3 +269,12 @@ def test_results_take_over_donated_memory(function):
 def test_an_operand_that_is_read_out_of_step_is_not_overwritten(function):
     x = np.random.default_rng(0).random((300, 300), np.float32)
     assert_array_equal(jiffy.jit(function, donate_argnums=0)(jnp.array(x)), function(x))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32", "complex64"])
+def test_a_large_matrix_and_its_vector_are_both_read_in_order(dtype):
+    built = Built(lambda x, y: jnp.einsum("ade,ed->a", x, y), of(dtype, 768, 64, 64), of(dtype, 64, 64))
+    heaviest = max(built.plans, key=lambda plan: plan.work)
+    assert not re.search(r"insertelement .* i32 [1-9]", built.text_of(heaviest))
+    x, y = (np.random.default_rng(0).integers(0, 3, shape).astype(dtype) for shape in ((3, 500), (3, 500, 700)))
+    assert_array_equal(jiffy.jit(lambda x, y: jnp.einsum("ac,acb->ab", x, y))(x, y), np.einsum("ac,acb->ab", x, y))

@@ -20,3 +20,9 @@ def test_the_gradient_of_a_max_pool_is_a_plain_scatter():
     pool = jiffy.grad(lambda x: lax.reduce_window(x, -jnp.inf, lax.max, (3, 3), (2, 2), "SAME").sum())
     built = Built(pool, f32(200, 200))
     assert built.calls == [] and "double" not in built.text
+
+
+def test_updates_that_are_looked_up_are_not_looked_up_again_for_each_range_of_a_table():
+    built = Built(jiffy.grad(lambda x, i: (x[i] ** 2).sum()), f32(1_000_000), i32(1_000_000))
+    lookups = [plan.kernel for plan in built.plans if "gather" in built.text_of(plan)]
+    assert len(lookups) == 1 and lookups[0] not in built.in_loops

@@ -34,6 +34,7 @@ class Built:
             writer = ProgramWriter(module := ProgramModule(schedule, target))
             writer.define()
             self.text = module.text()
+        self.text_of = lambda plan: module.text_of([module.launches[plan.kernel].function.name]).partition("define")[2]
         self.steps, self.plans = list(all_steps(schedule.steps)), list(module.plans.values())
         self.temporary_bytes, self.functions = schedule.arena_bytes, self.text.count("define void @kernel")
         self.kernels = [step for step in self.steps if isinstance(step, Kernel) and not step.is_scalar]

@@ -160,10 +160,11 @@ def _expand_dot(x: Array, y: Array, dimension_numbers: Numbers, preferred_elemen
     return as_plain_sum(x, y, dimension_numbers)
 
 
-def as_plain_sum(x: Array, y: Array, dimension_numbers: Numbers, add_up: Any = reduce_sum) -> Array:
+def as_plain_sum(x: Array, y: Array, dimension_numbers: Numbers, add_up: Any = reduce_sum, reused: Any = None) -> Array:
     """With little reuse there is nothing to tile, and as a plain sum the product fuses with its neighbours.
 
-    The summed axes stay where the larger operand has them, so that it is read in order.
+    The summed axes stay where the larger operand has them, so that it is read in order. `reused` may change how a much
+    smaller one is kept.
     """
     (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
     x_free, y_free = free_axes(x.ndim, x_summed, x_batch), free_axes(y.ndim, y_summed, y_batch)
@@ -179,6 +180,7 @@ def as_plain_sum(x: Array, y: Array, dimension_numbers: Numbers, add_up: Any = r
     def spread(z: Array, names: list[Any]) -> Array:
         places = [order.index(name) for name in names]
         z = views.transpose(z, views.inverse_permutation(places))
+        z = reused(z) if reused and 8 * z.size <= max(x.size, y.size) else z
         return views.broadcast_in_dim(z, [length[name] for name in order], sorted(places))
 
     multiply, total = (el.and_, reduce_or) if x.dtype == dtypes.bool_ else (el.mul, add_up)

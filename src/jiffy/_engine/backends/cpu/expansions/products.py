@@ -150,6 +150,10 @@ def _runs_along_batch(x: Array, batch: Shape, lanes: int) -> bool:
     return axis in batch and x.shape[axis] >= lanes
 
 
+def _stored_if_permuted(x: Array) -> Array:
+    return x if unpermuted(x)[0] is x else COPY.bind(x)
+
+
 def _by_streams(target: CpuTarget, terms: Array, axes: Sequence[int]) -> Array:
     """A sum down the columns of a large matrix reads a few long rows side by side, which prefetchers can follow."""
     shape, axis = terms.shape, axes[-1]
@@ -178,9 +182,9 @@ def _with_panels(x: Array, y: Array, numbers: Numbers, width: int) -> Array:
 def expand_dot(target: CpuTarget, x: Array, y: Array, **params: Any) -> Any:
     numbers: Numbers = params["dimension_numbers"]
     sizes = m, n, k = dot.matrix_sizes(x, y, numbers)
-    is_plain = x.dtype == y.dtype == (params["preferred_element_type"] or x.dtype) and x.dtype.char in "fd"
+    is_plain = x.dtype == y.dtype == (params["preferred_element_type"] or x.dtype) and x.itemsize >= 4
     if is_plain and min(m, n) == 1 < k and max(x.size, y.size) * x.itemsize >= target.uncached_bytes:
-        return dot.as_plain_sum(x, y, numbers, partial(_by_streams, target))
+        return dot.as_plain_sum(x, y, numbers, partial(_by_streams, target), _stored_if_permuted)
     if not (x.size and y.size and dot.has_reuse(sizes)):
         return NotImplemented
     result = dot_general_p.type_rule(x.aval, y.aval, **params)

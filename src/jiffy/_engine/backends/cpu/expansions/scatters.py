@@ -12,7 +12,7 @@ from typing import Any
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.base import dtypes
 from jiffy._engine.compiler.graph.blocks import Corner, box, counted_loop, even_size, in_blocks
-from jiffy._engine.compiler.graph.nodes import COPY, ArrayNode
+from jiffy._engine.compiler.graph.nodes import COPY
 from jiffy._engine.core import Array, shaped
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel.forms import Pointwise, View
@@ -26,18 +26,18 @@ UPDATES_PER_PLACE = 4  # In a chunk. With fewer, clearing and adding up the tabl
 MOST_TABLE_BYTES = 32 << 20
 RANGE_BYTES, MOST_RANGES = 2 << 20, 2  # A larger table is shared by ranges of rows. Each range reads all the updates.
 SPARE_ROWS = 8  # They take what is dropped, in turn, so that no update waits for the one before it.
-FEWEST_PREPARED, CHEAP_OPERATIONS = 64, 3
+FEWEST_PREPARED, CHEAP_OPERATIONS, LOOKUP_COST = 64, 3, 4
 
 _ROWS = ScatterDimensionNumbers((1,), (0,), (0,))
 _JOINS = {el.add: reductions.reduce_sum, el.max_: reductions.reduce_max, el.min_: reductions.reduce_min}
 
 
-def _is_costly(node: ArrayNode) -> bool:
-    pending, cost = [node], 0.0
+def _is_costly(updates: Any) -> bool:
+    pending, cost = [updates.node] if hasattr(updates, "node") else [], 0.0
     while pending and cost <= CHEAP_OPERATIONS:
         node = pending.pop()
         if type(node.form) in (Pointwise, View) and node.primitive is not COPY:
-            cost += getattr(node.form, "cost", 0.25)
+            cost += getattr(node.form, "cost", LOOKUP_COST if getattr(node.form, "irregular", False) else 0.25)
             pending += [arg for arg in node.args if arg.aval.size >= node.aval.size]
     return cost > CHEAP_OPERATIONS
 
@@ -61,6 +61,7 @@ def _by_tables(scatter: indexing.Scatter, x: Array, places: Any, updates: Array,
     batches = math.ceil(count / (chunks * BATCH))
 
     span = even_size(rows, max(RANGE_BYTES // (width * wide.itemsize), math.ceil(rows / MOST_RANGES)))
+    updates = COPY.bind(updates) if span < rows and _is_costly(updates) else updates
 
     def chunk(corner: Corner) -> list[tuple[Array, Corner]]:
         def batch(step: Array, table: Array) -> list[Array]:
@@ -111,6 +112,6 @@ def expand_scatter(
                 wide,
             )
             return views.reshape(result, x.shape)
-    if is_narrow and count >= FEWEST_PREPARED and hasattr(updates, "node") and _is_costly(updates.node):
+    if is_narrow and count >= FEWEST_PREPARED and _is_costly(updates):
         return scatter.bind(x, indices, COPY.bind(updates), **params)
     return NotImplemented
