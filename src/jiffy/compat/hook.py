@@ -42,7 +42,9 @@ def _home(name: str) -> str:
     for alias, home in _SAME_AS.items():
         if f"{path}.".startswith(f"{alias}."):
             return home + path.removeprefix(alias)
-    moved = paths.has_row(path) or any(f"{path}.".startswith(f"{prefix}.") for prefix in IN_COMPAT)
+    own = os.path.join(os.path.dirname(os.path.dirname(__file__)), *path.split("."))
+    has_file = os.path.exists(f"{own}.py") or os.path.exists(os.path.join(own, "__init__.py"))
+    moved = (paths.has_row(path) and not has_file) or any(f"{path}.".startswith(f"{prefix}.") for prefix in IN_COMPAT)
     return f"jiffy.compat.{path}" if moved else f"jiffy.{path}"
 
 
