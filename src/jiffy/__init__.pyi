@@ -8,10 +8,10 @@ from . import (  # type: ignore[attr-defined]
     export as export,
     ffi as ffi,
     lib as lib,
-    ref as ref,
     version as version,
 )
 from . import (
+    ad as ad,
     ad_checkpoint as ad_checkpoint,
     api_util as api_util,
     core as core,
@@ -36,6 +36,7 @@ from . import (
     pickling as pickling,
     profiler as profiler,
     random as random,
+    ref as ref,
     scipy as scipy,
     sharding as sharding,
     stages as stages,
@@ -61,15 +62,13 @@ from ._engine.api.custom.custom_derivatives import (
 )
 from ._engine.api.derivatives.autodiff import (
     grad as grad,
-    hessian as hessian,
-    jacfwd as jacfwd,
-    jacrev as jacrev,
     jvp as jvp,
     linear_transpose as linear_transpose,
     linearize as linearize,
     value_and_grad as value_and_grad,
     vjp as vjp,
 )
+from ._engine.api.derivatives.jacobians import hessian as hessian, jacfwd as jacfwd, jacrev as jacrev
 from ._engine.api.derivatives.remat import checkpoint as checkpoint, checkpoint_policies as checkpoint_policies
 from ._engine.api.maps.device_maps import pmap as pmap, shard_map as shard_map
 from ._engine.api.maps.mesh_axes import smap as smap
@@ -98,6 +97,7 @@ from ._engine.base.config import (
 )
 from ._engine.base.dtypes import float0 as float0
 from ._engine.core.array import Array as Array
+from ._engine.core.slices import ds as ds
 from ._engine.core.types_of import ShapeDtypeStruct as ShapeDtypeStruct, typeof as typeof
 from ._engine.runtime.placing.pieces import (
     make_array_from_callback as make_array_from_callback,
@@ -160,14 +160,7 @@ from .compat.settings import (
     softmax_custom_jvp as softmax_custom_jvp,
     thread_guard as thread_guard,
 )
-from .compat.unsupported import (
-    Ref as Ref,
-    ds as ds,
-    empty_ref as empty_ref,
-    free_ref as free_ref,
-    freeze as freeze,
-    new_ref as new_ref,
-)
 from .numpy._dropped_spellings import tree_map as tree_map
+from .ref import Ref as Ref, empty_ref as empty_ref, free_ref as free_ref, freeze as freeze, new_ref as new_ref
 
 P = _mesh.PartitionSpec

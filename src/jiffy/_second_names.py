@@ -1,6 +1,6 @@
 """Second names of functions at the top level."""
 
-from jiffy._engine.api.derivatives.autodiff import jacrev
+from jiffy._engine.api.derivatives.jacobians import jacrev
 from jiffy._engine.api.derivatives.remat import checkpoint
 from jiffy._engine.topology.devices import process_count, process_index, process_indices
 from jiffy._recipes import pickled_as_call

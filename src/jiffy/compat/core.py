@@ -16,7 +16,7 @@ from jiffy._engine.base import dtypes
 from jiffy._engine.base.errors import ConcretizationTypeError, InconclusiveDimensionOperation, JaxprTypeError
 from jiffy._engine.base.source import user_source
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import AbstractValue, ShapedArray
+from jiffy._engine.core.avals import AbstractRef, AbstractValue, ManualAxisType, ShapedArray
 from jiffy._engine.core.concrete import is_array_like
 from jiffy._engine.core.jaxpr import Atom, ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, call, eval_jaxpr, subprograms
 from jiffy._engine.core.tracing import (
@@ -35,6 +35,7 @@ from jiffy._engine.transforms.batching import BatchTrace
 from jiffy._naming import publish_all
 from jiffy.compat import unsupported
 from jiffy.compat.traces import Trace, TraceTag
+from jiffy.ref import Ref, empty_ref, free_ref, freeze, new_ref
 
 Value = Any
 ParamDict = dict[str, Any]
@@ -236,6 +237,6 @@ __all__ = [
     "full_lower", "gensym", "get_aval", "get_opaque_trace_state", "is_concrete", "jaxpr_as_fun", "jaxprs_in_params",
     "mapped_aval", "max_dim", "min_dim", "new_jaxpr_eqn", "no_effects", "primal_dtype_to_tangent_dtype",
     "set_current_trace", "subjaxprs", "take_current_trace", "trace_state_clean", "typeof", "unmapped_aval",
-    "valid_jaxtype",
+    "valid_jaxtype", "AbstractRef", "ManualAxisType", "Ref", "empty_ref", "free_ref", "freeze", "new_ref",
 ]  # fmt: skip
 publish_all(globals())

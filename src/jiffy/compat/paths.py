@@ -53,8 +53,6 @@ GATHERED: dict[str, str] = {
     # JAX has dropped these two, and many scripts still open with them.
     "lib.xla_bridge": _from("compat._src.xla_bridge", "default_backend device_count get_backend"),
     "lib.xla_client": "compat.jaxlib.xla_client",
-    "ref": _from("compat.unsupported", "Ref empty_ref free_ref freeze new_ref")
-    + _from("_engine.core.avals", "AbstractRef"),
     "_src.ad_checkpoint": "compat.ad_checkpoint" + _from("", "checkpoint checkpoint_policies remat"),
     "_src.api": "." + _from("dtypes", "_dtype=result_type"),
     "_src.array": _from("_engine.core.concrete", "ArrayImpl=ConcreteArray") + " .",
@@ -126,7 +124,14 @@ GATHERED: dict[str, str] = {
     + _from("compat._src.shardings", "UNSPECIFIED canonicalize_sharding"),
     "_src.source_info_util": "compat.extend.source_info_util",
     "_src.stages": "compat.stages",
-    **_each("_src.state", "types", _from("_engine.core.avals", "AbstractRef")),
+    "_src.ref": "ref",
+    **_each(
+        "_src.state",
+        "indexing primitives types",
+        _from("ref", "AbstractRef TransformedRef=Ref ref_addupdate=addupdate ref_get=get ref_set=set ref_swap=swap")
+        + _from("_engine.core.cells", "RefEffect")
+        + _from("_engine.core.slices", "Slice ds dslice=ds"),
+    ),
     "_src.tree": "tree",
     "_src.util": "compat._src.helpers",
     "jaxlib": _VERSION,
@@ -143,7 +148,6 @@ _KERNELS = "Write the kernel with jax.numpy: jiffy fuses it."
 _SAVING = "Save with orbax.checkpoint or flax.serialization."
 NO_JAXLIB = 'The XLA back end needs jaxlib itself: install jiffy with the extra "xla".'
 NO_MLIR = "Register mlir.lower_fun(f), where f computes the primitive with other operations or a pure_callback."
-USE_ARRAYS = "Arrays are immutable: update them with x.at[i].set(y)."
 
 # Features that jiffy does not have, with advice. Each module under such a path can be imported, and each name that
 # GATHERED does not give raises when it is used.
@@ -165,7 +169,6 @@ REFUSED: dict[str, str] = {
     "extend.sharding": "",
     "extend.xla": "",
     "ffi": "Call foreign code through jax.pure_callback.",
-    "ref": USE_ARRAYS,
     "tools": "",
     "_src.lib.gpu_triton": _KERNELS,
     "_src.lib.mlir": NO_MLIR,
@@ -187,12 +190,12 @@ REFUSED_NAMES: dict[str, str] = {
 
 # Public names that jiffy lacks. `deferring.py` lets libraries import them.
 MISSING_NAMES: dict[str, str] = {
-    "": "ad fwd_and_bwd make_user_context memory",
+    "": "fwd_and_bwd make_user_context memory",
     "lax": "RandomAlgorithm after_all create_token dce_sink precv psend ragged_all_to_all rng_bit_generator",
     "nn": "get_scaled_dot_general_config",
     "profiler": "ProfileData ProfileEvent ProfileOptions ProfilePlane device_memory_profile register_subprocess "
     "save_device_memory_profile start_server stop_server",
-    "sharding": "AbstractDevice ManualAxisType",
+    "sharding": "AbstractDevice",
 }
 
 

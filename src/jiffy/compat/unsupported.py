@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from jiffy._engine.base.source import here
-from jiffy.compat.paths import USE_ARRAYS
 
 
 def refuse(name: str, advice: str = "") -> NoReturn:
@@ -59,11 +58,3 @@ def names(module: str, listed: str, advice: str = "") -> Callable[[str], Any]:
 def is_refusal(value: Any) -> bool:
     """Whether something exists only so that an import succeeds."""
     return getattr(value, "__module__", None) == __name__
-
-
-Ref = class_("jax.Ref", USE_ARRAYS)
-new_ref = function("jax.new_ref", USE_ARRAYS)
-empty_ref = function("jax.empty_ref", USE_ARRAYS)
-free_ref = function("jax.free_ref", USE_ARRAYS)
-freeze = function("jax.freeze", USE_ARRAYS)
-ds = function("jax.ds", "Use jax.lax.dynamic_slice.")

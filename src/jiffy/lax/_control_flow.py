@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 from jiffy._engine.api.functions import as_arrays, check_callable, differences, flatten_arrays, name_of, trace_tree
 from jiffy._engine.api.leaks import leak_checked, watch
+from jiffy._engine.api.refs.passing import closing_over_refs
+from jiffy._engine.api.refs.ref import Ref, any_refs
 from jiffy._engine.api.surroundings import traced_once
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.config import settings
 from jiffy._engine.base.source import api_boundary, here
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
+from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.concrete import as_array, is_array_like
 from jiffy._engine.core.jaxpr import ClosedJaxpr
 from jiffy._engine.core.ownership import renewed
@@ -120,7 +122,21 @@ def scan(
     `unroll` changes no result, and a native loop has no overhead for it to remove.
     """
     check_callable(f, "scan")
+    if any_refs(tree_flatten(xs)[0]):
+        f, xs = _stepping_through_refs(f, xs)
     return _scan(_Loop("scan", f), f, init, xs, length, reverse, unroll)
+
+
+def _stepping_through_refs(f: Callable[[Any, Any], Any], xs: Any) -> tuple[Callable[[Any, Any], Any], Any]:
+    """The same scan over row numbers in place of Refs. Each step gets a Ref to its row."""
+    leaves, tree = tree_flatten(xs)
+
+    def body(carry: Any, x: Any) -> Any:
+        given = zip(leaves, tree_flatten(x)[0])
+        return f(carry, tree.unflatten([leaf.at[row] if type(leaf) is Ref else row for leaf, row in given]))
+
+    body.__name__ = name_of(f)
+    return body, tree.unflatten([views.iota(dtypes.int32, (len(x),), 0) if type(x) is Ref else x for x in leaves])
 
 
 def _scan(loop: _Loop, f: Callable[..., Any], init: Any, xs: Any, length: Any, reverse: bool, unroll: int) -> Any:
@@ -144,7 +160,7 @@ def _scan(loop: _Loop, f: Callable[..., Any], init: Any, xs: Any, length: Any, r
             carry, ys = step(carry, *(row(x, as_array(n)) for x in rows))
             steps.append([views.reshape(y, (1, *y.shape)) for y in ys])
         return carry, y_tree.unflatten([views.concatenate(ys, 0) for ys in zip(*steps[:: -1 if reverse else 1])])
-    row_avals = [shaped(x.shape[1:], x.dtype, x.weak_type) for x in rows]
+    row_avals = [x.aval.without_axis(0) for x in rows]
     program, carry, tree = _trace_loop(loop, step, init, row_avals)
     results = bind_scan(*hoist_constants(program), carry, rows, length=length, reverse=bool(reverse))
     return tree.unflatten(results[: len(carry)]), y_tree.unflatten(results[len(carry) :])
@@ -169,7 +185,7 @@ def _while_loop(loop: _Loop, cond_fun: Callable[[Any], Any], body_fun: Callable[
     body, carry, tree = _trace_loop(loop, lambda value: (body_fun(value), []), init_val)
     signature = tree_flatten((init_val,))[1], tuple(body.in_avals)
     test, test_tree = traced_once(cond_fun, ("test", signature), lambda: trace_tree(cond_fun, *signature))
-    if test_tree.num_nodes != 1 or [aval.strip_weak_type() for aval in test.out_avals] != [shaped((), dtypes.bool_)]:
+    if test_tree.num_nodes != 1 or [(aval.shape, aval.dtype) for aval in test.out_avals] != [((), dtypes.bool_)]:
         found = test_tree.unflatten(test.out_avals)
         raise TypeError(f"{here()}: the test of a while_loop must return a boolean scalar, but returned {found}.")
     return tree.unflatten(bind_while(test, body, carry))
@@ -213,6 +229,9 @@ def _branch(
         check_callable(branch, "cond or switch")
     if settings.disable_jit and (known := concrete_value(index)) is not None:
         return branches[int(known)](*operands)
+    if any_refs(tree_flatten(operands)[0]):
+        operands, restored = closing_over_refs(operands)
+        branches = [lambda *given, branch=branch: branch(*restored(given)) for branch in branches]
     inputs, in_tree = flatten_arrays(operands, "operands")
     programs, trees = zip(*(trace_tree(branch, in_tree, [x.aval for x in inputs]) for branch in branches))
     for program, tree, name in zip(programs, trees, names):

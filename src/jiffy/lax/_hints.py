@@ -10,11 +10,11 @@ from jiffy._engine.base.sizes import Shape
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.concrete import as_array
-from jiffy._engine.core.tracing import eval_trace, state
+from jiffy._engine.core.tracing import Tracer, eval_trace, state
 from jiffy._engine.core.types_of import typeof
 from jiffy._engine.primitives.basic.elementwise import convert_element_type
 from jiffy._engine.runtime.placing.placement import PlacedArray
-from jiffy._engine.runtime.placing.transfers import device_put
+from jiffy._engine.runtime.placing.transfers import device_put, reshard
 from jiffy._engine.topology.devices import default_backend
 from jiffy._engine.topology.sharding import as_far_as_it_divides, is_spread
 from jiffy._engine.trees.flattening import broadcast_prefix, is_none, tree_flatten
@@ -34,12 +34,14 @@ def with_sharding_constraint(x: Any, shardings: Any) -> Any:
 def placed_like(x: Any, shape: Shape) -> Any:
     """Where an array goes that is made in the image of `x`, if that is committed to a device or a sharding."""
     is_placed = type(x) is PlacedArray and x.committed and (shape == x.shape or not is_spread(x.device))
+    if not is_placed and isinstance(x, Tracer) and shape == x.shape:
+        return x.aval.cut
     return x.device if is_placed else None
 
 
 def laid_out(result: T, out_sharding: Any) -> T:
     """What a function that takes `out_sharding` returns. A call costs less than a decorator would in eager mode."""
-    return result if out_sharding is None else device_put(result, out_sharding)
+    return result if out_sharding is None else reshard(result, out_sharding)
 
 
 def platform_dependent(

@@ -21,6 +21,7 @@ from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy._engine.runtime.placing import transfer_guards
 from jiffy._engine.runtime.placing.placement import moved
 from jiffy._engine.topology.devices import current_device, plain_calls
+from jiffy.lax._hints import laid_out
 from jiffy.numpy._promotion import ensure_array, kind_of, with_rank
 
 
@@ -29,7 +30,7 @@ def place(x: Array, device: Any, out_sharding: Any = None) -> Array:
     if out_sharding is not None:
         if device is not None:
             raise ValueError(f"{here()}: `device` and `out_sharding` both say where the result goes. Give just one.")
-        device = out_sharding
+        return laid_out(x, out_sharding)
     if not plain_calls[settings.call_key]:
         if state.trace is eval_trace:
             transfer_guards.check_arrivals([x])

@@ -17,6 +17,7 @@ from jiffy._engine.base.sizes import Shape
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.concrete import constant, without_mask
+from jiffy._engine.core.slices import Slice
 from jiffy._engine.core.tracing import Tracer, concrete_value, is_readable
 from jiffy._engine.primitives.indices import positions
 from jiffy._engine.primitives.indices.positions import stray_index
@@ -156,6 +157,21 @@ def _as_items(index: Any, shape: Shape) -> tuple[list[Any], int]:
     if used > len(shape):
         raise IndexError(f"{here()}: too many indices: {used} for an array of shape {shape}.")
     return items if ellipses else [*items, ...], len(shape) - used
+
+
+def window_of(index: Any, shape: Shape) -> tuple[list[Any], Shape, tuple[Any, ...]]:
+    """For an index with `jax.ds` in it: the start and the shape of a window, and an ordinary index into that."""
+    given = index if type(index) is tuple else (index,)
+    plain = tuple([slice(None, None, item.stride) if type(item) is Slice else item for item in given])
+    items, elided = _as_items(plain, shape)
+    starts, sizes, axis = [0] * len(shape), list(shape), 0
+    for item, parsed in zip(given, items):
+        if type(item) is Slice:
+            if item.span > shape[axis] or (type(item.start) is int and not 0 <= item.start <= shape[axis] - item.span):
+                raise IndexError(f"{here()}: {item} does not fit in axis {axis} of the shape {shape}.")
+            starts[axis], sizes[axis] = item.start, item.span
+        axis += elided if parsed is ... else 0 if parsed is None else parsed.ndim if _is_mask(parsed) else 1
+    return [asarray(start).astype(index_dtype(*shape)) for start in starts], tuple(sizes), plain
 
 
 def _is_mask(item: Any) -> bool:

@@ -16,11 +16,12 @@ from jiffy._engine.core.concrete import ConcreteArray, constant
 from jiffy._engine.core.deferred import LARGE
 from jiffy._engine.core.evaluation import holds_much_more
 from jiffy._engine.core.ownership import fresh_results
+from jiffy._engine.core.slices import has_slices
 from jiffy._engine.core.tracing import eval_trace, state
 from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.numpy._conversion import asarray
 from jiffy.numpy._creation import filled
-from jiffy.numpy._index_parsing import Policy, Selection, parse_index, policy_for
+from jiffy.numpy._index_parsing import Policy, Selection, parse_index, policy_for, window_of
 from jiffy.numpy._promotion import kind_of, scalar, select
 from jiffy.numpy._shapes import reshaped
 
@@ -132,6 +133,9 @@ def read(
     unique_indices: bool = False,
 ) -> Array:
     """The elements of `x` that an index selects."""
+    if has_slices(index):
+        corner, sizes, index = window_of(index, x.shape)
+        x = lax.dynamic_slice(x, corner, sizes)
     selection = parse_index(index, x.aval.shape, policy)
     entries = selection.entries
     arrays = [entry for entry in entries if isinstance(entry, Array)]

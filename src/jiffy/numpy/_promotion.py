@@ -75,7 +75,7 @@ def scalar(value: Any, dtype: DType, weak_type: bool = False) -> ConcreteArray:
             _scalars.clear()
         known = _scalars[key] = constant(value, dtype, weak_type)
     # A fresh wrapper, since the caller may hand it to a user who deletes it.
-    return ConcreteArray(known.aval, known._value)
+    return ConcreteArray(known.aval.marked(), known._value)
 
 
 def cast(x: ArrayLike, dtype: DType, weak_type: bool = False) -> Array:

@@ -12,13 +12,14 @@ from jiffy._engine.base.source import here, warn
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.concrete import ConcreteArray
 from jiffy._engine.core.ownership import fresh_results
+from jiffy._engine.core.slices import has_slices
 from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy._naming import stored
 from jiffy.lax._hints import laid_out
 from jiffy.numpy import _arithmetic, _comparison
 from jiffy.numpy._conversion import asarray, to_dtype
 from jiffy.numpy._creation import filled
-from jiffy.numpy._index_parsing import Policy, Selection, parse_index, policy_for
+from jiffy.numpy._index_parsing import Policy, Selection, parse_index, policy_for, window_of
 from jiffy.numpy._indexing import for_numpy, in_order_and_unique, read, static_slice, windows_of
 from jiffy.numpy._promotion import broadcast_to, cast, check_arraylike, common_shape, kind_of, public, scalar
 from jiffy.numpy._shapes import reshaped
@@ -106,6 +107,10 @@ def update(
     unique_indices: bool = False,
 ) -> Array:
     """`x` with the selected elements set to the values, or combined with them."""
+    if has_slices(index):
+        corner, sizes, index = window_of(index, x.shape)
+        window = update(name, lax.dynamic_slice(x, corner, sizes), index, values, policy)
+        return lax.dynamic_update_slice(x, window, corner)
     combine, on_numbers, on_booleans = _UPDATES[name]
     values = _values_for(name, x, values)
     items = for_numpy(x, index) if combine is None and policy.wrap_negative and type(values) is ConcreteArray else None

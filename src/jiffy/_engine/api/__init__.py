@@ -1,3 +1,3 @@
 """The transformations as users call them, on pytrees, with their checks and errors."""
 
-from jiffy._engine.transforms import calls, control  # noqa: F401 (they give primitives their rules)
+from jiffy._engine.transforms import calls, control, purity  # noqa: F401 (they give primitives their rules)

@@ -7,9 +7,10 @@ from functools import WRAPPER_ASSIGNMENTS, partial, update_wrapper
 from typing import Any, TypeVar
 
 from jiffy._engine.api.leaks import leak_checked, watch
-from jiffy._engine.base import here
+from jiffy._engine.base import here, unflagged
 from jiffy._engine.base.source import api_boundary
 from jiffy._engine.core import Array, ClosedJaxpr, ShapedArray, as_array
+from jiffy._engine.core.avals import AbstractRef
 from jiffy._engine.core.concrete import is_array_like
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.types_of import ShapeDtypeStruct, typeof
@@ -124,6 +125,9 @@ def as_arrays(leaves: Sequence[Any], paths: Callable[[], Sequence[str]], advice:
         return list(map(as_array, leaves))
     except TypeError:
         for leaf, path in zip(leaves, paths()):
+            if isinstance(getattr(leaf, "aval", None), AbstractRef):
+                advice = "A Ref cannot be returned, carried by a loop or used here. Read it, or close over it."
+                raise ValueError(f"{here()}: {path} is a {leaf.aval}. {advice}") from None
             if not is_array_like(leaf):
                 problem = f"{path} is a {type(leaf).__name__}, which is not a valid JAX type (an array or a number)"
                 raise TypeError(f"{here()}: {problem}.{advice}") from None
@@ -133,6 +137,8 @@ def as_arrays(leaves: Sequence[Any], paths: Callable[[], Sequence[str]], advice:
 def stand_in_type(leaf: Any) -> ShapedArray:
     """The type of an array, or of anything else with a shape and a dtype."""
     is_foreign = not isinstance(leaf, (Array, ShapeDtypeStruct, ShapedArray))
+    if isinstance(leaf, AbstractRef) or isinstance(getattr(leaf, "aval", None), AbstractRef):
+        return getattr(leaf, "aval", leaf)
     if is_foreign and hasattr(leaf, "shape") and hasattr(leaf, "dtype"):
         leaf = ShapeDtypeStruct(leaf.shape, leaf.dtype)
     return typeof(leaf)
@@ -174,10 +180,8 @@ def differences(
     """How two typed pytrees differ, or "" if they do not. `words` has a `{}` for each side."""
     if first[0] != second[0]:
         return f"the pytree structure of {subject} is {words.format(first[0], second[0])}"
-    if all(map(ShapedArray.matches, first[1], second[1])):
+    alike = [type(a) is type(b) and a.matches(b) for a, b in zip(first[1], second[1])]
+    if all(alike):
         return ""
-    return "; ".join(
-        f"{subject}{path} is {words.format(a.str_short(), b.str_short())}"
-        for path, a, b in zip(leaf_paths(first[0]), first[1], second[1])
-        if not a.matches(b)
-    )
+    found = unflagged(alike, zip(leaf_paths(first[0]), first[1], second[1]))
+    return "; ".join(f"{subject}{path} is {words.format(a.str_short(), b.str_short())}" for path, a, b in found)

@@ -5,15 +5,16 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from jiffy._engine.base import BoundedCache, DType, Shape, dtypes, here
-from jiffy._engine.topology.mesh import NO_AXES, PartitionSpec
-from jiffy._engine.topology.sharding import NamedSharding
+from jiffy._engine.topology.mesh import PartitionSpec, concrete_mesh, get_abstract_mesh, mesh_axes, mesh_in_scope
+from jiffy._engine.topology.sharding import NamedSharding, is_spread
 
 MAX_RANK = 64  # NumPy's limit.
 MAX_ELEMENTS = 2**58  # Byte offsets of the widest dtype must fit in 63 bits.
@@ -26,6 +27,7 @@ class AbstractValue:
     """Base of everything that can be the type of a variable."""
 
     __slots__ = ()
+    is_marked = False
 
 
 class ShapedArray(AbstractValue):
@@ -34,12 +36,13 @@ class ShapedArray(AbstractValue):
     Instances are interned, so `is` is a fast test that implies `==`. So is having the same `serial`.
     """
 
-    __slots__ = ("shape", "dtype", "weak_type", "vma", "cut", "ndim", "size", "storage", "serial", "_hash")
+    __slots__ = ("shape", "dtype", "weak_type", "vma", "cut", "is_marked", "ndim", "size", "storage", "serial", "_hash")
     shape: Shape
     dtype: DType
     weak_type: bool
     vma: frozenset[Hashable]
-    cut: NamedSharding | None  # Only a sharding that names explicit mesh axes is part of a type.
+    cut: NamedSharding | None  # Its explicit mesh axes alone, with an entry for each axis. None if there are none.
+    is_marked: bool  # Whether it has either. Type rules ignore both, and `marks.py` adds them to results.
     ndim: int
     size: int
     storage: np.dtype
@@ -58,25 +61,56 @@ class ShapedArray(AbstractValue):
         memory_space: Any = None,
         layout: Any = None,
     ) -> ShapedArray:
-        """Where and how an array is kept is no part of its type, so the last three say nothing."""
+        """Where and how an array is kept is no part of its type, so the last two say nothing."""
         if shape is dtype is None:  # Pickles from older releases of JAX make a blank one, for `__setstate__`.
             return super().__new__(cls)
-        return shaped(as_shape(shape), dtypes.to_dtype(dtype), bool(weak_type), vma, _explicit(sharding))
+        shape, vma = as_shape(shape), frozenset(vma if manual_axis_type is None else manual_axis_type.varying)
+        return shaped(shape, dtypes.to_dtype(dtype), bool(weak_type), vma, explicit_part(sharding, len(shape)))
 
     def update(
-        self, shape: Any = None, dtype: Any = None, weak_type: bool | None = None, vma: Any = None, sharding: Any = None
+        self,
+        shape: Any = None,
+        dtype: Any = None,
+        weak_type: bool | None = None,
+        vma: Any = None,
+        sharding: Any = None,
+        manual_axis_type: Any = None,
     ) -> ShapedArray:
+        cut, shape = self.cut if shape is None else None, self.shape if shape is None else tuple(shape)
         return shaped(
-            self.shape if shape is None else tuple(shape),
+            shape,
             self.dtype if dtype is None else dtypes.to_dtype(dtype),
             self.weak_type if weak_type is None else weak_type,
-            self.vma if vma is None else vma,
-            _explicit(sharding) if sharding is not None else self.cut if shape is None else None,
+            manual_axis_type.varying if manual_axis_type else self.vma if vma is None else vma,
+            cut if sharding is None else explicit_part(sharding, len(shape)),
         )
+
+    def marked(self, vma: frozenset[Hashable] = _INVARIANT, cut: NamedSharding | None = None) -> ShapedArray:
+        """With these in place of its own. With no arguments, the type of the same array on one device."""
+        return shaped(self.shape, self.dtype, self.weak_type, vma, cut) if vma or cut or self.is_marked else self
+
+    def without_axis(self, axis: int, vma: frozenset[Hashable] = _INVARIANT) -> ShapedArray:
+        cut = self.cut and cut_as(self.cut.mesh, self.cut.spec[:axis] + self.cut.spec[axis + 1 :])
+        return shaped(self.shape[:axis] + self.shape[axis + 1 :], self.dtype, self.weak_type, self.vma | vma, cut)
+
+    def with_axis(self, axis: int, size: int) -> ShapedArray:
+        cut = self.cut and cut_as(self.cut.mesh, (*self.cut.spec[:axis], None, *self.cut.spec[axis:]))
+        return shaped((*self.shape[:axis], size, *self.shape[axis:]), self.dtype, self.weak_type, self.vma, cut)
 
     @property
     def sharding(self) -> NamedSharding:
-        return self.cut or NamedSharding(NO_AXES, PartitionSpec(*[None] * self.ndim))
+        """Over the axes that are explicit here. `auto_axes` and `shard_map` take others out of types."""
+        mesh = get_abstract_mesh()
+        if self.cut is None:
+            return NamedSharding(mesh, PartitionSpec(*[None] * self.ndim))
+        mesh = mesh if mesh.shape_tuple == self.cut.mesh.shape_tuple else self.cut.mesh.abstract_mesh
+        return NamedSharding(mesh, PartitionSpec(*only_axes(self.cut.spec, mesh.explicit_axes)))
+
+    @property
+    def manual_axis_type(self) -> ManualAxisType:
+        return ManualAxisType(varying=self.vma)
+
+    mat = manual_axis_type
 
     def strip_weak_type(self) -> ShapedArray:
         return shaped(self.shape, self.dtype, False, self.vma, self.cut) if self.weak_type else self
@@ -94,7 +128,11 @@ class ShapedArray(AbstractValue):
 
     def str_short(self, short_dtypes: bool = False) -> str:
         name = dtypes.short_name(self.dtype) if short_dtypes or self.dtype is dtypes.float0 else self.dtype.name
-        return f"{name}[{','.join(map(str, self.shape))}]"
+        if not self.is_marked:
+            return f"{name}[{','.join(map(str, self.shape))}]"
+        cuts = [_names(mesh_axes(entry), "@") for entry in self.sharding.spec]
+        varying = f"{{{_names(sorted(self.vma, key=str), 'V:')}}}" if self.vma else ""
+        return f"{name}[{','.join(f'{size}{cut}' for size, cut in zip(self.shape, cuts))}]{varying}"
 
     def __str__(self) -> str:
         return "~" * self.weak_type + self.str_short()
@@ -153,31 +191,71 @@ def shaped(
     aval = object.__new__(ShapedArray)
     aval.shape, aval.dtype, aval.weak_type, aval.vma, aval.cut = shape, dtype, weak_type, vma, cut
     aval.ndim, aval.size, aval.storage, aval._hash = len(shape), math.prod(shape), dtypes.storage(dtype), hash(key)
-    aval.serial = next(_serials)
+    aval.serial, aval.is_marked = next(_serials), bool(vma or cut)
     return _interned.add(key, aval)
 
 
-def _explicit(sharding: Any) -> NamedSharding | None:
-    if not isinstance(sharding, NamedSharding) or set(sharding.mesh.explicit_axes).isdisjoint(sharding._axis_names):
+def _names(names: Sequence[Hashable], prefix: str) -> str:
+    listed = ",".join(map(str, names))
+    return "" if not names else prefix + (f"({listed})" if len(names) > 1 else listed)
+
+
+def only_axes(spec: Iterable[Any], names: Collection[Hashable]) -> list[tuple[Hashable, ...]]:
+    return [tuple([name for name in mesh_axes(entry) if name in names]) for entry in spec]
+
+
+def cut_as(mesh: Any, entries: Sequence[Any]) -> NamedSharding | None:
+    return NamedSharding(mesh, PartitionSpec(*entries)) if any(map(mesh_axes, entries)) else None
+
+
+def explicit_part(sharding: Any, rank: int) -> NamedSharding | None:
+    """What a sharding adds to a type. Nothing is cut on a mesh of one device."""
+    sharding = NamedSharding(mesh_in_scope(), sharding) if type(sharding) is PartitionSpec else sharding
+    if not is_spread(sharding):
         return None
-    return NamedSharding(sharding.mesh.abstract_mesh, sharding.spec)
+    mesh, entries = sharding.plain.mesh, [*sharding.plain.spec[:rank], *[None] * (rank - len(sharding.plain.spec))]
+    return cut_as(concrete_mesh(mesh), only_axes(entries, mesh.explicit_axes))
+
+
+@dataclass(frozen=True)
+class ManualAxisType:
+    """The mesh axes of a `shard_map` along which a value may differ."""
+
+    varying: frozenset[Hashable] = _INVARIANT
+    unreduced: frozenset[Hashable] = _INVARIANT
+    reduced: frozenset[Hashable] = _INVARIANT
+
+    def __post_init__(self) -> None:
+        if self.unreduced or self.reduced:
+            raise NotImplementedError(f"{here()}: jiffy does not support types with reduced or unreduced axes.")
+        object.__setattr__(self, "varying", frozenset(self.varying))
+
+    def update(self, **changes: Any) -> ManualAxisType:
+        return replace(self, **changes)
 
 
 class AbstractRef(AbstractValue):
-    """The type of a mutable array whose contents are an `inner_aval`. Programs can name it, but nothing makes one."""
+    """The type of a mutable array whose contents are an `inner_aval`."""
 
-    __slots__ = ("inner_aval",)
+    __slots__ = ("inner_aval", "kind")
+    weak_type = False
+    shape, dtype, ndim, size, sharding, vma, mat = (
+        property(operator.attrgetter(f"inner_aval.{name}")) for name in "shape dtype ndim size sharding vma mat".split()
+    )
 
-    def __init__(self, inner_aval: ShapedArray) -> None:
-        self.inner_aval = inner_aval
+    def __init__(self, inner_aval: ShapedArray, kind: str | None = None) -> None:
+        self.inner_aval, self.kind = inner_aval, kind
 
     def str_short(self, short_dtypes: bool = False) -> str:
         return f"Ref{{{self.inner_aval.str_short(short_dtypes)}}}"
 
     __repr__ = str_short
 
+    def matches(self, other: AbstractRef) -> bool:
+        return self.inner_aval.matches(other.inner_aval)
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, AbstractRef) and self.inner_aval == other.inner_aval
+        return isinstance(other, AbstractRef) and (self.inner_aval, self.kind) == (other.inner_aval, other.kind)
 
     def __hash__(self) -> int:
         return hash(self.inner_aval)

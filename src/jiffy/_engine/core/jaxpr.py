@@ -201,7 +201,10 @@ def eval_jaxpr(jaxpr: Jaxpr, consts: Sequence[Any], *args: Any, propagate_source
         for eqn, finished in zip(jaxpr.eqns, _last_uses(jaxpr) if is_computing() else itertools.repeat(())):
             state.source = eqn.source_info if propagate_source_info else outer_source
             operands = [atom.array if type(atom) is Literal else env[atom] for atom in eqn.invars]
-            result = trace.process(eqn.primitive, operands, eqn.params)
+            if eqn.primitive.touches_a_cell:
+                result = eqn.primitive.bind(*operands, **eqn.params)
+            else:
+                result = trace.process(eqn.primitive, operands, eqn.params)
             if eqn.primitive.multiple_results:
                 env.update(zip(eqn.outvars, map(as_array, result)))
             else:

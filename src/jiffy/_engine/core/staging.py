@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from jiffy._engine.base.source import Source, describe, user_source
@@ -10,8 +11,11 @@ from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, is_literal
+from jiffy._engine.core.marks import marked
 from jiffy._engine.core.spare_parameters import WithSpare
 from jiffy._engine.core.tracing import NO_EFFECTS, Params, Primitive, Trace, Tracer, eval_trace, state, use_trace
+
+_is_marked = attrgetter("is_marked")
 
 
 class JitTracer(Tracer):
@@ -75,7 +79,10 @@ class StagingTrace(Trace):
 
     def record(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         """Append one equation."""
-        avals = primitive.type_rule(*[arg.aval for arg in args], **params)
+        operands = [arg.aval for arg in args]
+        avals = primitive.type_rule(*operands, **params)
+        if primitive.mark is not None or True in map(_is_marked, operands):
+            avals = marked(primitive, operands, avals, params)
         source = state.source or user_source()
         if primitive.multiple_results:
             result: Any = [JitTracer(self, aval, source) for aval in avals]

@@ -36,6 +36,7 @@ class Primitive:
     """An operation, with the rules that say what it means. Every rule also takes the parameters as keywords.
 
     type_rule(*avals)                   the result's abstract value; raises on bad operands
+    mark(result, *avals)                that value, if its mesh axes are not just its operands': see `marks.py`
     evaluate(*ndarrays)                 the result, by NumPy; it is cast to the result's dtype and made contiguous
     flush                               how `evaluate` comes to treat subnormals as zero, if `form` does not say
     impl(*arrays)                       used in eager mode when there is no `evaluate`
@@ -57,7 +58,9 @@ class Primitive:
     multiple_results = False
     call_primitive = map_primitive = False
     is_foreign = False  # Whether a library lowers it, to code that may hold anything.
+    touches_a_cell = False  # Whether it reads or writes a `Ref`, which `bind` does without asking the trace.
     is_exact = False  # Whether `evaluate` and compiled code give the same bits for real floats.
+    mark: Rule | None = None
     evaluate: Rule | None = None
     flush: Flush | None = None
     effects: Rule | None = None
@@ -414,6 +417,7 @@ class _State(threading.local):
     axes: tuple[tuple[Hashable, int], ...] = ()  # The named axes in scope, outermost first.
     source: Source | None = None  # While a recorded equation is replayed, the line that it came from.
     evaluate_constants: bool = False  # Inside `ensure_compile_time_eval`.
+    stand_ins: dict[Any, Any] = {}  # See `cells.py`. It is replaced, and never changed.
 
 
 state = _State()

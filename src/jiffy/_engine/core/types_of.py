@@ -11,7 +11,7 @@ import numpy as np
 
 from jiffy._engine.base import dtypes
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.avals import ShapedArray, shaped
+from jiffy._engine.core.avals import AbstractRef, ShapedArray, shaped
 from jiffy._engine.core.concrete import as_array
 from jiffy._engine.topology.sharding import Format
 
@@ -89,10 +89,10 @@ def typeof(x: Any) -> ShapedArray:
     if isinstance(x, np.ndarray) and dtypes.kind(x.dtype) != "?":
         return shaped(x.shape, dtypes.canonicalize_dtype(x.dtype))
     if isinstance(x, ShapeDtypeStruct):
-        return ShapedArray(x.shape, dtypes.canonicalize_dtype(x.dtype, True), x.weak_type)
+        return ShapedArray(x.shape, dtypes.canonicalize_dtype(x.dtype, True), x.weak_type, sharding=x.sharding)
     if isinstance(x, ShapedArray):
         return x
     if type(x) in type_finders and type(x) is not np.ndarray:
         return type_finders[type(x)](x)
     aval = getattr(x, "aval", None)
-    return aval if isinstance(aval, ShapedArray) else as_array(x).aval
+    return aval if isinstance(aval, (ShapedArray, AbstractRef)) else as_array(x).aval  # type: ignore[return-value]

@@ -8,3 +8,4 @@ numpy: Any  # The functions behind `Array`'s methods, by name. From `jiffy.numpy
 # From the runtime, for whatever is not plain work on the CPU.
 place_new_array: Callable[[Any], Any]
 evaluate: Callable[[Any, Sequence[Any], dict[str, Any]], Any]
+result_cuts: Callable[[Any, Sequence[Any], Sequence[Any], dict[str, Any]], list[Any]]

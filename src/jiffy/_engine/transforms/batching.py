@@ -25,7 +25,10 @@ class BatchTracer(Tracer):
     def __init__(self, trace: BatchTrace, val: Array, batch_dim: int) -> None:
         aval = val.aval
         self._trace = trace
-        self.aval = shaped(aval.shape[:batch_dim] + aval.shape[batch_dim + 1 :], aval.dtype, aval.weak_type)
+        if aval.is_marked or trace.axis.devices:
+            self.aval = aval.without_axis(batch_dim, frozenset([trace.axis.name] * trace.axis.is_checked))
+        else:
+            self.aval = shaped(aval.shape[:batch_dim] + aval.shape[batch_dim + 1 :], aval.dtype, aval.weak_type)
         self.val = val
         self.batch_dim = batch_dim
 
@@ -85,7 +88,7 @@ def batch_flat(
 
 
 def with_batch_axis(aval: ShapedArray, dim: Dim, size: int) -> ShapedArray:
-    return aval if dim is None else shaped((*aval.shape[:dim], size, *aval.shape[dim:]), aval.dtype, aval.weak_type)
+    return aval if dim is None else aval.with_axis(dim, size)
 
 
 def first_if(flags: Sequence[Any]) -> list[Dim]:
@@ -110,6 +113,7 @@ def batch_program(
             return [batch_at(x, dim, axis.size) if flag else x for x, dim, flag in zip(results, out_dims, flags)]
 
         avals = [with_batch_axis(aval, dim, axis.size) for aval, dim in zip(program.in_avals, dims)]
+        avals = [aval.marked(aval.vma - {axis.name}, aval.cut) for aval in avals]
         return trace_flat(batched, avals), flags
 
     return with_forced(program, forced, ("batch", axis, tuple(dims)), make, lambda made: made[1])

@@ -36,13 +36,27 @@ _CONVERTED = (np.ndarray, np.generic, int, float, complex)
 
 
 class TracedFunction:
-    """A function traced for one signature."""
+    """A function traced for one signature. If it uses `Ref`s, `pure` is what runs, and otherwise that is `program`."""
 
-    __slots__ = ("program", "captured", "in_tree", "out_tree", "name", "calls")
+    __slots__ = ("program", "pure", "refs", "captured", "in_tree", "out_tree", "name", "calls")
 
-    def __init__(self, program: ClosedJaxpr, in_tree: PyTreeDef, out_tree: PyTreeDef, name: str) -> None:
+    def __init__(
+        self, program: ClosedJaxpr, in_tree: PyTreeDef, out_tree: PyTreeDef, name: str, refs: Any = None
+    ) -> None:
         self.program, self.captured = hoist_constants(program, only_tracers=True)
+        self.pure, self.refs = self.program if refs is None else refs.settle(self.program), refs
         self.in_tree, self.out_tree, self.name, self.calls = in_tree, out_tree, name, 0
+
+    @property
+    def avals(self) -> list[Any]:
+        """Of the arguments' leaves."""
+        arrays = self.program.in_avals[len(self.captured) :]
+        return arrays if self.refs is None else self.refs.types(arrays)
+
+    @property
+    def outlives_its_caller(self) -> bool:
+        """Whether it closes over nothing that belongs to a transformation around it."""
+        return not self.captured and (self.refs is None or all(c.owner is eval_trace for c in self.refs.closed_over))
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,11 +144,14 @@ class Dispatcher:
         device: Device | None = None,
     ) -> Any:
         """`inputs` are the leaves of `arguments`, but for `Static` ones. `device` is one that the user named."""
-        program, name = trace.program, trace.name
+        program, name = trace.pure, trace.name
         refuse_tracers((*trace.captured, *inputs))
+        donated = donated if trace.refs is None else trace.refs.donated(donated)
         run = partial(
             execution.run if device is None else partial(execution.run_at, device), program, name=name, donated=donated
         )
+        if trace.refs is not None:
+            return trace.out_tree.unflatten(trace.refs.call(inputs, lambda contents, arrays: run(contents + arrays)))
         is_direct = device is None and plain_calls[settings.call_key] and execution.mesh_of(program, CPU) is None
         is_direct = is_direct and not any(type(x) is PlacedArray for x in inputs)  # Or it was compiled for elsewhere.
         results = trace.out_tree.unflatten(run(inputs))
@@ -143,7 +160,14 @@ class Dispatcher:
         if trace.calls > 1 and not (state.axes or timeline.active or guards_transfers()):
             executable = execution.compiled(program, name, donated) if is_direct else None
             wrap = unrolled("f, xs, ys: [...]", "f(xs[{n}], ys[{n}])", len(program.out_avals))
-            plan = CallPlan(run, executable, donated, program.out_avals, wrap, specialised_unflatten(trace.out_tree))
+            plan = CallPlan(
+                run,
+                executable,
+                donated,
+                [aval.marked() for aval in program.out_avals],
+                wrap,
+                specialised_unflatten(trace.out_tree),
+            )
             self._remember(plan, *tree_flatten(arguments), inputs)
         return results
 

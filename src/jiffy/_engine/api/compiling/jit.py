@@ -28,10 +28,11 @@ from jiffy._engine.api.functions import (
     take_attributes,
 )
 from jiffy._engine.api.leaks import leak_checked
+from jiffy._engine.api.refs.calls import arrays_and_refs, trace_with_refs
+from jiffy._engine.api.refs.ref import Ref
 from jiffy._engine.base import config, here, settings, timeline
 from jiffy._engine.base.source import api_boundary
 from jiffy._engine.core import ClosedJaxpr, Primitive, ShapedArray, state
-from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import Tracer, eval_trace, named_axis
 from jiffy._engine.core.types_of import ShapeDtypeStruct, typeof
 from jiffy._engine.primitives.across_devices.constraints import asked_for
@@ -137,13 +138,13 @@ class PjitFunction(Dispatcher):
         retracing.note_miss(self._fun, self._traces, signature, will_run)
         flat = Flat(lambda *args: tree_map(_if_only_a_type, self._apply(statics, *args)), in_tree, self._name)
         with timeline.span(f"trace {self._name}", "trace"):
-            program = trace_flat(flat, avals, self._name, partial(self._paths, in_tree, statics))
-        traced = TracedFunction(program, in_tree, flat.out_tree, self._name)
-        if traced.captured:
+            program, refs = trace_with_refs(flat, avals, self._name, partial(self._paths, in_tree, statics))
+        traced = TracedFunction(program, in_tree, flat.out_tree, self._name, refs)
+        if not traced.outlives_its_caller:
             return traced
         if self._traces is not self._shared_traces:
             if (earlier := self._shared_traces.pop(signature, None)) is not None:
-                execution.share_code(traced.program, earlier.program)
+                execution.share_code(traced.pure, earlier.pure)
             self._shared_traces.add(signature, traced)
         return self._traces.add(signature, traced)
 
@@ -178,11 +179,18 @@ class PjitFunction(Dispatcher):
         if state.trace is not eval_trace:
             leaves = list(map(_if_only_a_type, leaves))
         advice = " If it is a setting rather than data, list it in static_argnums or static_argnames."
-        inputs = as_arrays(leaves, partial(self._paths, in_tree, statics), advice)
+        inputs = arrays_and_refs(leaves, partial(self._paths, in_tree, statics), advice)
         traced = self._traced(in_tree, tuple([x.aval for x in inputs]), statics, will_run=True)
-        program = traced.program
         if state.trace is not eval_trace:
-            return traced.out_tree.unflatten(jit_p.bind(*traced.captured, *inputs, jaxpr=program, name=self._name))
+
+            def bind(contents: list[Any], arrays: list[Any]) -> Any:
+                return jit_p.bind(*contents, *traced.captured, *arrays, jaxpr=traced.pure, name=self._name)
+
+            if traced.refs is None:
+                return traced.out_tree.unflatten(bind([], inputs))
+            if traced.refs.must_be_inlined:
+                return self._apply(statics, *in_tree.unflatten(inputs))
+            return traced.out_tree.unflatten(traced.refs.call(inputs, bind))
         arguments = _put_back({s.place: s for s in statics}, args, kwargs)
         return self._run_and_remember(traced, arguments, inputs, self._donated(in_tree, statics), self._device)
 
@@ -200,7 +208,7 @@ class PjitFunction(Dispatcher):
 
         traced, statics = self._trace_abstractly(args, kwargs)
         leaves = tree_flatten(self._take_statics(args, kwargs)[:2])[0]
-        given = [None if isinstance(x, Tracer) else getattr(x, "sharding", None) for x in leaves]
+        given = [None if isinstance(x, (Tracer, Ref)) else getattr(x, "sharding", None) for x in leaves]
         return Traced(traced, self._donated(traced.in_tree, statics), given)
 
     @api_boundary
@@ -261,7 +269,7 @@ def _if_only_a_type(leaf: Any) -> Any:
 
 def _result_shapes(traced: TracedFunction) -> Any:
     typed = zip(traced.program.out_avals, asked_for(traced.program))
-    structs = [ShapeDtypeStruct(a.shape, a.dtype, sharding=s, weak_type=a.weak_type) for a, s in typed]
+    structs = [ShapeDtypeStruct(a.shape, a.dtype, sharding=s or a.cut, weak_type=a.weak_type) for a, s in typed]
     return traced.out_tree.unflatten(structs)
 
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jiffy._engine.api.compiling.call_plans import Dispatcher, TracedFunction
-from jiffy._engine.api.functions import differences, flatten_arrays
+from jiffy._engine.api.functions import differences
+from jiffy._engine.api.refs.calls import arrays_and_refs
 from jiffy._engine.backends.cpu.compiling import llvm_text, schedule_text
 from jiffy._engine.base import here
 from jiffy._engine.core import ShapedArray, state
@@ -20,6 +21,8 @@ from jiffy._engine.topology.devices import current_device, default_backend
 from jiffy._engine.topology.mesh import PartitionSpec
 from jiffy._engine.topology.sharding import Format, Layout, NamedSharding, SingleDeviceSharding, is_spread
 from jiffy._engine.transforms.flops import count_flops
+from jiffy._engine.trees.flattening import tree_flatten
+from jiffy._engine.trees.structure import leaf_paths
 
 
 class MemoryAnalysis(NamedTuple):
@@ -50,10 +53,12 @@ class _Stage:
     def __init__(self, traced: TracedFunction, donated: tuple[int, ...], shardings: Sequence[Any]) -> None:
         self._traced, self._name, self._donated, self._shardings = traced, traced.name, donated, shardings
         self.in_tree, self.out_tree = traced.in_tree, traced.out_tree
+        self._code = traced.pure
+        self._reused = donated if traced.refs is None else traced.refs.donated(donated)
 
     @property
     def _avals(self) -> list[ShapedArray]:
-        return self._traced.program.in_avals[len(self._traced.captured) :]
+        return self._traced.avals
 
     @property
     def in_avals(self) -> Any:
@@ -71,7 +76,7 @@ class _Stage:
 
     def cost_analysis(self) -> dict[str, float]:
         """The "flops" that the results depend on (see `count_flops`), and the least "bytes accessed": in and out."""
-        program = prune(self._traced.program, [True] * len(self._traced.program.outvars))[0]
+        program = prune(self._code, [True] * len(self._code.outvars))[0]
         moved = _bytes(program.in_avals + program.out_avals + [var.aval for var in program.jaxpr.constvars])
         return {"flops": float(count_flops(program.jaxpr)), "bytes accessed": float(moved)}
 
@@ -114,12 +119,12 @@ class Lowered(_Stage):
         The dialect "schedule" gives jiffy's own kernels for the CPU instead. That is for reading, and may change.
         """
         if dialect == "schedule":
-            return schedule_text(self._traced.program, self._donated)
+            return schedule_text(self._code, self._reused)
         if dialect not in (None, "stablehlo"):
             raise NotImplementedError(f"{here()}: jiffy prints 'stablehlo' or 'schedule', but not {dialect!r}.")
         from jiffy._engine.backends.xla.printing import module_text
 
-        return module_text(self._traced.program, self._name, debug_info)
+        return module_text(self._code, self._name, debug_info)
 
     def compile(self, compiler_options: dict[str, Any] | None = None) -> Compiled:
         return Compiled(self._traced, self._donated, self._shardings)
@@ -132,7 +137,7 @@ class Compiled(_Stage, Dispatcher):
         super().__init__(traced, donated, shardings)
         if traced.captured:
             raise TypeError(f"{here()}: {self._name} closes over traced values, so it cannot be compiled by itself.")
-        self._executable = execution.compiled(traced.program, self._name, donated, current_device())
+        self._executable = execution.compiled(self._code, self._name, self._reused, current_device())
 
     def _placements(self) -> tuple[list[Any], list[Any]]:
         program, given = self._traced.program, self._shardings
@@ -163,18 +168,19 @@ class Compiled(_Stage, Dispatcher):
 
     def as_text(self) -> str:
         """The LLVM IR for the CPU."""
-        return llvm_text(self._traced.program, self._donated)
+        return llvm_text(self._code, self._reused)
 
     def memory_analysis(self) -> MemoryAnalysis:
         """The bytes that a call takes in, gives back and uses meanwhile."""
-        program = self._traced.program
+        program = self._code
         return MemoryAnalysis(_bytes(program.in_avals), _bytes(program.out_avals), self._executable.temporary_bytes)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if state.trace is not eval_trace:
             raise TypeError(f"{here()}: a compiled function cannot be transformed. Use the jitted function instead.")
-        program, (inputs, tree) = self._traced.program, flatten_arrays((args, kwargs), "(args, kwargs)")
-        given, wanted = (tree, [x.aval for x in inputs]), (self.in_tree, program.in_avals)
+        leaves, tree = tree_flatten((args, kwargs))
+        inputs = arrays_and_refs(leaves, lambda: [f"(args, kwargs){path}" for path in leaf_paths(tree)])
+        given, wanted = (tree, [x.aval for x in inputs]), (self.in_tree, self._avals)
         if problem := differences("(args, kwargs)", given, wanted, "{} but was compiled as {}"):
             raise TypeError(f"{here()}: {problem}.")
         return self._run_and_remember(self._traced, (args, kwargs), inputs, self._donated)

@@ -19,6 +19,8 @@ from jiffy._engine.api.functions import (
     take_attributes,
     trace_tree,
 )
+from jiffy._engine.api.refs.ref import Ref, any_refs
+from jiffy._engine.api.refs.rules import RuleRefs, Saved
 from jiffy._engine.base import dtypes, flagged, here, merge, split, unflagged
 from jiffy._engine.base.errors import UnexpectedTracerError
 from jiffy._engine.base.source import api_boundary
@@ -68,6 +70,8 @@ class _Call:
                 self.is_fixed[n] = True
             self.fixed, args = flagged(self.is_fixed, args), tuple(unflagged(self.is_fixed, args))
         leaves, self.in_tree = tree_flatten(args)
+        self.refs = RuleRefs(leaves, self.paths) if isinstance(owner, custom_vjp) and any_refs(leaves) else None
+        leaves = self.refs.contents(leaves) if self.refs else leaves
         self.inputs = as_arrays(leaves, self.paths, " If it is a setting rather than data, list it in nondiff_argnums.")
         self.result_type: tuple[PyTreeDef, list[ShapedArray]] | None = None
 
@@ -75,6 +79,7 @@ class _Call:
         return positional_paths(self.owner.fun, self.in_tree, unflagged(self.is_fixed, range(len(self.is_fixed))))
 
     def arguments(self, leaves: Sequence[Any]) -> list[Any]:
+        leaves = self.refs.put_back(leaves) if self.refs else leaves
         return merge(self.is_fixed, self.fixed, self.in_tree.unflatten(leaves))
 
     def results(self, value: Any) -> list[Array]:
@@ -110,7 +115,10 @@ class _Call:
 
         rule = self.in_scope(partial(rule, self))
         inputs, self.inputs = self.inputs, []  # The rule lasts, and must not keep them alive.
-        results = custom_jvp_call_p.bind(*inputs, call_jaxpr=function, rule=rule)
+        if self.refs:
+            results = self.refs.bind(inputs, function, rule)
+        else:
+            results = custom_jvp_call_p.bind(*inputs, call_jaxpr=function, rule=rule)
         return self.out_tree.unflatten(results)
 
     def shown(self, tangent: Any) -> Any:
@@ -234,6 +242,8 @@ class custom_vjp(_CustomRule):
         inputs = list(map(CustomVJPPrimal, primals, perturbed)) if self.symbolic_zeros else primals
         result, saved = site.pair(self.fwd(*site.arguments(inputs)), "result, residuals")
         results, (leaves, residual_tree) = site.results(result), tree_flatten(saved)
+        if any_refs(leaves):
+            leaves, residual_tree = tree_flatten(tree_map(lambda x: Saved(x) if type(x) is Ref else x, saved))
         # Python scalars reach the backward rule as they are: libraries save flags to branch on.
         plain = [type(leaf) in dtypes.PYTHON_SCALARS for leaf in leaves]
         scalars = flagged(plain, leaves)

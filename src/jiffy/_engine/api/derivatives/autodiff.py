@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -22,7 +21,8 @@ from jiffy._engine.api.functions import (
     stand_in_type,
 )
 from jiffy._engine.api.leaks import leak_checked
-from jiffy._engine.api.maps.vmap import vmap
+from jiffy._engine.api.refs.passing import DidntWant, DontWant, GradRef, Loan, refuse_aliases
+from jiffy._engine.api.refs.ref import Ref, any_refs
 from jiffy._engine.base import dtypes, flagged, here
 from jiffy._engine.base.source import api_boundary
 from jiffy._engine.core import Array, ClosedJaxpr, ShapedArray, as_array, state
@@ -31,21 +31,22 @@ from jiffy._engine.core.ownership import renewed
 from jiffy._engine.core.tracing import UndefinedPrimal, Zero, use_trace
 from jiffy._engine.core.types_of import typeof
 from jiffy._engine.primitives.across_devices import replication
+from jiffy._engine.primitives.across_devices.constraints import cut_like
 from jiffy._engine.primitives.across_devices.replication import Action
-from jiffy._engine.primitives.basic import elementwise as el, views
+from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic.families import instantiate, scalar_like, zeros
 from jiffy._engine.primitives.calls.control import check_operands
 from jiffy._engine.transforms.derivatives.jvp import JVPTrace, JVPTracer, jvp_flat, nonzero, with_zeros
 from jiffy._engine.transforms.derivatives.partial_eval import PartialEvalTrace, partial_eval_flat
 from jiffy._engine.transforms.derivatives.transpose import backward_pass
-from jiffy._engine.trees.flattening import tree_flatten
-from jiffy._engine.trees.registry import Partial
+from jiffy._engine.trees.flattening import broadcast_prefix, is_none, tree_flatten
+from jiffy._engine.trees.registry import Partial, register_pytree_node
 from jiffy._engine.trees.structure import PyTreeDef, leaf_paths
 
 Paths = Callable[[], list[str]]  # The leaves' names, which only an error needs.
 
 
-class _Differentiated(Flat):
+class Differentiated(Flat):
     """With `has_aux`, only the first of the function's two results is differentiated, and a call sets `aux`."""
 
     _aux = tree_flatten(None)
@@ -68,10 +69,14 @@ class _Differentiated(Flat):
         return result[0]
 
 
+def _cut_as(tangent: Any, primal: ShapedArray) -> Any:
+    return cut_like(tangent, primal.cut) if type(tangent) is not Zero else tangent
+
+
 def for_user(tangent: Any) -> Any:
     if type(tangent) is Zero and tangent.aval.dtype == dtypes.float0:
         return np.zeros(tangent.aval.shape, dtypes.float0)
-    return renewed(instantiate(tangent))
+    return renewed(cut_like(zeros(tangent.aval), tangent.aval.cut) if type(tangent) is Zero else tangent)
 
 
 def _from_user(
@@ -92,14 +97,41 @@ def jvp(fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]
     check_callable(fun, "jvp")
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError(f"{here()}: jvp takes its primals and its tangents as tuples or lists.")
+    if any_refs(tree_flatten(primals)[0]):
+        return _jvp_with_refs(fun, tuple(primals), tuple(tangents), has_aux)
     inputs, in_tree = flatten_arrays(tuple(primals), "primals")
     shapes_differ = [np.shape(t) for t in tree_flatten(tangents)[0]] != [x.shape for x in inputs]
     error = ValueError if shapes_differ and tree_flatten(tuple(tangents))[1] == in_tree else TypeError
     directions = _from_user(tuple(tangents), in_tree, [x.aval for x in inputs], "tangents", error)
-    flat = _Differentiated(fun, in_tree, has_aux)
+    flat = Differentiated(fun, in_tree, has_aux)
     results, derivatives = jvp_flat(flat, inputs, directions)
     pair = flat.out_tree.unflatten(map(renewed, results)), flat.out_tree.unflatten(map(for_user, derivatives))
     return (*pair, flat.aux) if has_aux else pair
+
+
+def _on_contents(fun: Callable[..., Any], primals: Any, has_aux: bool) -> tuple[Callable[..., Any], Loan]:
+    """`fun` as a function of its leaves, with arrays for Refs. Its result is paired with what those end up with."""
+    leaves, tree = tree_flatten(primals)
+    loan = Loan(leaves, partial(positional_paths, fun, tree))
+
+    def pure(*given: Any) -> Any:
+        result, finals = loan.run(lambda with_refs: fun(*tree.unflatten(with_refs)), given)
+        return ((result[0], finals), result[1]) if has_aux else (result, finals)
+
+    pure.__name__ = name_of(fun)
+    return pure, loan
+
+
+def _jvp_with_refs(fun: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool) -> Any:
+    pure, loan = _on_contents(fun, primals, has_aux)
+    leaves, tree = tree_flatten(tangents)
+    directions = Loan(leaves, lambda: [f"tangents{path}" for path in leaf_paths(tree)])
+    if tree != tree_flatten(primals)[1] or directions.flags != loan.flags:
+        raise TypeError(f"{here()}: the tangents must be shaped like the primals, with a Ref for each Ref.")
+    (result, finals), (tangent, final_tangents), *aux = jvp(pure, loan.leaves, directions.leaves, has_aux)
+    loan.repay(finals)
+    directions.repay([x if isinstance(x, Array) else None for x in final_tangents])  # Integers have none.
+    return result, tangent, *aux
 
 
 class Linear:
@@ -113,10 +145,10 @@ class Linear:
         results = call(self._program(residuals), *map(instantiate, tangents))
         return with_zeros(self.nonzero_outputs, results, list(map(Zero, self.out_avals)))
 
-    def backward(self, residuals: Sequence[Array], cotangents: Sequence[Any]) -> list[Any]:
+    def backward(self, residuals: Sequence[Array], cotangents: Sequence[Any], onto: Sequence[Any] = ()) -> list[Any]:
         inputs = list(map(UndefinedPrimal, self.in_avals))
         program, cotangents = self._program(residuals), flagged(self.nonzero_outputs, cotangents)
-        return backward_pass(program, inputs, cotangents, keeps_wide=True)
+        return list(map(_cut_as, backward_pass(program, inputs, cotangents, True, onto), self.in_avals))
 
     def _program(self, residuals: Sequence[Array]) -> ClosedJaxpr:
         """The residuals are leaves of the function that the user holds, and so may have been replaced."""
@@ -152,8 +184,7 @@ def _push_forward(linear: Linear, in_tree: PyTreeDef, out_tree: PyTreeDef, resid
     return out_tree.unflatten(map(for_user, linear.forward(residuals, directions)))
 
 
-@api_boundary
-def _pull_back(linear: Linear, in_tree: PyTreeDef, out_tree: PyTreeDef, residuals: Any, *cotangent: Any) -> Any:
+def _cotangents(linear: Linear, out_tree: PyTreeDef, cotangent: Sequence[Any]) -> list[Any]:
     if len(cotangent) != 1:
         raise TypeError(
             f"{here()}: a vjp function takes one argument, shaped like the result, but got {len(cotangent)}."
@@ -164,16 +195,72 @@ def _pull_back(linear: Linear, in_tree: PyTreeDef, out_tree: PyTreeDef, residual
             None if dtypes.is_inexact(a.dtype) else for_user(Zero(a.to_tangent_aval())) for a in linear.out_avals
         )
         cotangent = (tree.unflatten([leaf if zero is None else zero for leaf, zero in zip(leaves, ignored)]),)
-    cotangents = _from_user(cotangent[0], out_tree, linear.out_avals, "the cotangent", ValueError)
-    return in_tree.unflatten(map(for_user, linear.backward(residuals, cotangents)))
+    return _from_user(cotangent[0], out_tree, linear.out_avals, "the cotangent", ValueError)
+
+
+@api_boundary
+def _pull_back(linear: Linear, in_tree: PyTreeDef, out_tree: PyTreeDef, residuals: Any, *cotangent: Any) -> Any:
+    return in_tree.unflatten(map(for_user, linear.backward(residuals, _cotangents(linear, out_tree, cotangent))))
+
+
+class VJP(Partial):
+    """What `vjp` returns."""
+
+    def with_refs(self, *maybe_ct_refs: Any) -> Callable[[Any], Any]:
+        """The same function, except that it adds each primal's cotangent to the Ref that is given here, if one is."""
+        return partial(_accumulate, *self.func.args, *self.args, maybe_ct_refs)
+
+
+register_pytree_node(VJP, lambda f: (f.args, f.func), lambda func, args: VJP(func, *args))
+
+
+@api_boundary
+def _accumulate(linear: Linear, in_tree: PyTreeDef, out_tree: PyTreeDef, residuals: Any, refs: Any, ct: Any) -> Any:
+    leaves = broadcast_prefix(refs, in_tree.unflatten(range(in_tree.num_leaves)), is_none)
+    for ref, aval, path in zip(leaves, linear.in_avals, leaf_paths(in_tree)):
+        if type(ref) is Ref and not ref._contents.matches(aval):
+            raise ValueError(f"{here()}: the cotangent of primals{path} is {aval.str_short()}, but got a {ref.aval}.")
+    refuse_aliases(leaves, lambda: [f"refs{path}" for path in leaf_paths(in_tree)])
+    totals = [ref[...] if type(ref) is Ref else None for ref in leaves]
+    results = linear.backward(residuals, _cotangents(linear, out_tree, [ct]), totals)
+    for ref, total in zip(leaves, results):
+        if type(ref) is Ref:
+            ref[...] = el.convert(total, ref.dtype)
+    answers = {Ref: GradRef(), DontWant: DidntWant()}
+    return in_tree.unflatten([answers.get(type(ref)) or for_user(x) for ref, x in zip(leaves, results)])
+
+
+class _RefVJP:
+    """What `vjp` returns if a primal is a Ref. That one's cotangent is a Ref too, which the backward pass updates."""
+
+    def __init__(self, pull: VJP, in_tree: PyTreeDef, flags: list[bool], written: list[bool]) -> None:
+        self._pull, self._in_tree, self._flags, self._written = pull, in_tree, flags, written
+
+    def __call__(self, *cotangent: Any) -> Any:
+        raise TypeError(f"{here()}: a primal is a Ref, so its cotangent needs one too. Call .with_refs(...) first.")
+
+    def with_refs(self, *maybe_ct_refs: Any) -> Callable[[Any], Any]:
+        tree = self._in_tree
+        leaves = broadcast_prefix(maybe_ct_refs, tree.unflatten(range(tree.num_leaves)), is_none)
+        refs = flagged(self._flags, leaves)
+        if not all(type(ref) is Ref for ref in refs):
+            raise TypeError(f"{here()}: with_refs needs a Ref for each primal that is one.")
+
+        def pull(cotangent: Any) -> Any:
+            finals = [ref.swap(0) if is_written else None for ref, is_written in zip(refs, self._written)]
+            return tree.unflatten(self._pull.with_refs(*leaves)((cotangent, finals)))
+
+        return pull
 
 
 @leak_checked
 def _with_linear_map(apply: Callable[..., Any], fun: Callable[..., Any], primals: Any, has_aux: bool) -> Any:
     inputs, in_tree = flatten_arrays(primals, "primals")
-    flat = _Differentiated(fun, in_tree, has_aux)
+    flat = Differentiated(fun, in_tree, has_aux)
     results, linear, residuals = linearize_flat(flat, inputs)
-    derivative = Partial(partial(apply, linear, in_tree, flat.out_tree), list(map(renewed, residuals)))
+    derivative = (VJP if apply is _pull_back else Partial)(
+        partial(apply, linear, in_tree, flat.out_tree), list(map(renewed, residuals))
+    )
     pair = flat.out_tree.unflatten(map(renewed, results)), derivative
     return (*pair, flat.aux) if has_aux else pair
 
@@ -195,7 +282,13 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False, reduce_ax
     """`fun(*primals)` and a function from the result's cotangent to the primals', by reverse mode."""
     check_callable(fun, "vjp")
     _refuse_reduce_axes(reduce_axes)
-    return _with_linear_map(_pull_back, fun, primals, has_aux)
+    leaves, tree = tree_flatten(primals)
+    if not any_refs(leaves):
+        return _with_linear_map(_pull_back, fun, primals, has_aux)
+    pure, loan = _on_contents(fun, primals, has_aux)
+    (result, finals), pull, *aux = _with_linear_map(_pull_back, pure, tuple(loan.leaves), has_aux)
+    loan.repay(finals)
+    return result, _RefVJP(pull, tree, loan.flags, [x is not None for x in finals]), *aux
 
 
 @api_boundary
@@ -225,7 +318,7 @@ def linear_transpose(fun: Callable[..., Any], *primals: Any, reduce_axes: Any = 
     return Partial(transposed, program.consts, likes)
 
 
-def _select_arguments(
+def select_arguments(
     fun: Callable[..., Any], argnums: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Callable[..., Any], list[Array], PyTreeDef, Paths]:
     """`fun` as a function of the arguments at `argnums` alone, and their leaves, structure and names."""
@@ -247,7 +340,7 @@ def _select_arguments(
     return restricted, as_arrays(leaves, paths), tree, paths
 
 
-def _check_kinds(name: str, role: str, values: Sequence[Array], paths: Paths, kinds: str, advice: str) -> None:
+def check_kinds(name: str, role: str, values: Sequence[Array], paths: Paths, kinds: str, advice: str) -> None:
     for n, value in enumerate(values):
         if dtypes.kind(value.aval.dtype) not in kinds:
             wanted = {"c": "complex", "f": "real-valued", "fc": "real- or complex-valued"}[kinds]
@@ -255,17 +348,17 @@ def _check_kinds(name: str, role: str, values: Sequence[Array], paths: Paths, ki
             raise TypeError(f"{here()}: {name} requires {wanted} {role}s, but {found}. {advice}")
 
 
-def _check_reverse_inputs(name: str, inputs: Sequence[Array], paths: Paths, holomorphic: bool, allow_int: bool) -> None:
+def check_reverse_inputs(name: str, inputs: Sequence[Array], paths: Paths, holomorphic: bool, allow_int: bool) -> None:
     if holomorphic:
-        _check_kinds(name, "input", inputs, paths, "c", "holomorphic=True is for complex functions.")
+        check_kinds(name, "input", inputs, paths, "c", "holomorphic=True is for complex functions.")
     elif not allow_int:
-        _check_kinds(name, "input", inputs, paths, "fc", "Use floats (1.0 rather than 1), or pass allow_int=True.")
+        check_kinds(name, "input", inputs, paths, "fc", "Use floats (1.0 rather than 1), or pass allow_int=True.")
 
 
-def _check_reverse_outputs(name: str, results: Sequence[Array], tree: PyTreeDef, holomorphic: bool) -> None:
+def check_reverse_outputs(name: str, results: Sequence[Array], tree: PyTreeDef, holomorphic: bool) -> None:
     advice = "A complex result needs holomorphic=True, and for anything else there is jax.vjp."
     kinds = "c" if holomorphic else "f"
-    _check_kinds(name, "output", results, lambda: ["the result" + path for path in leaf_paths(tree)], kinds, advice)
+    check_kinds(name, "output", results, lambda: ["the result" + path for path in leaf_paths(tree)], kinds, advice)
 
 
 def value_and_grad(
@@ -281,9 +374,9 @@ def value_and_grad(
     _refuse_reduce_axes(reduce_axes)
 
     def evaluated(*args: Any, **kwargs: Any) -> Any:
-        restricted, inputs, in_tree, paths = _select_arguments(fun, argnums, args, kwargs)
-        _check_reverse_inputs("grad", inputs, paths, holomorphic, allow_int)
-        flat = _Differentiated(restricted, in_tree, has_aux)
+        restricted, inputs, in_tree, paths = select_arguments(fun, argnums, args, kwargs)
+        check_reverse_inputs("grad", inputs, paths, holomorphic, allow_int)
+        flat = Differentiated(restricted, in_tree, has_aux)
         results, linear, residuals = linearize_flat(flat, inputs)
         if flat.out_tree.num_nodes != 1 or len(results) != 1 or results[0].shape:
             found = flat.out_tree.unflatten([x.aval for x in results])
@@ -291,7 +384,7 @@ def value_and_grad(
                 f"{here()}: grad is only defined for scalar-output functions, but {flat.name} returned {found}. "
                 "Sum the result, use jax.jacobian, or pass has_aux=True for extra results."
             )
-        _check_reverse_outputs("grad", results, flat.out_tree, holomorphic)
+        check_reverse_outputs("grad", results, flat.out_tree, holomorphic)
         (value,) = map(renewed, results)
         cotangents = linear.backward(residuals, [scalar_like(1, value.dtype, value.weak_type)])
         gradient = in_tree.unflatten(map(for_user, cotangents))
@@ -316,88 +409,3 @@ def grad(
         return (result, value[1]) if has_aux else result
 
     return looks_like(fun, gradient)
-
-
-def _basis(values: Sequence[Array]) -> tuple[list[Array], list[tuple[int, int]]]:
-    """Every unit direction in the space of these arrays, stacked first, and each array's range of directions."""
-    stops = list(itertools.accumulate(x.size for x in values))
-    ranges, total, basis = list(zip([0, *stops], stops)), sum(x.size for x in values), []
-    for x, (start, _) in zip(values, ranges):
-        rows, columns = (views.iota(dtypes.int32, (total, x.size), axis) for axis in (0, 1))
-        basis.append(
-            views.reshape(el.convert(el.eq(rows, el.add(columns, start)), x.dtype, x.weak_type), (total, *x.shape))
-        )
-    return basis, ranges
-
-
-def _jacobian(in_tree: PyTreeDef, out_tree: PyTreeDef, argnums: Any, blocks: list[list[Array]]) -> Any:
-    rows = [in_tree.unflatten(row) for row in blocks]
-    return out_tree.unflatten([row[0] if hasattr(argnums, "__index__") else row for row in rows])
-
-
-def jacfwd(
-    fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False
-) -> Callable[..., Any]:
-    """A function that gives the Jacobian of `fun`, column by column, by forward mode."""
-    check_callable(fun, "jacfwd")
-
-    def jacobian(*args: Any, **kwargs: Any) -> Any:
-        restricted, inputs, in_tree, paths = _select_arguments(fun, argnums, args, kwargs)
-        _check_kinds("jacfwd", "input", inputs, paths, "c" if holomorphic else "f", "See holomorphic=, or jax.jvp.")
-        flat, (basis, ranges) = _Differentiated(restricted, in_tree, has_aux), _basis(inputs)
-        results: list[Array] = []
-
-        def column(*direction: Array) -> list[Any]:
-            values, tangents = jvp_flat(flat, inputs, direction)
-            results.extend(values)
-            return [zeros(y.aval) if type(t) is Zero else t for y, t in zip(values, tangents)]
-
-        columns = vmap(column, out_axes=-1, axis_size=sum(x.size for x in inputs))(*basis)
-        if holomorphic:
-            _check_reverse_outputs("jacfwd", results, flat.out_tree, holomorphic)
-        blocks = [
-            [views.reshape(views.slice_axis(c, y.ndim, *span), y.shape + x.shape) for x, span in zip(inputs, ranges)]
-            for y, c in zip(results, columns)
-        ]
-        matrix = _jacobian(in_tree, flat.out_tree, argnums, blocks)
-        return (matrix, flat.aux) if has_aux else matrix
-
-    return looks_like(fun, jacobian)
-
-
-def jacrev(
-    fun: Callable[..., Any],
-    argnums: int | Sequence[int] = 0,
-    has_aux: bool = False,
-    holomorphic: bool = False,
-    allow_int: bool = False,
-) -> Callable[..., Any]:
-    """A function that gives the Jacobian of `fun`, row by row, by reverse mode."""
-    check_callable(fun, "jacrev")
-
-    def jacobian(*args: Any, **kwargs: Any) -> Any:
-        restricted, inputs, in_tree, paths = _select_arguments(fun, argnums, args, kwargs)
-        _check_reverse_inputs("jacrev", inputs, paths, holomorphic, allow_int)
-        flat = _Differentiated(restricted, in_tree, has_aux)
-        results, linear, residuals = linearize_flat(flat, inputs)
-        _check_reverse_outputs("jacrev", results, flat.out_tree, holomorphic)
-        basis, ranges = _basis(results)
-        pull = vmap(
-            lambda *ct: list(map(instantiate, linear.backward(residuals, ct))), axis_size=sum(y.size for y in results)
-        )
-        rows = pull(*basis)
-        blocks = [
-            [views.reshape(views.slice_axis(r, 0, *span), y.shape + x.shape) for x, r in zip(inputs, rows)]
-            for y, span in zip(results, ranges)
-        ]
-        matrix = _jacobian(in_tree, flat.out_tree, argnums, blocks)
-        return (matrix, flat.aux) if has_aux else matrix
-
-    return looks_like(fun, jacobian)
-
-
-def hessian(
-    fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False
-) -> Callable[..., Any]:
-    """A function that gives the second derivatives of `fun`, by forward mode over reverse mode."""
-    return jacfwd(jacrev(fun, argnums, has_aux, holomorphic), argnums, has_aux, holomorphic)

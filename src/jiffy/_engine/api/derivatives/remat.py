@@ -16,6 +16,8 @@ from jiffy._engine.api.functions import (
     name_of,
     positional_names,
 )
+from jiffy._engine.api.refs.passing import closing_over_refs
+from jiffy._engine.api.refs.ref import any_refs
 from jiffy._engine.api.surroundings import traced_once
 from jiffy._engine.base import flagged, here, merge, unflagged
 from jiffy._engine.core import ClosedJaxpr, Primitive
@@ -52,11 +54,15 @@ def checkpoint(
             raise ValueError(f"{here()}: static_argnums is {static_argnums}, for {len(args)} positional arguments.")
         static = [n in (*positions, *named_positions) or n - len(args) in positions for n in range(len(args))]
         fixed = {name: kwargs.pop(name) for name in names if name in kwargs}
-        leaves, in_tree = tree_flatten((unflagged(static, args), kwargs))
+        given, restored = (unflagged(static, args), kwargs), None
+        if any_refs(tree_flatten(given)[0]):
+            given, restored = closing_over_refs(given)
+        leaves, in_tree = tree_flatten(given)
         paths = partial(argument_paths, fun, in_tree, flagged(static, range(len(args))))
         inputs = as_arrays(leaves, paths, " If it is a setting rather than data, list it in static_argnums.")
 
         def dynamic(values: Sequence[Any], keywords: dict[str, Any]) -> Any:
+            values, keywords = restored((values, keywords)) if restored else (values, keywords)
             return fun(*merge(static, flagged(static, args), values), **keywords, **fixed)
 
         def trace() -> tuple[ClosedJaxpr, list[Any], PyTreeDef]:
@@ -64,7 +70,7 @@ def checkpoint(
             return *hoist_constants(trace_flat(flat, avals, flat.name, paths)), flat.out_tree
 
         avals = tuple([x.aval for x in inputs])
-        is_plain = not (any(static) or fixed)  # A static argument may be any object, and may have changed.
+        is_plain = not (any(static) or fixed or restored)  # A static argument may be any object, and may have changed.
         program, consts, out_tree = traced_once(fun, ("checkpoint", in_tree, avals), trace) if is_plain else trace()
         params = {"jaxpr": program, "prevent_cse": bool(prevent_cse), "differentiated": False, "policy": policy}
         return out_tree.unflatten(map(renewed, checkpoint_p.bind(*consts, *inputs, **params)))

@@ -14,9 +14,11 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.api.compiling.jit import jit
-from jiffy._engine.api.functions import as_positions, check_callable
+from jiffy._engine.api.functions import as_positions, check_callable, positional_paths
 from jiffy._engine.api.leaks import leak_checked, watch
-from jiffy._engine.base import here
+from jiffy._engine.api.refs.passing import Loan
+from jiffy._engine.api.refs.ref import Ref, any_refs
+from jiffy._engine.base import flagged, here
 from jiffy._engine.base.source import api_boundary
 from jiffy._engine.core import Array, as_array, state
 from jiffy._engine.core.ownership import renewed
@@ -161,8 +163,10 @@ def shard_map(
     check_callable(f, "shard_map")
 
     def own_spec(x: Any) -> PartitionSpec:
+        if isinstance(x, (Tracer, Ref)) and not (mesh or mesh_in_scope()).auto_axes:
+            return x.aval.sharding.spec
         if isinstance(x, Tracer) and (mesh or mesh_in_scope()).size > 1:
-            raise NotImplementedError(f"{here()}: a traced array has no sharding to go by. Give shard_map in_specs.")
+            raise NotImplementedError(f"{here()}: types do not show automatic axes. Give shard_map in_specs.")
         return getattr(getattr(x, "sharding", None), "spec", PartitionSpec())
 
     @functools.wraps(f)
@@ -185,7 +189,19 @@ def shard_map(
                 return f(*pieces)
 
         specs = tree_map(own_spec, args) if in_specs is None else in_specs
-        return _map_over(body, args, concrete_mesh(axes), manual, specs, out_specs, check_vma)
+        leaves, tree = tree_flatten(args)
+        if not any_refs(leaves):
+            return _map_over(body, args, concrete_mesh(axes), manual, specs, out_specs, check_vma)
+        of_leaves = _specs(axes, specs, args)
+        loan = Loan(leaves, lambda: positional_paths(f, tree), [spec is not None for spec in of_leaves])
+
+        def with_refs(*pieces: Any) -> Any:
+            return loan.run(lambda given: body(*tree.unflatten(given)), pieces)
+
+        all_specs = tuple(of_leaves), (out_specs, flagged(loan.flags, of_leaves))
+        result, finals = _map_over(with_refs, tuple(loan.leaves), concrete_mesh(axes), manual, *all_specs, check_vma)
+        loan.repay(finals)
+        return result
 
     return mapped
 

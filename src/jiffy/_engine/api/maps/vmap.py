@@ -9,14 +9,17 @@ from typing import Any
 
 from jiffy._engine.api.functions import argument_paths, check_callable, looks_like
 from jiffy._engine.api.leaks import watch
-from jiffy._engine.base import here
+from jiffy._engine.api.refs.passing import Loan
+from jiffy._engine.api.refs.ref import any_refs
+from jiffy._engine.base import flagged, here
 from jiffy._engine.base.dtypes import int32
-from jiffy._engine.core import as_array
-from jiffy._engine.core.avals import as_axis
+from jiffy._engine.core import Array, as_array
+from jiffy._engine.core.avals import as_axis, cut_as, only_axes
 from jiffy._engine.core.concrete import is_array_like
 from jiffy._engine.core.ownership import renewed
 from jiffy._engine.core.tracing import MappedAxis, UndefinedPrimal, Zero, named_axis, use_trace
 from jiffy._engine.primitives.across_devices.collectives import SpreadBatch
+from jiffy._engine.primitives.across_devices.constraints import cut_like
 from jiffy._engine.primitives.basic.families import batch_at
 from jiffy._engine.primitives.basic.views import iota
 from jiffy._engine.topology.mesh import mesh_axes
@@ -94,14 +97,23 @@ def vmap(
             found = [f"{size} (axis {dims[n]} of {paths[n]}, {kinds[n]})" for n, size in sizes.items()]
             found += [f"{axis_size} (axis_size)"] * (axis_size is not None)
             raise ValueError(f"{here()}: vmap got inconsistent sizes for the mapped axes: {', '.join(found)}.")
+        loan = None
+        if any_refs(leaves):
+            loan = Loan(leaves, lambda: argument_paths(fun, in_tree), [dim is not None for dim in dims])
         trace = BatchTrace(MappedAxis(axis_name, distinct.pop(), spmd_axis_name))
-        examples = [_example(trace, leaf, dim) for leaf, dim in zip(leaves, dims)]
-        spread = None if spmd_axis_name is None else named_axis(SpreadBatch(mesh_axes(spmd_axis_name)), 1)
-        with use_trace(trace), named_axis(axis_name, trace.axis.size), spread or nullcontext():
+        examples = [_example(trace, leaf, dim) for leaf, dim in zip(loan.leaves if loan else leaves, dims)]
+
+        def run(examples: list[Any]) -> Any:
             args, kwargs = in_tree.unflatten(examples)  # A node may note which trace it was built in.
             watch()
-            result = fun(*args, **kwargs)
-        return _gathered(trace, result, out_axes)
+            return fun(*args, **kwargs)
+
+        spread = None if spmd_axis_name is None else named_axis(SpreadBatch(mesh_axes(spmd_axis_name)), 1)
+        with use_trace(trace), named_axis(axis_name, trace.axis.size), spread or nullcontext():
+            result, finals = loan.run(run, examples) if loan else (run(examples), [])
+        if loan:
+            loan.repay([_gathered(trace, x, dim) for x, dim in zip(finals, flagged(loan.flags, dims))])
+        return _gathered(trace, result, out_axes, _cut_of_batch(leaves, dims))
 
     return looks_like(fun, mapped)
 
@@ -125,7 +137,21 @@ def _example(trace: BatchTrace, leaf: Any, dim: Any) -> Any:
     return trace.join(leaf, dim)
 
 
-def _gathered(trace: BatchTrace, result: Any, out_axes: Any) -> Any:
+def _cut_of_batch(leaves: list[Any], dims: list[Any]) -> tuple[Any, Any] | None:
+    """The mesh and the explicit axes of it that cut the mapped axis."""
+    for leaf, dim in zip(leaves, dims):
+        if dim is not None and isinstance(leaf, Array) and (cut := leaf.aval.cut) and cut.spec[dim] is not None:
+            return cut.mesh, cut.spec[dim]
+    return None
+
+
+def _with_cut_batch(x: Array, axis: int, mesh: Any, entry: Any) -> Array:
+    """A nested program is typed for one example, and so forgets how the batch was cut."""
+    entries = only_axes(x.aval.cut.spec if x.aval.cut else [None] * x.ndim, set(mesh.axis_names) - {*mesh_axes(entry)})
+    return cut_like(x, cut_as(mesh, [*entries[:axis], entry, *entries[axis + 1 :]]))
+
+
+def _gathered(trace: BatchTrace, result: Any, out_axes: Any, cut: tuple[Any, Any] | None = None) -> Any:
     leaves, tree = tree_flatten(result, is_vmappable if vmappables else None)
     targets = _axes_per_leaf(out_axes, result, len(leaves), "out_axes")
     gathered = []
@@ -151,5 +177,6 @@ def _gathered(trace: BatchTrace, result: Any, out_axes: Any) -> Any:
             symbolic: Any = type(value)
             gathered.append(symbolic(with_batch_axis(value.aval, target % rank, trace.axis.size)))
         else:
-            gathered.append(batch_at(value, dim, trace.axis.size, operator.index(target) % rank))
+            value = batch_at(value, dim, trace.axis.size, axis := operator.index(target) % rank)
+            gathered.append(_with_cut_batch(value, axis, *cut) if cut else value)
     return tree.unflatten(map(renewed, gathered))

@@ -44,7 +44,7 @@ _SAME_BYTES = View(lambda index, x: x[index])
 
 def _bare(aval: ShapedArray) -> ShapedArray:
     """Code depends on nothing but the shape and the dtype."""
-    return shaped(aval.shape, aval.dtype) if aval.weak_type or aval.cut or aval.vma else aval
+    return shaped(aval.shape, aval.dtype) if aval.weak_type or aval.is_marked else aval
 
 
 def _is_permuted(node: ArrayNode) -> bool:

@@ -11,6 +11,7 @@ from jiffy._engine.base import dtypes, here
 from jiffy._engine.core import Array, Primitive, ShapedArray, shaped, state
 from jiffy._engine.core.concrete import constant
 from jiffy._engine.core.tracing import MappedAxis, NamedAxisEffect, Rule, named_axis_size
+from jiffy._engine.primitives.across_devices.replication import is_checked
 from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import batch_at, linear_jvp, move_axis
 from jiffy._engine.primitives.basic.reductions import Reduce, reduce_max, reduce_min, reduce_sum
@@ -41,6 +42,10 @@ class Collective(Primitive):
 
     def type_rule(self, *avals: Any, **params: Any) -> Any:
         return avals[0]
+
+    def mark(self, result: ShapedArray, *avals: ShapedArray, axis_name: Hashable, **params: Any) -> ShapedArray:
+        varies = self not in (psum_p, pmax_p, pmin_p, all_gather_p) and is_checked(axis_name)
+        return result.marked(result.vma | {axis_name} if varies else result.vma - {axis_name}, result.cut)
 
     def impl(self, *args: Any, **params: Any) -> NoReturn:
         raise NameError(f"{here()}: unbound axis name: {params['axis_name']}. {self.name} ran outside its vmap.")

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jiffy._engine.core import Array, ClosedJaxpr, Primitive
+from jiffy._engine.core import Array, ClosedJaxpr, Primitive, ShapedArray
+from jiffy._engine.core.avals import cut_as, only_axes
 from jiffy._engine.core.tracing import MappedAxis
-from jiffy._engine.topology.mesh import PartitionSpec, mesh_axes
+from jiffy._engine.topology.mesh import PartitionSpec, mesh_axes, mesh_in_scope
 from jiffy._engine.topology.sharding import NamedSharding, Sharding, as_far_as_it_divides
 
 
@@ -14,6 +15,14 @@ class _Constraint(Primitive):
 
     def type_rule(self, *avals: Any, **params: Any) -> Any:
         return avals[0]
+
+    def mark(self, result: ShapedArray, x: ShapedArray, sharding: Any) -> ShapedArray:
+        spec, scope = [*sharding.spec, *[None] * x.ndim], mesh_in_scope()
+        before = x.cut.spec if x.cut and x.cut.mesh.shape == sharding.mesh.shape else [None] * x.ndim
+        left_open = only_axes(before, set(sharding.mesh.axis_names).difference(sharding._axis_names))
+        entries = [kept if entry is PartitionSpec.UNCONSTRAINED else entry for kept, entry in zip(left_open, spec)]
+        explicit = {*sharding.mesh.explicit_axes, *(scope.explicit_axes if scope.shape == sharding.mesh.shape else ())}
+        return result.marked(x.vma, cut_as(sharding.mesh, only_axes(entries, explicit)))
 
     def expand(self, x: Array, sharding: Sharding) -> Array:
         return x
@@ -37,6 +46,13 @@ class _Constraint(Primitive):
 
 
 sharding_constraint_p = _Constraint("sharding_constraint")
+
+
+def cut_like(x: Any, wanted: NamedSharding | None) -> Any:
+    """An array or a symbolic zero, with these explicit mesh axes in its type."""
+    if not isinstance(x, Array) or x.aval.cut == wanted:
+        return x
+    return sharding_constraint_p.bind(x, sharding=wanted or x.aval.cut.update(spec=[None] * x.ndim))  # type: ignore[union-attr]
 
 
 def asked_for(program: ClosedJaxpr) -> list[Any]:

@@ -54,6 +54,11 @@ class _IfReplicated(Primitive):
     def type_rule(self, *avals: Any, **params: Any) -> Any:
         return avals[0]
 
+    def mark(self, result: Any, x: Any, like: Any, axis_name: Hashable, action: Action) -> Any:
+        if action is Action.VARY or (action is Action.FOLLOW and axis_name in like.vma):
+            return x.marked(x.vma | {axis_name}, x.cut)
+        return x.marked(x.vma - {axis_name}, x.cut) if action is Action.SUM and axis_name not in like.vma else x
+
     def expand(self, x: Array, like: Array, **_: Any) -> Array:
         return x
 
@@ -91,6 +96,10 @@ if_replicated_p = _IfReplicated("if_replicated")
 
 def device_axes() -> list[tuple[DeviceAxis, int]]:
     return [(axis, size) for axis, size in state.axes if type(axis) is DeviceAxis]
+
+
+def is_checked(name: Hashable) -> bool:
+    return any(axis.name == name and axis.checked for axis, _ in device_axes())
 
 
 @contextmanager

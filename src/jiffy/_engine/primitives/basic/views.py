@@ -55,7 +55,7 @@ def _inserted(values: Sequence[Any], at: int, value: Any) -> tuple[Any, ...]:
 
 
 def _like(x: ShapedArray, shape: Shape) -> ShapedArray:
-    return shaped(shape, x.dtype, x.weak_type, x.vma)
+    return shaped(shape, x.dtype, x.weak_type)
 
 
 def _broadcast_type(x: ShapedArray, shape: Shape, broadcast_dimensions: Shape) -> ShapedArray:

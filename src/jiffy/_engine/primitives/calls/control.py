@@ -8,6 +8,7 @@ from typing import Any
 
 from jiffy._engine.base import dtypes, here, settings, split
 from jiffy._engine.core import Array, ClosedJaxpr, Primitive, ShapedArray, as_array, shaped, state
+from jiffy._engine.core.cells import touches_refs
 from jiffy._engine.core.jaxpr import call, subprograms
 from jiffy._engine.core.staging import hoist_constants, trace_flat
 from jiffy._engine.core.tracing import NO_EFFECTS, Tracer, Zero, check_floats, eval_trace, leaked
@@ -18,7 +19,19 @@ from jiffy._engine.primitives.calls.subfuns import CustomCall, as_function
 from jiffy._engine.primitives.indices.dynamic_slices import dynamic_slice, dynamic_update_slice
 
 
-def _holder(name: str, cls: type[Primitive] = Primitive, **rules: Any) -> Primitive:
+class Holder(Primitive):
+    """A primitive that holds programs. If they use a `Ref` from outside, `thread` binds it on pure ones instead."""
+
+    thread: Callable[..., list[Array]]
+
+    def bind(self, *args: Any, **params: Any) -> Any:
+        for program in subprograms(params):
+            if touches_refs(program.effects):
+                return self.thread(*args, **params)
+        return super().bind(*args, **params)
+
+
+def _holder(name: str, cls: Any = Holder, **rules: Any) -> Any:
     def effects(*avals: Any, **params: Any) -> frozenset[Any]:
         return NO_EFFECTS.union(*[program.effects for program in subprograms(params)])
 
@@ -41,7 +54,7 @@ jit_p = _holder("jit", type_rule=call_types, expand=lambda *args, jaxpr, **_: ca
 
 
 def stacked(aval: ShapedArray, length: int) -> ShapedArray:
-    return shaped((length, *aval.shape), aval.dtype, aval.weak_type)
+    return aval.with_axis(0, length)
 
 
 def row(x: Array, index: Array) -> Array:

@@ -18,6 +18,7 @@ from jiffy._engine.base.config import (
     transfer_guard_device_to_host,
 )
 from jiffy._engine.core import ConcreteArray, ShapedArray, capsules, upper
+from jiffy._engine.core.avals import explicit_part
 from jiffy._engine.core.concrete import DeletedArray, deleted
 from jiffy._engine.runtime.placing import transfer_guards
 from jiffy._engine.runtime.placing.backends import backend_of
@@ -40,7 +41,8 @@ class PlacedArray(ConcreteArray):
     _label: Any
 
     def __init__(self, aval: ShapedArray, device: Any, committed: bool, host: Any = None, memory: Any = None) -> None:
-        self.aval, self.device, self.committed, self._host, self._memory = aval, device, committed, host, memory
+        self.aval = aval.marked(cut=explicit_part(device, aval.ndim) if type(device) is NamedSharding else None)
+        self.device, self.committed, self._host, self._memory = device, committed, host, memory
 
     @property
     def _value(self) -> np.ndarray:  # type: ignore[override]
@@ -164,7 +166,7 @@ def moved(x: Any, device: Any, committed: bool) -> ConcreteArray:
         return PlacedArray(x.aval, device, committed, x._host, x._memory)
     # Programs treat a plain scalar as a literal, so scalars stay plain when that says enough.
     if not committed and device is first_device() and (device is CPU or not x.aval.shape):
-        return ConcreteArray(x.aval, x._value)
+        return ConcreteArray(x.aval.marked(), x._value)
     return PlacedArray(x.aval, device, committed, x._value)
 
 
@@ -183,7 +185,7 @@ def unplaced(x: Any) -> Any:
     if x.device is first_device():
         return moved(x, x.device, False)
     is_here = x.device.on_host and x._host is not None and first_device() is CPU
-    return ConcreteArray(x.aval, x._host) if is_here else x
+    return ConcreteArray(x.aval.marked(), x._host) if is_here else x
 
 
 def _members(device: Any) -> Any:

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import dtypes, here
+from jiffy._engine.base import Shape, dtypes, here
 from jiffy._engine.base.config import guards_transfers, transfer_guard_device_to_device
 from jiffy._engine.core import Array, ConcreteArray, as_array, state
 from jiffy._engine.core.deferred import DeferredArray
+from jiffy._engine.core.jaxpr import is_computing
 from jiffy._engine.core.tracing import Tracer, eval_trace
 from jiffy._engine.primitives.across_devices.constraints import sharding_constraint_p
 from jiffy._engine.runtime.placing import transfer_guards
@@ -41,6 +42,10 @@ def _put(array: Array, placement: Any) -> Array:
     placement = check_placement(placement, array.shape)
     if isinstance(placement, NamedSharding) and isinstance(placement.mesh, AbstractMesh):
         mesh = concrete_mesh(placement.mesh)
+        if isinstance(mesh, AbstractMesh) and array.aval.cut and array.aval.cut.mesh.abstract_mesh == mesh:
+            mesh = array.aval.cut.mesh
+        if isinstance(mesh, AbstractMesh) and mesh.explicit_axes and mesh.size > 1 and not is_computing():
+            return sharding_constraint_p.bind(array, sharding=placement)  # It has no devices, but gives a type.
         placement = NamedSharding(mesh, placement.spec) if isinstance(mesh, Mesh) and not mesh.empty else None
     if placement is not None and guards_transfers() and transfer_guards.is_argument(array):
         if isinstance(array, ConcreteArray) and array.devices() != getattr(placement, "device_set", {placement}):
@@ -76,7 +81,7 @@ def device_put(x: Any, device: Any = None, *, src: Any = None, donate: Any = Fal
     if may_alias is not None:
         for index, allowed in enumerate(broadcast_prefix(may_alias, x, is_none)):
             if allowed is False and isinstance(array := arrays[index], ConcreteArray) and array.is_fully_addressable:
-                copy = moved(ConcreteArray(array.aval, array._value.copy()), array.device, array.committed)
+                copy = moved(ConcreteArray(array.aval.marked(), array._value.copy()), array.device, array.committed)
                 arrays[index] = labelled(copy, array._label) if hasattr(array, "_label") else copy
     # Deleting or donating a result must leave the argument alone.
     return treedef.unflatten([y.__copy__() if y is leaf else y for y, leaf in zip(arrays, leaves)])
@@ -84,7 +89,17 @@ def device_put(x: Any, device: Any = None, *, src: Any = None, donate: Any = Fal
 
 def reshard(xs: Any, out_shardings: Any) -> Any:
     """The same values, laid out as `out_shardings` says."""
-    return device_put(xs, out_shardings)
+    leaves, tree = tree_flatten(xs)
+    shardings = map(_as_in_types, broadcast_prefix(out_shardings, xs, is_none), map(np.shape, leaves))
+    return tree.unflatten(map(device_put, leaves, shardings))
+
+
+def _as_in_types(placement: Any, shape: Shape) -> Any:
+    """On an explicit mesh, with an entry for each axis."""
+    named = check_placement(placement, shape)
+    if not isinstance(named, NamedSharding) or not named.mesh.are_all_axes_explicit:
+        return placement
+    return named.update(spec=[*named.spec, *[None] * len(shape)][: len(shape)])
 
 
 def _to_host(leaf: Any) -> Any:

@@ -83,6 +83,12 @@ def _evaluate(primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
     return results if primitive.multiple_results else results[0]
 
 
+def _result_cuts(*args: Any) -> list[Any]:
+    from jiffy._engine.spmd.propagation import result_cuts
+
+    return result_cuts(*args)
+
+
 def _run_loop(primitive: Primitive, *args: Array, **params: Any) -> list[Array]:
     program = trace_flat(lambda *xs: primitive.bind(*xs, **params), [arg.aval for arg in args])
     return run(program, args, primitive.name, (), compiled_loop)
@@ -93,7 +99,7 @@ def _run_call(*args: Array, jaxpr: ClosedJaxpr, name: str) -> list[Array]:
     return run(jaxpr, args, name)
 
 
-upper.evaluate = _evaluate
+upper.evaluate, upper.result_cuts = _evaluate, _result_cuts
 jit_p.def_impl(_run_call)
 scan_p.def_impl(partial(_run_loop, scan_p))
 while_p.def_impl(partial(_run_loop, while_p))

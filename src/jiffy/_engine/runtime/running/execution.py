@@ -17,6 +17,7 @@ from jiffy._engine.runtime.placing.backends import backend_of
 from jiffy._engine.runtime.placing.placement import choose_device, holding, memory_on, moved
 from jiffy._engine.runtime.running import bad_floats, loop_cache
 from jiffy._engine.topology.devices import CPU, Device, default_device, roster
+from jiffy._engine.topology.mesh import Mesh
 from jiffy._engine.topology.sharding import is_spread
 from jiffy._engine.transforms.equality import structure
 
@@ -52,7 +53,7 @@ def share_code(program: ClosedJaxpr, earlier: ClosedJaxpr) -> None:
 
 def _first_constraint(jaxpr: Jaxpr) -> Any:
     for eqn in jaxpr.eqns:
-        if eqn.primitive is sharding_constraint_p:
+        if eqn.primitive is sharding_constraint_p and isinstance(eqn.params["sharding"].mesh, Mesh):
             return eqn.params["sharding"]
         if found := next(filter(None, map(_first_constraint, subprograms(eqn.params))), None):
             return found

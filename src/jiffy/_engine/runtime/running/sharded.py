@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.base import here
-from jiffy._engine.core import Array, ClosedJaxpr
+from jiffy._engine.core import Array, ClosedJaxpr, ShapedArray
 from jiffy._engine.core.jaxpr import Jaxpr, subprograms
 from jiffy._engine.core.tracing import is_readable
 from jiffy._engine.primitives.across_devices.constraints import asked_for
@@ -47,10 +47,18 @@ def _sharding(mesh: Mesh, shape: Sequence[int], cuts: dict[Any, Cut]) -> NamedSh
     return NamedSharding(mesh, PartitionSpec(*entries))
 
 
+def _typed_spec(aval: ShapedArray, mesh: Mesh) -> PartitionSpec:
+    return aval.cut.spec if aval.cut and aval.cut.mesh.shape == mesh.shape else PartitionSpec(*[None] * aval.ndim)
+
+
 def result_shardings(program: ClosedJaxpr, mesh: Mesh, given: Sequence[Any]) -> list[NamedSharding]:
-    """Each mesh axis is followed through the program by itself."""
-    if all(asked := asked_for(program)):
+    """Types say where the explicit axes go. Each other mesh axis is followed through the program by itself."""
+    asked = [each if each and isinstance(each.mesh, Mesh) else None for each in asked_for(program)]
+    if all(asked):
         return asked
+    typed = [NamedSharding(mesh, _typed_spec(aval, mesh)) for aval in program.out_avals]
+    if mesh.are_all_axes_explicit:
+        return [own or other for own, other in zip(asked, typed)]
     cuts = {}
     for name, size in mesh.shape.items():
 
@@ -59,7 +67,10 @@ def result_shardings(program: ClosedJaxpr, mesh: Mesh, given: Sequence[Any]) -> 
                 _cut_along(name, sharding) if sharding and sharding.mesh.shape.get(name) == mesh.shape[name] else None
             )
 
-        cuts[name] = partition(program, Partitioner(name, Line(size), cut_of), list(map(cut_of, given)))[1]
+        if name in mesh.explicit_axes:
+            cuts[name] = list(map(cut_of, typed))
+        else:
+            cuts[name] = partition(program, Partitioner(name, Line(size), cut_of), list(map(cut_of, given)))[1]
     found = [
         _sharding(mesh, aval.shape, {name: cuts[name][n] for name in cuts}) for n, aval in enumerate(program.out_avals)
     ]

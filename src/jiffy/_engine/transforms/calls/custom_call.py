@@ -11,6 +11,7 @@ from typing import Any
 from jiffy._engine.base import dtypes, here, split
 from jiffy._engine.base.errors import UnexpectedTracerError
 from jiffy._engine.core import Array, ClosedJaxpr, Params, Primitive, ShapedArray, as_array, state
+from jiffy._engine.core.cells import touches_refs
 from jiffy._engine.core.jaxpr import call
 from jiffy._engine.core.staging import StagingTrace, hoist_constants, trace_flat
 from jiffy._engine.core.tracing import MappedAxis, Trace, Zero, named_axis, use_trace
@@ -22,6 +23,7 @@ from jiffy._engine.transforms.batching import BatchTrace, Dim, are_batched, batc
 from jiffy._engine.transforms.derivatives.jvp import jvp_flat, nonzero
 from jiffy._engine.transforms.derivatives.partial_eval import PartialEvalTrace
 from jiffy._engine.transforms.editing import bind_on
+from jiffy._engine.transforms.purity import threaded, uses_of
 
 JVPRule = Callable[[Sequence[Array], Sequence[Any]], tuple[list[Array], list[Any]]]
 
@@ -70,7 +72,26 @@ def _stage(trace: StagingTrace, *args: Array, **params: Any) -> list[Array]:
     captured: list[Array] = []
     if not isinstance(params["call_jaxpr"], ClosedJaxpr):
         params, captured = _staged(args, **params)
+    if touches_refs(params["call_jaxpr"].effects):
+        return _stage_with_refs(trace, [*captured, *args], **params)
     return trace.record(custom_jvp_call_p, (*captured, *args), params)
+
+
+def _stage_with_refs(trace: StagingTrace, args: list[Array], call_jaxpr: ClosedJaxpr, rule: JVPRule) -> list[Array]:
+    uses = uses_of(call_jaxpr)
+    count = len(uses.cells)
+
+    def pure_rule(primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[list[Array], list[Any]]:
+        if any(nonzero(tangents[:count])):
+            raise ValueError(
+                f"{here()}: a function with a custom derivative closes over a Ref that is being differentiated. "
+                "Read it outside, and pass the array."
+            )
+        finals, (results, derivatives) = uses.run(lambda: rule(primals[count:], tangents[count:]), primals[:count])
+        return finals + results, [*map(zero_tangent, finals), *derivatives]
+
+    params = {"call_jaxpr": threaded(call_jaxpr, uses), "rule": pure_rule}
+    return uses.store(trace.record(custom_jvp_call_p, uses.contents() + args, params))
 
 
 def _partial_eval(trace: PartialEvalTrace, *args: Array, call_jaxpr: Any, rule: JVPRule) -> list[Array]:

@@ -1,0 +1,1 @@
+"""Mutable arrays, and how they are passed to transformed functions."""

@@ -1,0 +1,52 @@
+"""The explicit mesh axes of a result's type, from its operands' and the labels in `split_rules.py`.
+
+Every program gets a type. Where operands disagree the first wins, and a mesh axis that fits nowhere is dropped.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from jiffy._engine.core import Params, Primitive, ShapedArray
+from jiffy._engine.core.avals import cut_as
+from jiffy._engine.primitives.basic import views
+from jiffy._engine.primitives.indices import indexing
+from jiffy._engine.spmd.split_rules import Labels, split_of
+from jiffy._engine.topology.mesh import mesh_axes
+from jiffy._engine.topology.sharding import NamedSharding
+
+# An axis that these need whole is still the same axis afterwards only if they leave the others where they are.
+_MOVE_AXES = (views.reshape_p, views.transpose_p, views.broadcast_in_dim_p, indexing.gather_p)
+
+
+def _padded(labels: Labels, rank: int) -> list[Hashable]:
+    return [*labels[:rank], *[None] * (rank - len(labels))]
+
+
+def result_cuts(
+    primitive: Primitive, operands: Sequence[ShapedArray], results: Sequence[ShapedArray], params: Params
+) -> list[NamedSharding | None]:
+    if not results:
+        return []
+    split = split_of(primitive, [x.shape for x in operands], results[0].shape, params)
+    of_operands = [_padded(split.operands[n] if split else (), x.ndim) for n, x in enumerate(operands)]
+    mesh: Any = next(x.cut.mesh for x in operands if x.cut)
+
+    def cut_of(result: ShapedArray) -> NamedSharding | None:
+        labels, entries = _padded(split.result if split else (), result.ndim), [()] * result.ndim
+        for x, own in zip(operands, of_operands):
+            stays = x.ndim == result.ndim and primitive not in _MOVE_AXES
+            for axis, entry in enumerate(x.cut.spec if x.cut and x.cut.mesh.shape == mesh.shape else ()):
+                if own[axis] is not None:
+                    target = labels.index(own[axis]) if own[axis] in labels else None
+                else:
+                    target = axis if stays and labels[axis] is None else None
+                names = tuple([name for name in mesh_axes(entry) if not any(name in taken for taken in entries)])
+                if target is not None and not entries[target]:
+                    if result.shape[target] % math.prod(mesh.shape[name] for name in names) == 0:
+                        entries[target] = names
+        return cut_as(mesh, entries)
+
+    return list(map(cut_of, results))
