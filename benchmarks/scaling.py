@@ -120,7 +120,7 @@ def chain(steps, x):
 
 
 def eager_branch(steps):
-    return lambda x: lax.cond(True, partial(chain, steps), lambda x: x, x), jnp.ones(1_000_000)
+    return lambda x: lax.cond(True, partial(chain, steps), lambda x: x, x).block_until_ready(), jnp.ones(1_000_000)
 
 
 def eager_checkpoint(steps):

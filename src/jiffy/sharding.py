@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from jiffy._engine.core.avals import ManualAxisType
 from jiffy._engine.runtime.placing.transfers import reshard
 from jiffy._engine.topology.mesh import (
+    AbstractDevice,
     AbstractMesh,
     AxisType,
     Mesh,
@@ -18,7 +19,8 @@ from jiffy._engine.topology.sharding import NamedSharding, Sharding, SingleDevic
 from jiffy._naming import publish as _publish, publish_all as _publish_all
 
 __all__ = [
-    "AbstractMesh", "AxisType", "ManualAxisType", "Mesh", "NamedSharding", "PartitionSpec", "Sharding",
+    "AbstractDevice", "AbstractMesh", "AxisType", "ManualAxisType", "Mesh", "NamedSharding", "PartitionSpec",
+    "Sharding",
     "SingleDeviceSharding", "auto_axes", "explicit_axes", "get_abstract_mesh", "get_mesh", "is_single_device_sharding",
     "make_single_device_sharding", "reshard", "set_mesh", "use_abstract_mesh",
 ]  # fmt: skip

@@ -195,7 +195,6 @@ MISSING_NAMES: dict[str, str] = {
     "nn": "get_scaled_dot_general_config",
     "profiler": "ProfileData ProfileEvent ProfileOptions ProfilePlane device_memory_profile register_subprocess "
     "save_device_memory_profile start_server stop_server",
-    "sharding": "AbstractDevice",
 }
 
 

@@ -11,7 +11,7 @@ from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.concrete import as_array
 from jiffy._engine.core.tracing import Tracer, eval_trace, state
-from jiffy._engine.core.types_of import typeof
+from jiffy._engine.core.types_of import ShapeDtypeStruct, typeof
 from jiffy._engine.primitives.basic.elementwise import convert_element_type
 from jiffy._engine.runtime.placing.placement import PlacedArray
 from jiffy._engine.runtime.placing.transfers import device_put, reshard
@@ -34,8 +34,8 @@ def with_sharding_constraint(x: Any, shardings: Any) -> Any:
 def placed_like(x: Any, shape: Shape) -> Any:
     """Where an array goes that is made in the image of `x`, if that is committed to a device or a sharding."""
     is_placed = type(x) is PlacedArray and x.committed and (shape == x.shape or not is_spread(x.device))
-    if not is_placed and isinstance(x, Tracer) and shape == x.shape:
-        return x.aval.cut
+    if isinstance(x, (Tracer, ShapeDtypeStruct)) and shape == x.shape:
+        return typeof(x).cut
     return x.device if is_placed else None
 
 

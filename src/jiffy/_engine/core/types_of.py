@@ -13,19 +13,26 @@ from jiffy._engine.base import dtypes
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import AbstractRef, ShapedArray, shaped
 from jiffy._engine.core.concrete import as_array
-from jiffy._engine.topology.sharding import Format
+from jiffy._engine.topology.mesh import PartitionSpec, concrete_mesh, mesh_axes, mesh_in_scope
+from jiffy._engine.topology.sharding import Format, NamedSharding
 
 
 class ShapeDtypeStruct:
     """Stands for an array of this shape and dtype where the contents do not matter."""
 
-    __slots__ = ("shape", "dtype", "sharding", "weak_type")
+    __slots__ = ("shape", "dtype", "sharding", "weak_type", "manual_axis_type")
 
-    def __init__(self, shape: Any, dtype: Any, *, sharding: Any = None, weak_type: bool = False) -> None:
+    def __init__(
+        self, shape: Any, dtype: Any, *, sharding: Any = None, weak_type: bool = False, manual_axis_type: Any = None
+    ) -> None:
         if dtype is None:
             raise ValueError("ShapeDtypeStruct needs a dtype.")
         self.shape, self.dtype = tuple(shape), dtypes.to_dtype(dtype)
-        self.sharding, self.weak_type = sharding, weak_type
+        if type(sharding) is PartitionSpec:
+            sharding = NamedSharding(concrete_mesh(mesh_in_scope()), sharding)
+        if type(sharding) is NamedSharding and any(map(mesh_axes, sharding.spec[len(self.shape) :])):
+            sharding.shard_shape(self.shape)
+        self.sharding, self.weak_type, self.manual_axis_type = sharding, weak_type, manual_axis_type
 
     @staticmethod
     def like(x: Any) -> ShapeDtypeStruct:
@@ -51,13 +58,14 @@ class ShapeDtypeStruct:
 
     def __setstate__(self, state: tuple[Any, dict[str, Any]]) -> None:
         """JAX's pickles have other fields too, and its older ones fewer."""
-        fields = {"weak_type": False, "sharding": state[1].get("_sharding")} | state[1] | (state[0] or {})
+        defaults = {"weak_type": False, "sharding": state[1].get("_sharding"), "manual_axis_type": None}
+        fields = defaults | state[1] | (state[0] or {})
         for name, value in fields.items():
             if hasattr(self, "__dict__") or isinstance(getattr(type(self), name, None), MemberDescriptorType):
                 setattr(self, name, value)
 
     def _key(self) -> tuple[Any, ...]:
-        return self.shape, self.dtype, self.sharding, self.weak_type
+        return self.shape, self.dtype, self.sharding, self.weak_type, self.manual_axis_type
 
     def __len__(self) -> int:
         if not self.shape:
@@ -89,7 +97,13 @@ def typeof(x: Any) -> ShapedArray:
     if isinstance(x, np.ndarray) and dtypes.kind(x.dtype) != "?":
         return shaped(x.shape, dtypes.canonicalize_dtype(x.dtype))
     if isinstance(x, ShapeDtypeStruct):
-        return ShapedArray(x.shape, dtypes.canonicalize_dtype(x.dtype, True), x.weak_type, sharding=x.sharding)
+        return ShapedArray(
+            x.shape,
+            dtypes.canonicalize_dtype(x.dtype, True),
+            x.weak_type,
+            sharding=x.sharding,
+            manual_axis_type=x.manual_axis_type,
+        )
     if isinstance(x, ShapedArray):
         return x
     if type(x) in type_finders and type(x) is not np.ndarray:

@@ -18,11 +18,28 @@ from jiffy._engine.topology.mesh import mesh_axes
 from jiffy._engine.topology.sharding import NamedSharding
 
 # An axis that these need whole is still the same axis afterwards only if they leave the others where they are.
-_MOVE_AXES = (views.reshape_p, views.transpose_p, views.broadcast_in_dim_p, indexing.gather_p)
+_MOVE_AXES = (views.transpose_p, views.broadcast_in_dim_p, indexing.gather_p)
 
 
 def _padded(labels: Labels, rank: int) -> list[Hashable]:
     return [*labels[:rank], *[None] * (rank - len(labels))]
+
+
+def _reshaped(x: ShapedArray, cut: NamedSharding, result: ShapedArray) -> NamedSharding | None:
+    """A mesh axis cuts whichever axis has as many pieces before it, as in the split rule, and one after another."""
+    by_pieces_before: dict[int, list[Hashable]] = {}
+    for axis, entry in enumerate(cut.spec):
+        before = math.prod(x.shape[:axis])
+        for name in mesh_axes(entry):
+            by_pieces_before.setdefault(before, []).append(name)
+            before *= cut.mesh.shape[name]
+    entries: list[list[Hashable]] = [[] for _ in result.shape]
+    for axis, left in enumerate(result.shape):
+        before = math.prod(result.shape[:axis])
+        while (names := by_pieces_before.get(before)) and left > 1 and left % (size := cut.mesh.shape[names[0]]) == 0:
+            entries[axis].append(names.pop(0))
+            before, left = before * size, left // size
+    return cut_as(cut.mesh, entries)
 
 
 def result_cuts(
@@ -30,6 +47,8 @@ def result_cuts(
 ) -> list[NamedSharding | None]:
     if not results:
         return []
+    if primitive is views.reshape_p and (cut := operands[0].cut):
+        return [_reshaped(operands[0], cut, results[0])]
     split = split_of(primitive, [x.shape for x in operands], results[0].shape, params)
     of_operands = [_padded(split.operands[n] if split else (), x.ndim) for n, x in enumerate(operands)]
     mesh: Any = next(x.cut.mesh for x in operands if x.cut)

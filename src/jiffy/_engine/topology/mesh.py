@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jiffy._engine.base import config
+from jiffy._engine.base import config, here
 from jiffy._engine.topology.devices import CPU, Device, devices as all_devices, process_count
 
 
@@ -151,8 +151,34 @@ class _Axes:
         return f"{type(self).__name__}({axes}, axis_types={self.axis_types})"
 
 
+class AbstractDevice(NamedTuple):
+    """The kind of device that an `AbstractMesh` is meant for."""
+
+    device_kind: str
+    num_cores: int | None
+    platform: str | None = None
+
+
 class AbstractMesh(_Axes):
     """The axes of a mesh, without its devices."""
+
+    abstract_device: AbstractDevice | None = None
+
+    def __init__(
+        self, axis_sizes: Sequence[int], axis_names: Any, axis_types: Any = None, *, abstract_device: Any = None
+    ) -> None:
+        super().__init__(axis_sizes, axis_names, axis_types)
+        self.abstract_device = abstract_device
+
+    def update(self, axis_sizes: Any = None, axis_names: Any = None, axis_types: Any = None, **kwargs: Any) -> Any:
+        given = zip((axis_sizes, axis_names, axis_types), (self.axis_sizes, self.axis_names, self.axis_types))
+        fields = [old if new is None else new for new, old in given]
+        return AbstractMesh(*fields, **{"abstract_device": self.abstract_device} | kwargs)
+
+    def update_axis_types(self, name_to_type: dict[Hashable, AxisType]) -> AbstractMesh:
+        if unknown := set(name_to_type).difference(self.axis_names):
+            raise ValueError(f"{here()}: the axis names {unknown} are not in {self}.")
+        return self.update(axis_types=[*map(name_to_type.get, self.axis_names, self.axis_types)])
 
 
 class Mesh(_Axes, ContextDecorator):
@@ -175,6 +201,10 @@ class Mesh(_Axes, ContextDecorator):
                 raise NotImplementedError(
                     f"A mesh must be within this process, or have as many devices of each, but got {list(members)}."
                 )
+
+    def update(self, devices: Any = None, axis_names: Any = None, axis_types: Any = None) -> Mesh:
+        given = zip((devices, axis_names, axis_types), (self.devices, self.axis_names, self.axis_types))
+        return Mesh(*[old if new is None else new for new, old in given])
 
     @cached_property
     def home(self) -> Device:
@@ -244,6 +274,8 @@ def make_mesh(
     devices: Sequence[Device] | None = None,
 ) -> Mesh:
     """A mesh of this shape over the first devices."""
+    if not all(hasattr(size, "__index__") for size in axis_shapes):
+        raise ValueError(f"{here()}: the shape of a mesh is made of integers, but got {axis_shapes}.")
     available, needed = list(all_devices() if devices is None else devices), math.prod(axis_shapes)
     if needed > len(available):
         raise ValueError(f"A mesh of shape {tuple(axis_shapes)} needs {needed} devices, but got {len(available)}.")
@@ -257,6 +289,8 @@ class set_mesh:
     def __init__(self, mesh: Mesh | None) -> None:
         if mesh is not None and not isinstance(mesh, Mesh):
             raise ValueError(f"set_mesh needs a Mesh, but got a {type(mesh).__name__}.")
+        if mesh is not None and mesh.manual_axes:
+            raise ValueError(f"{here()}: only shard_map makes axes manual, but set_mesh was given {mesh}.")
         self._before = _current.mesh, _current.abstract
         _current.mesh = mesh or NO_MESH
         _current.abstract = _current.mesh.abstract_mesh

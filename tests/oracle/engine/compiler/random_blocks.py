@@ -17,7 +17,7 @@ from jiffy._engine.backends.cpu.codegen import tiling
 from jiffy._engine.backends.cpu.expansions import fourier, products, radix_sorts, scatters, sorts
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.backends.cpu.native.host import processor
-from jiffy._engine.compiler.graph import fusion, lanes, layouts, row_blocks, stacked_products
+from jiffy._engine.compiler.graph import fusion, lanes, layouts, outer_products, row_blocks, stacked_products
 from jiffy._engine.compiler.memory import donations
 
 LOWERED = {
@@ -37,6 +37,7 @@ LOWERED = {
     layouts: {"FEWEST_ELEMENTS": 32},
     lanes: {"LEAST_WORK": 0, "BLOCK_STEP_WORK": 16, "ROUND_WORK": 1, "FEWEST_STEPS": 3, "FEWEST_PRODUCT_ROWS": 5},
     row_blocks: {"HUGE_BYTES": 4096, "BLOCK_BYTES": 512, "FEWEST_ROWS": 7},
+    outer_products: {"FEWEST_ELEMENTS": 512},
     stacked_products: {"FEWEST_ELEMENTS": 4},
     donations: {"FEWEST_BYTES": 8},
 }  # fmt: skip
@@ -286,8 +287,13 @@ def attention(r, real):
         [jiffy.nn.softmax, lambda s: jiffy.nn.softmax(s, -2), jnp.exp, lambda s: jnp.exp(s - jiffy.nn.logsumexp(s))]
     )
     layers, keeps = r.choice([1, 2]), r.random() < 0.1
+    by_position = r.choice(
+        [None, lambda gaps: -abs(gaps) / 16, lambda gaps: jnp.sin(gaps.T).reshape(columns, 1, rows)[:, 0].T]
+    )
 
     def function(q, k, v, bias):
+        if by_position:
+            bias = bias + by_position(jnp.arange(rows, dtype=real)[:, None] - jnp.arange(columns, dtype=real))
         for _ in range(layers):
             weights = weigh(jnp.where(mask, q @ k.mT + bias, -9))
             q = q + jnp.tanh(weights @ v / 9)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -154,6 +155,20 @@ def test_attention_needs_memory_in_proportion_to_its_length(attend, transform):
     short, long = (Built(transform(attend), *[f32(1, length, 4, 64)] * 3) for length in (2048, 8192))
     assert long.temporary_bytes + long.private_bytes <= 4.1 * (short.temporary_bytes + short.private_bytes)
     assert short.task_shares and min(short.task_shares) >= 32
+
+
+def _windowed_with_bias(q, k, v):
+    gaps = jnp.arange(q.shape[1])[:, None] - jnp.arange(q.shape[1])
+    return jiffy.nn.dot_product_attention(q, k, v, -0.01 * abs(gaps)[None, None], local_window_size=(100, 5))
+
+
+@pytest.mark.parametrize("attend", [partial(jiffy.nn.dot_product_attention, is_causal=True), _windowed_with_bias])
+@pytest.mark.parametrize("heads, width", [(16, 64), (2, 256)])
+def test_very_long_attention_still_needs_memory_in_proportion(attend, heads, width):
+    gradient = jiffy.jit(jiffy.grad(lambda xs: (attend(*xs) ** 2).sum()))
+    shapes = [[jiffy.ShapeDtypeStruct((1, length, heads, width), "float32")] * 3 for length in (20_001, 200_001)]
+    short, long = (gradient.lower(xs).compile().memory_analysis().temp_size_in_bytes for xs in shapes)
+    assert long <= 12 * short
 
 
 NATIVE = {

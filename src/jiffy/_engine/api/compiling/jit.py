@@ -269,7 +269,12 @@ def _if_only_a_type(leaf: Any) -> Any:
 
 def _result_shapes(traced: TracedFunction) -> Any:
     typed = zip(traced.program.out_avals, asked_for(traced.program))
-    structs = [ShapeDtypeStruct(a.shape, a.dtype, sharding=s or a.cut, weak_type=a.weak_type) for a, s in typed]
+    structs = [
+        ShapeDtypeStruct(
+            a.shape, a.dtype, sharding=s or a.cut, weak_type=a.weak_type, manual_axis_type=a.mat if a.vma else None
+        )
+        for a, s in typed
+    ]
     return traced.out_tree.unflatten(structs)
 
 

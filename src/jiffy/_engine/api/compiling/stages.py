@@ -82,7 +82,11 @@ class _Stage:
 
     @property
     def out_info(self) -> Any:
-        return self.out_tree.unflatten([ShapeDtypeStruct(a.shape, a.dtype) for a in self._traced.program.out_avals])
+        typed = zip(self._traced.program.out_avals, self._result_shardings())
+        return self.out_tree.unflatten([ShapeDtypeStruct(a.shape, a.dtype, sharding=s) for a, s in typed])
+
+    def _result_shardings(self) -> list[Any]:
+        return [aval.cut for aval in self._traced.program.out_avals]
 
 
 class Traced(_Stage):
@@ -148,6 +152,9 @@ class Compiled(_Stage, Dispatcher):
         whole = NamedSharding(mesh, PartitionSpec())
         given = [s if is_spread(s) else wanted.get(var, whole).settled for s, var in zip(given, program.invars)]
         return given, result_shardings(program, mesh, given)
+
+    def _result_shardings(self) -> list[Any]:
+        return self._placements()[1]
 
     @property
     def input_shardings(self) -> Any:

@@ -21,6 +21,7 @@ from jiffy._engine.api.refs.ref import Ref, any_refs
 from jiffy._engine.base import flagged, here
 from jiffy._engine.base.source import api_boundary
 from jiffy._engine.core import Array, as_array, state
+from jiffy._engine.core.avals import only_axes
 from jiffy._engine.core.ownership import renewed
 from jiffy._engine.core.tracing import MappedAxis, Tracer, named_axis, use_trace
 from jiffy._engine.primitives.across_devices.collectives import dealt, spread_batches
@@ -96,12 +97,30 @@ def _joined(x: Array, leading: MeshLabels, spec: PartitionSpec, manual: Sequence
     return views.reshape(views.transpose(x, [given.index(label) for group in groups for label in group]), shape)
 
 
+def _left_explicit(x: Array, manual: Sequence[Hashable]) -> list[tuple[Hashable, ...]]:
+    """For each axis, the mesh axes in its type that the map does not take."""
+    cut = x.aval.cut
+    return only_axes(cut.spec, set(cut.mesh.axis_names).difference(manual)) if cut else []
+
+
+def _on_members(x: Array, manual: Sequence[Hashable]) -> Array:
+    return x if any(_left_explicit(x, manual)) else unplaced(x)
+
+
+def _result_spec(y: Array, spec: PartitionSpec, mesh: Mesh, manual: Sequence[Hashable]) -> PartitionSpec:
+    if not mesh.explicit_axes:
+        return spec
+    given, others = [*map(mesh_axes, spec), *[()] * y.ndim], [*_left_explicit(y, manual), *[()] * y.ndim]
+    named = {name for entry in given for name in entry}
+    return PartitionSpec(*[(*given[n], *(name for name in others[n] if name not in named)) for n in range(y.ndim)])
+
+
 def _map_over(
     f: Callable[..., Any], args: Any, mesh: Any, manual: Any, in_specs: Any, out_specs: Any, check: bool
 ) -> Any:
     leaves, in_tree = tree_flatten(args)
     cut = [
-        (x, []) if spec is None else _cut(unplaced(as_array(x)), spec, mesh, manual)
+        (x, []) if spec is None else _cut(_on_members(as_array(x), manual), spec, mesh, manual)
         for x, spec in zip(leaves, _specs(mesh, in_specs, args))
     ]
     out_tree, specs = in_tree, []
@@ -139,7 +158,8 @@ def _map_over(
     mapped = inside(list(manual), [x for x, _ in cut])
     results = [_joined(y, leading, spec or PartitionSpec(), manual) for (y, leading), spec in zip(mapped, specs)]
     if isinstance(mesh, Mesh) and (mesh.size > 1 or mesh.local_devices != [current_device()]):
-        results = [device_put(y, NamedSharding(mesh, spec or PartitionSpec())) for y, spec in zip(results, specs)]
+        specs = [_result_spec(y, spec or PartitionSpec(), mesh, manual) for y, spec in zip(results, specs)]
+        results = [device_put(y, NamedSharding(mesh, spec)) for y, spec in zip(results, specs)]
     return out_tree.unflatten(map(renewed, results))
 
 
@@ -163,9 +183,10 @@ def shard_map(
     check_callable(f, "shard_map")
 
     def own_spec(x: Any) -> PartitionSpec:
-        if isinstance(x, (Tracer, Ref)) and not (mesh or mesh_in_scope()).auto_axes:
+        axes = mesh or mesh_in_scope()
+        if isinstance(x, (Tracer, Ref)) and set(axes.auto_axes).isdisjoint(axis_names or axes.axis_names):
             return x.aval.sharding.spec
-        if isinstance(x, Tracer) and (mesh or mesh_in_scope()).size > 1:
+        if isinstance(x, Tracer) and axes.size > 1:
             raise NotImplementedError(f"{here()}: types do not show automatic axes. Give shard_map in_specs.")
         return getattr(getattr(x, "sharding", None), "spec", PartitionSpec())
 

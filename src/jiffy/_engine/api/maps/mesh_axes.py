@@ -10,15 +10,15 @@ import numpy as np
 
 from jiffy._engine.api.maps.device_maps import shard_map, spec_along
 from jiffy._engine.base import here
-from jiffy._engine.runtime.placing.transfers import device_put
+from jiffy._engine.runtime.placing.transfers import device_put, reshard
 from jiffy._engine.topology.mesh import (
-    AbstractMesh,
     AxisType,
     PartitionSpec,
     mesh_axes,
     mesh_in_scope,
     use_abstract_mesh,
 )
+from jiffy._engine.topology.sharding import NamedSharding
 from jiffy._engine.trees.flattening import broadcast_prefix, is_none, tree_flatten, tree_map
 
 FROM_SHARDINGS: Any = object()
@@ -48,15 +48,11 @@ def smap(
     return mapped
 
 
-def _retyped(axes: Any, kind: AxisType) -> Any:
-    mesh = mesh_in_scope()
+def _retyped(axes: Any, kind: AxisType, shardings: Any) -> Any:
+    named = [each.mesh for each in tree_flatten(shardings)[0] if isinstance(each, NamedSharding)]
+    mesh = (named[0] if named and mesh_in_scope().empty else mesh_in_scope()).abstract_mesh
     names = mesh.axis_names if axes is None else mesh_axes(axes)
-    if unknown := set(names).difference(mesh.axis_names):
-        raise ValueError(f"{here()}: the axis names {unknown} are not in {mesh}.")
-    types = [
-        kind if n in names and n not in mesh.manual_axes else old for n, old in zip(mesh.axis_names, mesh.axis_types)
-    ]
-    return use_abstract_mesh(AbstractMesh(mesh.axis_sizes, mesh.axis_names, types))
+    return use_abstract_mesh(mesh.update_axis_types({name: kind for name in names if name not in mesh.manual_axes}))
 
 
 def auto_axes(f: Callable[..., Any] | None = None, /, *, axes: Any = None, out_sharding: Any = None) -> Any:
@@ -66,9 +62,9 @@ def auto_axes(f: Callable[..., Any] | None = None, /, *, axes: Any = None, out_s
 
     @functools.wraps(f)
     def call(*args: Any, out_sharding: Any = out_sharding, **kwargs: Any) -> Any:
-        with _retyped(axes, AxisType.Auto):
+        with _retyped(axes, AxisType.Auto, out_sharding):
             result = f(*args, **kwargs)
-        return device_put(result, out_sharding)
+        return reshard(result, out_sharding)
 
     return call
 
@@ -80,8 +76,7 @@ def explicit_axes(f: Callable[..., Any] | None = None, /, *, axes: Any = None, i
 
     @functools.wraps(f)
     def call(*args: Any, in_sharding: Any = in_sharding, **kwargs: Any) -> Any:
-        args = device_put(args, in_sharding)
-        with _retyped(axes, AxisType.Explicit):
-            return f(*args, **kwargs)
+        with _retyped(axes, AxisType.Explicit, in_sharding):
+            return f(*device_put(args, in_sharding), **kwargs)
 
     return call

@@ -128,6 +128,7 @@ def rebuild(
     parts: Sequence[Part],
     values: dict[ArrayNode, Array],
     whole: Callable[[ArrayNode], Array],
+    piece: Callable[[Array, int, Any, int], Array] = box,
 ) -> None:
     """Add to `values` these parts of each operation. What it lacks of their operands is taken from `whole`."""
     for node in operations:
@@ -140,7 +141,7 @@ def rebuild(
                 if label in labels:
                     axis = list(labels).index(label)
                     if arg not in values:
-                        operands[n] = box(operands[n], axis, *_scaled(part, arg.aval.shape[axis]))
+                        operands[n] = piece(operands[n], axis, *_scaled(part, arg.aval.shape[axis]))
                     if part.repeated is not None and node in part.cut.sums:
                         operands[n] = _without_repeats(operands[n], axis, part)
             for name, labels in split.sized.items():

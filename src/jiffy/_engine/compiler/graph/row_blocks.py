@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from jiffy._engine.compiler.graph.blocks import block_count, corner_of, counted_loop, even_size
 from jiffy._engine.compiler.graph.cuts import Cut, Part, Subgraph, corner_in, rebuild, shape_in
 from jiffy._engine.compiler.graph.nodes import ArrayNode, Node, Operation, Region
 from jiffy._engine.compiler.graph.ordering import needs, put_in_order
+from jiffy._engine.compiler.graph.outer_products import remade_block
 from jiffy._engine.compiler.graph.passes import live_nodes
 from jiffy._engine.core import Array, shaped
 from jiffy._engine.kernel.forms import Contraction, Pointwise, Reduction, View
@@ -26,6 +28,7 @@ from jiffy._engine.primitives.products.dot import dot_general_p
 HUGE_BYTES = 4 << 20  # A smaller matrix stays in the last cache.
 GROWTH = 4  # How many times as large as its factors a product must be, and as any result that comes of it.
 MOST_TERMS = 128  # With more, making the matrix again would cost more than storing it.
+VAST_BYTES, MOST_TERMS_IF_VAST = 256 << 20, 1024  # From this size on, memory counts for more than time.
 BLOCK_BYTES, FEWEST_ROWS = 128 << 10, 96  # With fewer rows, packing the other factor for each block would show.
 MOST_GROUPS = 8  # Of blocks of rows. Each has a copy of the sums over the rows.
 
@@ -34,7 +37,8 @@ def is_huge_product(node: ArrayNode) -> bool:
     if node.primitive is not dot_general_p or node.aval.size * node.aval.dtype.itemsize < HUGE_BYTES:
         return False
     terms = math.prod(node.args[0].aval.shape[axis] for axis in node.params["dimension_numbers"][0][0])
-    return terms <= MOST_TERMS and node.aval.size >= GROWTH * sum(arg.aval.size for arg in node.args)
+    most = MOST_TERMS_IF_VAST if node.aval.size * node.aval.dtype.itemsize >= VAST_BYTES else MOST_TERMS
+    return terms <= most and node.aval.size >= GROWTH * sum(arg.aval.size for arg in node.args)
 
 
 Users = dict[Node, list[Node]]
@@ -56,6 +60,14 @@ def _reached(starts: Iterable[Any], neighbours: Callable[[Any], Iterable[Any]]) 
             found.add(node)
             pending += neighbours(node)
     return found
+
+
+def comes_of_huge_product(node: ArrayNode) -> bool:
+    def large(nodes: Iterable[Node]) -> list[Operation]:
+        return [x for x in nodes if type(x) is Operation and x.aval.size * GROWTH > node.aval.size]
+
+    sources = _reached(large([node]), lambda x: () if type(x.form) is Contraction else large(x.args))
+    return any(map(is_huge_product, sources))
 
 
 def _huge_nodes(first: Operation, users: Users, products: set[Operation]) -> set[Any]:
@@ -146,7 +158,7 @@ def _loop(builder: Any, subgraph: Subgraph, cuts: Sequence[tuple[Cut, int]], nod
                 *parts,
                 Part(rows, start, size, el.sub(first, start) if groups * per_group * size > rows.length else None),
             ]
-            rebuild(subgraph, nodes, own, values, builder.wrap)
+            rebuild(subgraph, nodes, own, values, builder.wrap, partial(remade_block, builder))
             totals = [el.add(total, values[x]) for x, total in zip(sums, carried)]
             return totals + [
                 dynamic_update_slice(y, values[x], corner_in(x, own)) for x, y in zip(others, carried[len(sums) :])

@@ -42,10 +42,12 @@ def _put(array: Array, placement: Any) -> Array:
     placement = check_placement(placement, array.shape)
     if isinstance(placement, NamedSharding) and isinstance(placement.mesh, AbstractMesh):
         mesh = concrete_mesh(placement.mesh)
-        if isinstance(mesh, AbstractMesh) and array.aval.cut and array.aval.cut.mesh.abstract_mesh == mesh:
-            mesh = array.aval.cut.mesh
-        if isinstance(mesh, AbstractMesh) and mesh.explicit_axes and mesh.size > 1 and not is_computing():
-            return sharding_constraint_p.bind(array, sharding=placement)  # It has no devices, but gives a type.
+        own = getattr(array.aval.cut or (array.device if type(array) is PlacedArray else None), "mesh", None)
+        if isinstance(mesh, AbstractMesh) and own is not None and own.abstract_mesh == mesh:
+            mesh = own
+        if isinstance(mesh, AbstractMesh) and mesh.size > 1 and not is_computing():
+            if mesh.explicit_axes or not mesh.manual_axes:  # The arguments will bring the devices.
+                return sharding_constraint_p.bind(array, sharding=placement)
         placement = NamedSharding(mesh, placement.spec) if isinstance(mesh, Mesh) and not mesh.empty else None
     if placement is not None and guards_transfers() and transfer_guards.is_argument(array):
         if isinstance(array, ConcreteArray) and array.devices() != getattr(placement, "device_set", {placement}):

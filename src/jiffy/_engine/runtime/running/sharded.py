@@ -42,7 +42,7 @@ def _sharding(mesh: Mesh, shape: Sequence[int], cuts: dict[Any, Cut]) -> NamedSh
     for name, cut in cuts.items():
         if cut is not None and lengths[cut] % mesh.shape[name] == 0:
             entries[cut], lengths[cut] = (*entries[cut], name), lengths[cut] // mesh.shape[name]
-    while entries and not entries[-1]:
+    while entries and not entries[-1] and not mesh.explicit_axes:
         entries.pop()
     return NamedSharding(mesh, PartitionSpec(*entries))
 
@@ -51,9 +51,15 @@ def _typed_spec(aval: ShapedArray, mesh: Mesh) -> PartitionSpec:
     return aval.cut.spec if aval.cut and aval.cut.mesh.shape == mesh.shape else PartitionSpec(*[None] * aval.ndim)
 
 
+def _with_devices(sharding: NamedSharding, mesh: Mesh) -> NamedSharding | None:
+    if isinstance(sharding.mesh, Mesh):
+        return sharding
+    return NamedSharding(mesh, sharding.spec) if sharding.mesh.shape == mesh.shape else None
+
+
 def result_shardings(program: ClosedJaxpr, mesh: Mesh, given: Sequence[Any]) -> list[NamedSharding]:
     """Types say where the explicit axes go. Each other mesh axis is followed through the program by itself."""
-    asked = [each if each and isinstance(each.mesh, Mesh) else None for each in asked_for(program)]
+    asked = [each and _with_devices(each, mesh) for each in asked_for(program)]
     if all(asked):
         return asked
     typed = [NamedSharding(mesh, _typed_spec(aval, mesh)) for aval in program.out_avals]

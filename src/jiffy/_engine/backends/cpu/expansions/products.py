@@ -16,6 +16,7 @@ from jiffy._engine.compiler.graph.blocks import box, counted_loop, even_size
 from jiffy._engine.compiler.graph.fusion import SHORT_AXIS, vector_axis
 from jiffy._engine.compiler.graph.layouts import unpermuted
 from jiffy._engine.compiler.graph.nodes import COPY, SAME_WORDS, compiler_primitive
+from jiffy._engine.compiler.graph.row_blocks import GROWTH, comes_of_huge_product
 from jiffy._engine.core import Array, Params, Primitive, ShapedArray, shaped, state
 from jiffy._engine.core.concrete import constant
 from jiffy._engine.kernel import expr as ex
@@ -124,6 +125,9 @@ def _in_stages(target: CpuTarget, primitive: Primitive, operands: Any, axes: Any
     )
     if terms <= kept * target.longest_sum or length == 1:
         return NotImplemented
+    builder: Any = state.trace
+    if any(x.size >= GROWTH * result.size and comes_of_huge_product(builder.node(x)) for x in operands):
+        return NotImplemented  # It is about to be cut into blocks of rows, which a loop here would prevent.
     size = max(kept * target.longest_sum // (terms // length), 1)
     count = length // size
 
