@@ -4,3 +4,4 @@
 from . import compilation_cache as compilation_cache  # type: ignore[attr-defined]
 from . import checkify as checkify, mesh_utils as mesh_utils, multihost_utils as multihost_utils, ode as ode
 from ._callbacks import io_callback as io_callback
+from .hijax import cur_qdd as cur_qdd  # type: ignore[import-not-found]

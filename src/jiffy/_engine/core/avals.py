@@ -29,6 +29,19 @@ class AbstractValue:
     __slots__ = ()
     is_marked = False
 
+    # To `hijax`, whose types are made of others, an ordinary type is made of itself.
+    def lo_ty(self) -> list[Any]:
+        return [self]
+
+    def lower_val(self, value: Any) -> list[Any]:
+        return [value]
+
+    def raise_val(self, value: Any) -> Any:
+        return value
+
+    def normalize(self) -> Any:
+        return self
+
 
 class ShapedArray(AbstractValue):
     """A shape, a dtype, whether that dtype is weak, the mesh axes that the value varies over, and its sharding.

@@ -28,7 +28,7 @@ from jiffy._engine.api.functions import (
     take_attributes,
 )
 from jiffy._engine.api.leaks import leak_checked
-from jiffy._engine.api.refs.calls import arrays_and_refs, trace_with_refs
+from jiffy._engine.api.refs.calls import arrays_and_refs, flatten_arguments, trace_with_refs
 from jiffy._engine.api.refs.ref import Ref
 from jiffy._engine.base import config, here, settings, timeline
 from jiffy._engine.base.source import api_boundary
@@ -175,7 +175,7 @@ class PjitFunction(Dispatcher):
         args, kwargs, statics = self._take_statics(args, kwargs)
         if settings.disable_jit:
             return self._apply(statics, args, kwargs)
-        leaves, in_tree = tree_flatten((args, kwargs))
+        leaves, in_tree = flatten_arguments((args, kwargs))
         if state.trace is not eval_trace:
             leaves = list(map(_if_only_a_type, leaves))
         advice = " If it is a setting rather than data, list it in static_argnums or static_argnames."
@@ -196,7 +196,7 @@ class PjitFunction(Dispatcher):
 
     def _trace_abstractly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[TracedFunction, Any]:
         args, kwargs, statics = self._take_statics(args, kwargs)
-        leaves, in_tree = tree_flatten((args, kwargs))
+        leaves, in_tree = flatten_arguments((args, kwargs))
         # Stand-ins are left out of the check that every leaf is an array.
         as_arrays([0 if hasattr(x, "shape") else x for x in leaves], partial(self._paths, in_tree, statics))
         return self._traced(in_tree, tuple(map(stand_in_type, leaves)), statics, will_run=False), statics
@@ -207,7 +207,7 @@ class PjitFunction(Dispatcher):
         from jiffy._engine.api.compiling.stages import Traced
 
         traced, statics = self._trace_abstractly(args, kwargs)
-        leaves = tree_flatten(self._take_statics(args, kwargs)[:2])[0]
+        leaves = flatten_arguments(self._take_statics(args, kwargs)[:2])[0]
         given = [None if isinstance(x, (Tracer, Ref)) else getattr(x, "sharding", None) for x in leaves]
         return Traced(traced, self._donated(traced.in_tree, statics), given)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from jiffy._engine.api.compiling.call_plans import Dispatcher, TracedFunction
 from jiffy._engine.api.functions import differences
-from jiffy._engine.api.refs.calls import arrays_and_refs
+from jiffy._engine.api.refs.calls import arrays_and_refs, flatten_arguments
 from jiffy._engine.backends.cpu.compiling import llvm_text, schedule_text
 from jiffy._engine.base import here
 from jiffy._engine.core import ShapedArray, state
@@ -21,7 +21,6 @@ from jiffy._engine.topology.devices import current_device, default_backend
 from jiffy._engine.topology.mesh import PartitionSpec
 from jiffy._engine.topology.sharding import Format, Layout, NamedSharding, SingleDeviceSharding, is_spread
 from jiffy._engine.transforms.flops import count_flops
-from jiffy._engine.trees.flattening import tree_flatten
 from jiffy._engine.trees.structure import leaf_paths
 
 
@@ -185,7 +184,7 @@ class Compiled(_Stage, Dispatcher):
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if state.trace is not eval_trace:
             raise TypeError(f"{here()}: a compiled function cannot be transformed. Use the jitted function instead.")
-        leaves, tree = tree_flatten((args, kwargs))
+        leaves, tree = flatten_arguments((args, kwargs))
         inputs = arrays_and_refs(leaves, lambda: [f"(args, kwargs){path}" for path in leaf_paths(tree)])
         given, wanted = (tree, [x.aval for x in inputs]), (self.in_tree, self._avals)
         if problem := differences("(args, kwargs)", given, wanted, "{} but was compiled as {}"):

@@ -15,6 +15,18 @@ from jiffy._engine.core.cells import Cell, touches_refs
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import eval_trace, has_side_effects, state
 from jiffy._engine.transforms.purity import threaded, uses_of
+from jiffy._engine.trees.flattening import tree_flatten
+from jiffy._engine.trees.structure import PyTreeDef
+
+# Libraries' mutable classes, which are leaves of pytrees. Each has a function that gives a pytree of its Refs.
+made_of_refs: dict[type, Callable[[Any], Any]] = {}
+
+
+def flatten_arguments(arguments: Any) -> tuple[list[Any], PyTreeDef]:
+    leaves, tree = tree_flatten(arguments)
+    if not made_of_refs or made_of_refs.keys().isdisjoint(map(type, leaves)):
+        return leaves, tree
+    return tree_flatten(tree.unflatten([made_of_refs[type(x)](x) if type(x) in made_of_refs else x for x in leaves]))
 
 
 class RefCall:
