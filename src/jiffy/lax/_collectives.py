@@ -160,10 +160,10 @@ def all_gather(
     x: Any, axis_name: Any, *, axis_index_groups: Groups = None, axis: int = 0, tiled: bool = False, to: str = "varying"
 ) -> Any:
     """Every member's value, stacked along a new `axis`, or joined along an existing one if `tiled`."""
-    if to not in ("varying", "invarying"):
-        raise NotImplementedError(f"{here()}: all_gather supports to='varying' and 'invarying', but got {to!r}.")
+    if to not in ("varying", "invarying", "reduced"):
+        raise ValueError(f"{here()}: all_gather's `to` is 'varying', 'invarying' or 'reduced', but got {to!r}.")
     gathered = tree_map(lambda leaf: _put_members(_stacked(leaf, axis_name, axis_index_groups), axis, tiled), x)
-    return pcast(gathered, axis_name, to=to) if to == "varying" else gathered
+    return pcast(gathered, axis_name, to=to) if to != "invarying" else gathered
 
 
 def psum_scatter(
@@ -249,9 +249,12 @@ def pbroadcast(x: Any, axis_name: Any, source: int) -> Any:
 
 
 def pcast(x: Any, axis_name: Any, *, to: str) -> Any:
-    """Declare that a value varies along a named axis. Inside `shard_map`, its gradient is then not summed."""
+    """Declare that a value varies along a named axis. Inside `shard_map`, its gradient is then not summed.
+
+    A value that is "reduced" or "unreduced" counts as varying too.
+    """
     axis_size(axis_name)
-    if to != "varying":
-        raise NotImplementedError(f"{here()}: pcast supports to='varying', but got {to!r}.")
+    if to not in ("varying", "reduced", "unreduced"):
+        raise ValueError(f"{here()}: pcast's `to` is 'varying', 'reduced' or 'unreduced', but got {to!r}.")
     x, names = tree_map(as_array, x), _names(axis_name)
     return tree_map(lambda leaf: renewed(replication.apply(replication.Action.VARY, leaf, leaf, names)), x)

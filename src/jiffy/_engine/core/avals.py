@@ -103,11 +103,11 @@ class ShapedArray(AbstractValue):
         return shaped(self.shape, self.dtype, self.weak_type, vma, cut) if vma or cut or self.is_marked else self
 
     def without_axis(self, axis: int, vma: frozenset[Hashable] = _INVARIANT) -> ShapedArray:
-        cut = self.cut and cut_as(self.cut.mesh, self.cut.spec[:axis] + self.cut.spec[axis + 1 :])
+        cut = self.cut and cut_as(self.cut.mesh, self.cut.spec[:axis] + self.cut.spec[axis + 1 :], self.cut.spec)
         return shaped(self.shape[:axis] + self.shape[axis + 1 :], self.dtype, self.weak_type, self.vma | vma, cut)
 
     def with_axis(self, axis: int, size: int) -> ShapedArray:
-        cut = self.cut and cut_as(self.cut.mesh, (*self.cut.spec[:axis], None, *self.cut.spec[axis:]))
+        cut = self.cut and cut_as(self.cut.mesh, (*self.cut.spec[:axis], None, *self.cut.spec[axis:]), self.cut.spec)
         return shaped((*self.shape[:axis], size, *self.shape[axis:]), self.dtype, self.weak_type, self.vma, cut)
 
     @property
@@ -117,7 +117,9 @@ class ShapedArray(AbstractValue):
         if self.cut is None:
             return NamedSharding(mesh, PartitionSpec(*[None] * self.ndim))
         mesh = mesh if mesh.shape_tuple == self.cut.mesh.shape_tuple else self.cut.mesh.abstract_mesh
-        return NamedSharding(mesh, PartitionSpec(*only_axes(self.cut.spec, mesh.explicit_axes)))
+        spec, names = self.cut.spec, set(mesh.explicit_axes)
+        sums = {"unreduced": spec.unreduced & names, "reduced": spec.reduced & names}
+        return NamedSharding(mesh, PartitionSpec(*only_axes(spec, names), **sums))
 
     @property
     def manual_axis_type(self) -> ManualAxisType:
@@ -133,7 +135,13 @@ class ShapedArray(AbstractValue):
             return self
         return shaped(self.shape, dtypes.float0, False, self.vma, self.cut)
 
-    at_least_vspace = to_cotangent_aval = to_ct_aval = to_tangent_aval
+    def to_ct_aval(self) -> ShapedArray:
+        cut = self.cut and self.cut.update(
+            spec=self.cut.spec.update(unreduced=self.cut.spec.reduced, reduced=self.cut.spec.unreduced)
+        )
+        return self.to_tangent_aval().marked(self.vma, cut)
+
+    at_least_vspace, to_cotangent_aval = to_tangent_aval, to_ct_aval
 
     def matches(self, other: ShapedArray) -> bool:
         """Equal in shape and dtype, whatever the weakness."""
@@ -144,8 +152,9 @@ class ShapedArray(AbstractValue):
         if not self.is_marked:
             return f"{name}[{','.join(map(str, self.shape))}]"
         cuts = [_names(mesh_axes(entry), "@") for entry in self.sharding.spec]
-        varying = f"{{{_names(sorted(self.vma, key=str), 'V:')}}}" if self.vma else ""
-        return f"{name}[{','.join(f'{size}{cut}' for size, cut in zip(self.shape, cuts))}]{varying}"
+        kinds = {"V:": self.vma, "U:": self.sharding.spec.unreduced, "R:": self.sharding.spec.reduced}
+        notes = ", ".join(_names(sorted(names, key=str), kind) for kind, names in kinds.items() if names)
+        return f"{name}[{','.join(f'{size}{cut}' for size, cut in zip(self.shape, cuts))}]{notes and f'{{{notes}}}'}"
 
     def __str__(self) -> str:
         return "~" * self.weak_type + self.str_short()
@@ -217,8 +226,12 @@ def only_axes(spec: Iterable[Any], names: Collection[Hashable]) -> list[tuple[Ha
     return [tuple([name for name in mesh_axes(entry) if name in names]) for entry in spec]
 
 
-def cut_as(mesh: Any, entries: Sequence[Any]) -> NamedSharding | None:
-    return NamedSharding(mesh, PartitionSpec(*entries)) if any(map(mesh_axes, entries)) else None
+def cut_as(mesh: Any, entries: Sequence[Any], like: PartitionSpec | None = None) -> NamedSharding | None:
+    """It is reduced and unreduced along the same axes as `like`, where they do not cut it."""
+    names = {name for entry in entries for name in mesh_axes(entry)}
+    unreduced, reduced = ((), ()) if like is None else (like.unreduced - names, like.reduced - names)
+    spec = PartitionSpec(*entries, unreduced=unreduced, reduced=reduced)
+    return NamedSharding(mesh, spec) if names or unreduced or reduced else None
 
 
 def explicit_part(sharding: Any, rank: int) -> NamedSharding | None:
@@ -227,7 +240,7 @@ def explicit_part(sharding: Any, rank: int) -> NamedSharding | None:
     if not is_spread(sharding):
         return None
     mesh, entries = sharding.plain.mesh, [*sharding.plain.spec[:rank], *[None] * (rank - len(sharding.plain.spec))]
-    return cut_as(concrete_mesh(mesh), only_axes(entries, mesh.explicit_axes))
+    return cut_as(concrete_mesh(mesh), only_axes(entries, mesh.explicit_axes), sharding.plain.spec)
 
 
 @dataclass(frozen=True)
@@ -240,7 +253,7 @@ class ManualAxisType:
 
     def __post_init__(self) -> None:
         if self.unreduced or self.reduced:
-            raise NotImplementedError(f"{here()}: jiffy does not support types with reduced or unreduced axes.")
+            raise NotImplementedError(f"{here()}: inside shard_map, jiffy counts such a value as varying.")
         object.__setattr__(self, "varying", frozenset(self.varying))
 
     def update(self, **changes: Any) -> ManualAxisType:

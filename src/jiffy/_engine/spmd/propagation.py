@@ -14,7 +14,7 @@ from jiffy._engine.core.avals import cut_as
 from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.indices import indexing
 from jiffy._engine.spmd.split_rules import Labels, split_of
-from jiffy._engine.topology.mesh import mesh_axes
+from jiffy._engine.topology.mesh import PartitionSpec, mesh_axes
 from jiffy._engine.topology.sharding import NamedSharding
 
 # An axis that these need whole is still the same axis afterwards only if they leave the others where they are.
@@ -39,7 +39,7 @@ def _reshaped(x: ShapedArray, cut: NamedSharding, result: ShapedArray) -> NamedS
         while (names := by_pieces_before.get(before)) and left > 1 and left % (size := cut.mesh.shape[names[0]]) == 0:
             entries[axis].append(names.pop(0))
             before, left = before * size, left // size
-    return cut_as(cut.mesh, entries)
+    return cut_as(cut.mesh, list(map(tuple, entries)), cut.spec)
 
 
 def result_cuts(
@@ -52,6 +52,10 @@ def result_cuts(
     split = split_of(primitive, [x.shape for x in operands], results[0].shape, params)
     of_operands = [_padded(split.operands[n] if split else (), x.ndim) for n, x in enumerate(operands)]
     mesh: Any = next(x.cut.mesh for x in operands if x.cut)
+    cuts = [x.cut for x in operands if x.cut and x.cut.mesh.shape == mesh.shape]
+    unreduced = {name for cut in cuts for name in cut.spec.unreduced}
+    reduced = {name for cut in cuts for name in cut.spec.reduced}.difference(*[cut._axis_names for cut in cuts])
+    sums = PartitionSpec(unreduced=unreduced, reduced=reduced - unreduced)
 
     def cut_of(result: ShapedArray) -> NamedSharding | None:
         labels, entries = _padded(split.result if split else (), result.ndim), [()] * result.ndim
@@ -66,6 +70,6 @@ def result_cuts(
                 if target is not None and not entries[target]:
                     if result.shape[target] % math.prod(mesh.shape[name] for name in names) == 0:
                         entries[target] = names
-        return cut_as(mesh, entries)
+        return cut_as(mesh, entries, sums)
 
     return list(map(cut_of, results))

@@ -54,28 +54,44 @@ def mesh_axes(entry: Any) -> tuple[Hashable, ...]:
 def _simplest(entry: Any) -> Any:
     if not isinstance(entry, (tuple, list)):
         return entry
+    if any(isinstance(name, (tuple, list)) for name in entry):
+        raise ValueError(f"{here()}: an entry of a PartitionSpec is a name or a flat tuple of names, but got {entry}.")
     return tuple(entry) if len(entry) > 1 else entry[0] if entry else None
 
 
-class PartitionSpec:
-    """For each axis of an array, the mesh axis or axes that it is split over, or None."""
+def _as_set(names: Any) -> frozenset[Hashable]:
+    return frozenset([names] if isinstance(names, str) else names or ())
 
-    __slots__ = ("partitions",)
+
+class PartitionSpec:
+    """For each axis of an array, the mesh axis or axes that it is split over, or None.
+
+    Along an `unreduced` axis the array is the sum of what the devices hold. A `reduced` one is like any that is left
+    out, except that the array's cotangent is unreduced along it.
+    """
+
+    __slots__ = ("partitions", "unreduced", "reduced")
     UNCONSTRAINED = _Unconstrained.UNCONSTRAINED
-    reduced: frozenset[Hashable] = frozenset()
-    unreduced: frozenset[Hashable] = frozenset()
     partitions: tuple[Any, ...]
+    unreduced: frozenset[Hashable]
+    reduced: frozenset[Hashable]
 
     def __new__(
         cls, *partitions: Any, unreduced: Any = (), reduced: Any = (), unreduced_kind: Any = None
     ) -> PartitionSpec:
-        if unreduced or reduced or unreduced_kind is not None:
-            raise NotImplementedError("jiffy does not support a PartitionSpec with reduced or unreduced axes.")
+        if unreduced_kind is not None:
+            raise NotImplementedError("jiffy does not support unreduced_kind. An unreduced array is a sum.")
         spec = super().__new__(cls)  # Complete without `__init__`, which JAX's pickles do not call.
         spec.partitions = tuple(map(_simplest, partitions))
+        spec.unreduced, spec.reduced = _as_set(unreduced), _as_set(reduced)
+        if spec.unreduced or spec.reduced:
+            names = [*spec.unreduced, *spec.reduced, *{name for entry in spec for name in mesh_axes(entry)}]
+            if None in names or len(set(names)) < len(names):
+                raise ValueError(f"{here()}: a mesh axis is cutting, reduced or unreduced, and not None: got {spec}.")
         return spec
 
     def update(self, partitions: Sequence[Any] | None = None, **reductions: Any) -> PartitionSpec:
+        reductions = {"unreduced": self.unreduced, "reduced": self.reduced} | reductions
         return PartitionSpec(*(self if partitions is None else partitions), **reductions)
 
     def index(self, value: Any) -> int:
@@ -94,19 +110,31 @@ class PartitionSpec:
         return len(self.partitions)
 
     def __add__(self, other: Any) -> PartitionSpec:
-        return PartitionSpec(*self, *other)
+        if not isinstance(other, PartitionSpec):
+            return self._beside(other).update((*self, *other))
+        both = {"unreduced": self.unreduced | other.unreduced, "reduced": self.reduced | other.reduced}
+        return PartitionSpec(*self, *other, **both)
 
     def __radd__(self, other: Any) -> PartitionSpec:
-        return PartitionSpec(*other, *self)
+        return self._beside(other).update((*other, *self))
+
+    def _beside(self, other: Any) -> PartitionSpec:
+        if self.unreduced or self.reduced:
+            raise TypeError(f"{here()}: {self} can be joined only to another PartitionSpec, but got {other!r}.")
+        return self
+
+    def _key(self) -> tuple[Any, ...]:
+        return self.partitions, self.unreduced, self.reduced
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, PartitionSpec) and self.partitions == other.partitions
+        return isinstance(other, PartitionSpec) and self._key() == other._key()
 
     def __hash__(self) -> int:
-        return hash(self.partitions)
+        return hash(self._key())
 
     def __repr__(self) -> str:
-        return f"P{self.partitions!r}"
+        sums = [f"{kind}={set(names)}" for kind in ("unreduced", "reduced") if (names := getattr(self, kind))]
+        return f"P({', '.join([*map(repr, self), *sums])})" if sums else f"P{self.partitions!r}"
 
 
 class _Axes:
@@ -118,6 +146,8 @@ class _Axes:
         if axis_types is None:
             axis_types = (AxisType.Auto,) * len(self.axis_names)
         self.axis_types = (axis_types,) if isinstance(axis_types, AxisType) else tuple(axis_types)
+        if not all(isinstance(kind, AxisType) for kind in self.axis_types):
+            raise TypeError(f"{here()}: the axis_types of a mesh are members of AxisType, but got {axis_types!r}.")
         if not len(self.axis_sizes) == len(set(self.axis_names)) == len(self.axis_names) == len(self.axis_types):
             raise ValueError(
                 f"A mesh of shape {self.axis_sizes} needs a distinct name and a type for each axis, "
@@ -144,7 +174,7 @@ class _Axes:
         return same_kind and (self.shape_tuple, self.axis_types) == (other.shape_tuple, other.axis_types)
 
     def __hash__(self) -> int:
-        return hash(self.shape_tuple)
+        return hash((self.shape_tuple, self.axis_types))
 
     def __repr__(self) -> str:
         axes = ", ".join(f"{name!r}: {size}" for name, size in self.shape_tuple) or "()"

@@ -109,6 +109,8 @@ class NamedSharding(Sharding):
                 raise ValueError(f"{here()}: {spec} names the axis {name!r}, which is not found in mesh {mesh}.")
             if self._axis_names.count(name) > 1:
                 raise ValueError(f"{here()}: {spec} uses the mesh axis {name!r} more than once.")
+        if others := (spec.unreduced | spec.reduced).difference(mesh.explicit_axes, mesh.manual_axes):
+            raise ValueError(f"{here()}: only explicit axes can be reduced or unreduced, but {mesh} has no {others}.")
         self.memory_kind = memory_kind or ("device" if isinstance(mesh, Mesh) else None)
 
     @cached_property
@@ -124,7 +126,23 @@ class NamedSharding(Sharding):
 
     @property
     def is_fully_replicated(self) -> bool:
-        return all(self.mesh.shape[name] == 1 for name in self._axis_names)
+        return all(self.mesh.shape[name] == 1 for name in (*self._axis_names, *self.spec.unreduced))
+
+    def is_equivalent_to(self, other: Sharding, ndim: int) -> bool:
+        if isinstance(other, NamedSharding) and self.spec.unreduced != other.spec.unreduced:
+            return False
+        if isinstance(self.mesh, Mesh) and isinstance(getattr(other, "mesh", self.mesh), Mesh):
+            return super().is_equivalent_to(other, ndim)
+        return isinstance(other, NamedSharding) and self._cutting(ndim) == other._cutting(ndim)
+
+    def _cutting(self, ndim: int) -> tuple[Any, ...]:
+        entries = [[name for name in mesh_axes(entry) if self.mesh.shape[name] > 1] for entry in self.spec]
+        return self.mesh.shape_tuple, (entries + [[]] * ndim)[:ndim]
+
+    def check_compatible_aval(self, aval_shape: Shape) -> None:
+        """Raise unless the spec has no more entries than the shape."""
+        if len(self.spec) > len(aval_shape):
+            raise ValueError(f"{here()}: {self.spec} has more axes than an array of shape {tuple(aval_shape)}.")
 
     def _piece_counts(self) -> list[int]:
         return [math.prod(self.mesh.shape[name] for name in mesh_axes(entry)) for entry in self.spec]
@@ -197,7 +215,7 @@ class NamedSharding(Sharding):
         return self.update(spec=[mesh_axes(entry) for entry in self.spec]) if is_open else self
 
     def update(self, *, mesh: Any = None, spec: Any = None, memory_kind: str | None = None) -> NamedSharding:
-        spec = self.spec if spec is None else PartitionSpec(*spec)
+        spec = spec if isinstance(spec, PartitionSpec) else self.spec.update(spec)
         return NamedSharding(mesh or self.mesh, spec, memory_kind=memory_kind or self.memory_kind)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -70,7 +70,9 @@ class Differentiated(Flat):
 
 
 def _cut_as(tangent: Any, primal: ShapedArray) -> Any:
-    return cut_like(tangent, primal.cut) if type(tangent) is not Zero else tangent
+    if type(tangent) is Zero:
+        return Zero(primal.to_ct_aval()) if primal.cut else tangent
+    return cut_like(tangent, primal.cut and primal.to_ct_aval().cut)
 
 
 def for_user(tangent: Any) -> Any:
@@ -141,6 +143,9 @@ class Linear:
         self.jaxpr, self.nonzero_outputs, self.out_avals = jaxpr, nonzero_outputs, out_avals
         self.in_avals = [var.aval for var in jaxpr.invars]
 
+    def __repr__(self) -> str:
+        return repr(self.jaxpr)
+
     def forward(self, residuals: Sequence[Array], tangents: Sequence[Any]) -> list[Any]:
         results = call(self._program(residuals), *map(instantiate, tangents))
         return with_zeros(self.nonzero_outputs, results, list(map(Zero, self.out_avals)))
@@ -205,6 +210,11 @@ def _pull_back(linear: Linear, in_tree: PyTreeDef, out_tree: PyTreeDef, residual
 
 class VJP(Partial):
     """What `vjp` returns."""
+
+    @property
+    def jaxpr(self) -> Jaxpr:
+        """The linear program that it transposes."""
+        return self.func.args[0].jaxpr  # type: ignore[attr-defined]
 
     def with_refs(self, *maybe_ct_refs: Any) -> Callable[[Any], Any]:
         """The same function, except that it adds each primal's cotangent to the Ref that is given here, if one is."""

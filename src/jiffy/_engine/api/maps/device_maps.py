@@ -24,10 +24,12 @@ from jiffy._engine.core import Array, as_array, state
 from jiffy._engine.core.avals import only_axes
 from jiffy._engine.core.ownership import renewed
 from jiffy._engine.core.tracing import MappedAxis, Tracer, named_axis, use_trace
-from jiffy._engine.primitives.across_devices.collectives import dealt, spread_batches
+from jiffy._engine.primitives.across_devices import replication
+from jiffy._engine.primitives.across_devices.collectives import axis_index_p, dealt, spread_batches
 from jiffy._engine.primitives.across_devices.replication import DeviceAxis, one_copy_p
-from jiffy._engine.primitives.basic import views
-from jiffy._engine.primitives.basic.families import batch_at, move_axis
+from jiffy._engine.primitives.basic import elementwise as el, views
+from jiffy._engine.primitives.basic.families import batch_at, move_axis, zeros
+from jiffy._engine.primitives.basic.reductions import reduce_sum
 from jiffy._engine.primitives.calls.control import row
 from jiffy._engine.runtime.placing.pieces import make_array_from_process_local_data, process_local_data
 from jiffy._engine.runtime.placing.placement import unplaced
@@ -68,7 +70,7 @@ def _specs(mesh: Any, specs: Any, values: Any) -> list[Any]:
     for spec in found:
         if spec is not None and not isinstance(spec, PartitionSpec):
             raise TypeError(f"{here()}: shard_map's specs must be PartitionSpecs, but got {spec!r}.")
-        NamedSharding(mesh, spec or PartitionSpec())
+        NamedSharding(mesh, PartitionSpec() if spec is None else spec)
     return found
 
 
@@ -107,21 +109,39 @@ def _on_members(x: Array, manual: Sequence[Hashable]) -> Array:
     return x if any(_left_explicit(x, manual)) else unplaced(x)
 
 
+def _own_share(x: Any, spec: PartitionSpec | None, manual: Sequence[Hashable]) -> Any:
+    """Along reduced and unreduced axes a value counts as varying, so that a gradient is left as each device's share.
+
+    The first device gets the whole of an unreduced value, and the others zeros.
+    """
+    for name in manual:
+        if spec is not None and name in spec.unreduced | spec.reduced:
+            x = replication.apply(replication.Action.VARY, x, x, [name])
+            if name in spec.unreduced:
+                x = el.select(el.eq(axis_index_p.bind(axis_name=name), 0), x, zeros(x.aval))
+    return x
+
+
 def _result_spec(y: Array, spec: PartitionSpec, mesh: Mesh, manual: Sequence[Hashable]) -> PartitionSpec:
     if not mesh.explicit_axes:
         return spec
     given, others = [*map(mesh_axes, spec), *[()] * y.ndim], [*_left_explicit(y, manual), *[()] * y.ndim]
     named = {name for entry in given for name in entry}
-    return PartitionSpec(*[(*given[n], *(name for name in others[n] if name not in named)) for n in range(y.ndim)])
+    return spec.update([(*given[n], *(name for name in others[n] if name not in named)) for n in range(y.ndim)])
 
 
 def _map_over(
     f: Callable[..., Any], args: Any, mesh: Any, manual: Any, in_specs: Any, out_specs: Any, check: bool
 ) -> Any:
     leaves, in_tree = tree_flatten(args)
+    given = _specs(mesh, in_specs, args)
+    if not check and any(spec is not None and not spec.unreduced.isdisjoint(manual) for spec in given):
+        raise NotImplementedError(
+            f"{here()}: jiffy keeps only the sum of an unreduced array, so shard_map takes one only with check_vma."
+        )
     cut = [
         (x, []) if spec is None else _cut(_on_members(as_array(x), manual), spec, mesh, manual)
-        for x, spec in zip(leaves, _specs(mesh, in_specs, args))
+        for x, spec in zip(leaves, given)
     ]
     out_tree, specs = in_tree, []
 
@@ -129,6 +149,7 @@ def _map_over(
         nonlocal out_tree, specs
         if not names:
             watch()
+            values = [_own_share(x, spec, manual) for x, spec in zip(values, given)]
             result = f(*in_tree.unflatten(values))  # A node may note which trace it was built in.
             (found, out_tree), specs = tree_flatten(result), _specs(mesh, out_specs, result)
             return [(as_array(y), []) for y in found]
@@ -147,7 +168,13 @@ def _map_over(
             if any(name in mesh_axes(entry) for entry in specs[n] or ()):
                 results.append((batch_at(y, dim, size), [(name,), *inner[n][1]]))
                 continue
-            if dim is not None and check and size > 1:
+            if specs[n] is not None and name in specs[n].unreduced:
+                if dim is None and check and size > 1:
+                    path = leaf_paths(out_tree)[n]
+                    raise ValueError(f"{here()}: result{path} is the same along {name!r}, so it cannot be unreduced.")
+                results.append((reduce_sum(batch_at(y, dim, size), (0,)), inner[n][1]))
+                continue
+            if dim is not None and check and size > 1 and (specs[n] is None or name not in specs[n].reduced):
                 raise ValueError(
                     f"{here()}: result{leaf_paths(out_tree)[n]} may differ along the mesh axis {name!r}, but its "
                     f"out_specs, {specs[n]}, leave that out. Use psum, name the axis, or pass check_vma=False."
@@ -158,7 +185,9 @@ def _map_over(
     mapped = inside(list(manual), [x for x, _ in cut])
     results = [_joined(y, leading, spec or PartitionSpec(), manual) for (y, leading), spec in zip(mapped, specs)]
     if isinstance(mesh, Mesh) and (mesh.size > 1 or mesh.local_devices != [current_device()]):
-        specs = [_result_spec(y, spec or PartitionSpec(), mesh, manual) for y, spec in zip(results, specs)]
+        specs = [
+            _result_spec(y, PartitionSpec() if spec is None else spec, mesh, manual) for y, spec in zip(results, specs)
+        ]
         results = [device_put(y, NamedSharding(mesh, spec)) for y, spec in zip(results, specs)]
     return out_tree.unflatten(map(renewed, results))
 

@@ -148,7 +148,16 @@ def _cut_of_batch(leaves: list[Any], dims: list[Any]) -> tuple[Any, Any] | None:
 def _with_cut_batch(x: Array, axis: int, mesh: Any, entry: Any) -> Array:
     """A nested program is typed for one example, and so forgets how the batch was cut."""
     entries = only_axes(x.aval.cut.spec if x.aval.cut else [None] * x.ndim, set(mesh.axis_names) - {*mesh_axes(entry)})
-    return cut_like(x, cut_as(mesh, [*entries[:axis], entry, *entries[axis + 1 :]]))
+    return cut_like(x, cut_as(mesh, [*entries[:axis], entry, *entries[axis + 1 :]], x.aval.cut and x.aval.cut.spec))
+
+
+def _gathered_by_library(trace: BatchTrace, value: Any, target: Any) -> Any:
+    def gather(_: Any, part: Any, axis: Any) -> Any:
+        with use_trace(trace.parent):
+            return _gathered(trace, part, axis)
+
+    with use_trace(trace):  # It may compute with the example's parts.
+        return vmappables[type(value)][1](gather, trace.axis.size, value, target)
 
 
 def _gathered(trace: BatchTrace, result: Any, out_axes: Any, cut: tuple[Any, Any] | None = None) -> Any:
@@ -157,10 +166,7 @@ def _gathered(trace: BatchTrace, result: Any, out_axes: Any, cut: tuple[Any, Any
     gathered = []
     for n, (value, dim, target) in enumerate(zip(*trace.split(leaves), targets)):
         if type(value) in vmappables:
-            from_elt = vmappables[type(value)][1]
-            gathered.append(
-                from_elt(lambda _, part, axis: _gathered(trace, part, axis), trace.axis.size, value, target)
-            )
+            gathered.append(_gathered_by_library(trace, value, target))
             continue
         if target is None:
             if dim is not None:

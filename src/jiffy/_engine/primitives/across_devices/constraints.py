@@ -22,7 +22,7 @@ class _Constraint(Primitive):
         left_open = only_axes(before, set(sharding.mesh.axis_names).difference(sharding._axis_names))
         entries = [kept if entry is PartitionSpec.UNCONSTRAINED else entry for kept, entry in zip(left_open, spec)]
         explicit = {*sharding.mesh.explicit_axes, *(scope.explicit_axes if scope.shape == sharding.mesh.shape else ())}
-        return result.marked(x.vma, cut_as(sharding.mesh, only_axes(entries, explicit)))
+        return result.marked(x.vma, cut_as(sharding.mesh, only_axes(entries, explicit), sharding.spec))
 
     def expand(self, x: Array, sharding: Sharding) -> Array:
         return x
@@ -30,8 +30,9 @@ class _Constraint(Primitive):
     def jvp(self, primals: Sequence[Array], tangents: Sequence[Any], sharding: Sharding) -> tuple[Array, Any]:
         return self.bind(*primals, sharding=sharding), self.bind(*tangents, sharding=sharding)
 
-    def transpose(self, cotangent: Array, x: Any, sharding: Sharding) -> list[Array]:
-        return [self.bind(cotangent, sharding=sharding)]
+    def transpose(self, cotangent: Array, x: Any, sharding: NamedSharding) -> list[Array]:
+        spec = sharding.spec.update(unreduced=sharding.spec.reduced, reduced=sharding.spec.unreduced)
+        return [self.bind(cotangent, sharding=sharding.update(spec=spec))]
 
     def batch_with_axis(self, axis: MappedAxis, operands: Any, dims: Any, sharding: NamedSharding) -> tuple[Array, Any]:
         (x,), (dim,) = operands, dims
@@ -52,7 +53,7 @@ def cut_like(x: Any, wanted: NamedSharding | None) -> Any:
     """An array or a symbolic zero, with these explicit mesh axes in its type."""
     if not isinstance(x, Array) or x.aval.cut == wanted:
         return x
-    return sharding_constraint_p.bind(x, sharding=wanted or x.aval.cut.update(spec=[None] * x.ndim))  # type: ignore[union-attr]
+    return sharding_constraint_p.bind(x, sharding=wanted or x.aval.cut.update(spec=PartitionSpec(*[None] * x.ndim)))  # type: ignore[union-attr]
 
 
 def asked_for(program: ClosedJaxpr) -> list[Any]:

@@ -12,7 +12,7 @@ from jiffy._engine.core import Array, ConcreteArray, as_array
 from jiffy._engine.core.concrete import constant
 from jiffy._engine.runtime.placing.placement import from_own_part, moved
 from jiffy._engine.runtime.placing.transfers import device_put
-from jiffy._engine.topology.devices import roster
+from jiffy._engine.topology.devices import Device, roster
 from jiffy._engine.topology.sharding import NamedSharding, Sharding, Slices, is_spread, within
 from jiffy._engine.trees.flattening import broadcast_prefix, tree_flatten
 
@@ -37,6 +37,8 @@ def make_array_from_single_device_arrays(
         raise ValueError(f"{here()}: the pieces have the dtypes {[x.dtype.name for x in pieces]}, with dtype={dtype}.")
     if not isinstance(sharding, NamedSharding) or not is_spread(sharding):
         return device_put(pieces[0], sharding)
+    if sharding.spec.unreduced:
+        raise NotImplementedError(f"{here()}: jiffy does not make an unreduced array from its terms. Use shard_map.")
     aval, region = pieces[0].aval.update(shape), sharding.own_index(shape)
     own_shape = tuple([span.stop - span.start for span in region])
     if pieces[0].shape == own_shape:
@@ -69,14 +71,18 @@ def _packed(sharding: Sharding, shape: Shape) -> tuple[list[Slices], Shape]:
     return places, tuple([len(found) * length for found, length in zip(starts, lengths)])
 
 
+def _is_shape(x: Any) -> bool:
+    return x is None or (isinstance(x, (tuple, list)) and all(hasattr(size, "__index__") for size in x))
+
+
 def make_array_from_process_local_data(sharding: Any, local_data: Any, global_shape: Any = None) -> Any:
     """Arrays from the part of them that this process has: its devices' pieces or, as `global_shape` says, more."""
     leaves, tree = tree_flatten(local_data)
-    shapes = [None] * len(leaves) if global_shape is None else tree.flatten_up_to(global_shape)
+    shapes = broadcast_prefix(global_shape, local_data, _is_shape)
 
     def made(data: Any, layout: Sharding, shape: Any) -> Array:
         data, shape = as_array(data), None if shape is None else tuple(shape)
-        if layout.is_fully_addressable or data.shape == shape:
+        if isinstance(layout, Device) or layout.is_fully_addressable or data.shape == shape:
             if shape is not None and data.shape != shape:
                 raise ValueError(f"{here()}: this process has every device, so its data must have the shape {shape}.")
             return device_put(data, layout)

@@ -91,6 +91,8 @@ class PlacedArray(ConcreteArray):
                 if aval.shape != part.shape:
                     place = within(index, sharding.own_index(self.shape))
                     data = ConcreteArray(aval, np.asarray(part._value[place], order="C"))
+                if _holds_no_term(sharding, device):
+                    data = ConcreteArray(aval, np.zeros(aval.shape, aval.storage))
                 data = moved(data, device, True)
             shards.append(Shard(device, index, sum(shard.index == index for shard in shards), data))
         return shards
@@ -158,6 +160,13 @@ class PlacedArray(ConcreteArray):
         if self.is_cut:
             return f"Array(shape={self.shape}, dtype={self.dtype.name}, sharding={self.device})"
         return DeletedArray.__repr__(self) if self.is_deleted() else super().__repr__()  # type: ignore[arg-type]
+
+
+def _holds_no_term(sharding: Any, device: Device) -> bool:
+    """An unreduced array is kept as its sum, which counts as the first device's term."""
+    mesh = sharding.mesh
+    (position,) = np.argwhere(mesh.devices == device) if sharding.spec.unreduced else [()]
+    return any(n and name in sharding.spec.unreduced for name, n in zip(mesh.axis_names, position))
 
 
 def moved(x: Any, device: Any, committed: bool) -> ConcreteArray:

@@ -80,6 +80,7 @@ def result_shardings(program: ClosedJaxpr, mesh: Mesh, given: Sequence[Any]) -> 
     found = [
         _sharding(mesh, aval.shape, {name: cuts[name][n] for name in cuts}) for n, aval in enumerate(program.out_avals)
     ]
+    found = [s.update(spec=like.spec.update(s.spec)) for s, like in zip(found, typed)]
     return [own or other for own, other in zip(asked, found)]
 
 
