@@ -1,11 +1,13 @@
 """The code in the README and the tutorial runs, and prints what those pages show."""
 
+import os
 import re
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from matplotlib.image import imread
 
 ROOT = Path(__file__).parents[2]
@@ -39,3 +41,15 @@ def test_the_tutorial_prints_and_plots_what_is_shown(tmp_path, monkeypatch, caps
 
     plot = imread(tmp_path / "tutorial.png")
     assert plot.shape == imread(ROOT / "docs" / "tutorial.png").shape and plot[..., :3].std() > 0
+
+
+@pytest.mark.parametrize("page, count", [("refs.md", 4), ("many-devices.md", 2)])
+def test_a_page_prints_what_is_shown(page, count):
+    shown = blocks(f"docs/{page}")[:count]
+    source, printed = ("".join(text for kind, text in shown if kind == k) for k in ("python", "text"))
+    command, environment = (
+        [sys.executable, "-m", "jiffy", "run", "-c", source],
+        os.environ | {"JAX_NUM_CPU_DEVICES": "4"},
+    )
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
+    assert (done.stderr, done.stdout) == ("", printed) and printed

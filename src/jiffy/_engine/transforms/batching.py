@@ -12,6 +12,7 @@ from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import MappedAxis, NamedAxisEffect, Trace, Tracer, named_axis, use_trace
 from jiffy._engine.primitives.basic.families import batch_at
 from jiffy._engine.primitives.calls.callbacks import calls_back
+from jiffy._engine.primitives.calls.control import checkpoint_p, jit_p
 from jiffy._engine.transforms.editing import Forced, with_forced
 
 Dim = int | None
@@ -130,7 +131,8 @@ def holder_batch(primitive: Primitive, rule: Callable[..., Any]) -> Callable[...
     """Apply a program holder's batching rule only if it meets the batch, through an operand or the axis's name."""
 
     def batch_with_axis(axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], **params: Any) -> Any:
-        if any(are_batched(dims)) or _involves(axis, primitive.effects_on(operands, params)):
+        may_talk_later = axis.is_devices and primitive in (checkpoint_p, jit_p)  # In a derivative rule.
+        if any(are_batched(dims)) or may_talk_later or _involves(axis, primitive.effects_on(operands, params)):
             return rule(axis, operands, dims, **params)
         results = primitive.bind(*operands, **params)
         return results, [None] * len(results)

@@ -6,6 +6,7 @@ object that holds their contents, and what it changed is written back.
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +18,7 @@ from jiffy._engine.base import here
 from jiffy._engine.core.avals import AbstractRef, AbstractValue, ShapedArray
 from jiffy._engine.core.jaxpr import is_computing
 from jiffy._engine.core.tracing import Primitive, Zero
-from jiffy._engine.core.types_of import type_finders, typeof
+from jiffy._engine.core.types_of import ShapeDtypeStruct, type_finders, typeof
 from jiffy._engine.trees.registry import register_pytree_node
 from jiffy.compat import unsupported
 from jiffy.compat.interpreters.ad import instantiate_zeros, is_undefined_primal
@@ -69,6 +70,11 @@ class _Held:
     def __init__(self, ref: Ref) -> None:
         self.ref, self.aval = ref, ref.aval.inner_aval
 
+    @staticmethod
+    def of(value: Any) -> Any:
+        """What `eval_shape` gives has no contents, and stays as it is."""
+        return value if isinstance(value, ShapeDtypeStruct) else _Held(new_ref(value))
+
 
 class _Mode(threading.local):
     is_lowering = False  # The library's own methods bind its primitives, which must then see an object as it is.
@@ -101,11 +107,14 @@ def _parts(x: Any) -> list[Any]:
 
 def _hold(x: Any, like: Any) -> None:
     """Give an object new Refs, with the contents of another."""
-    _type_of(x).update_from_loval(cur_qdd(like), x, *[_Held(new_ref(part)) for part in _parts(like)])
+    _type_of(x).update_from_loval(cur_qdd(like), x, *map(_Held.of, _parts(like)))
 
 
 def _write_back(x: Any, held: Sequence[_Held], before: Sequence[Any], copy: Any) -> None:
     after = _parts(copy)
+    if len(after) == len(before) and all(map(operator.is_, after, before)) and cur_qdd(copy) == cur_qdd(x):
+        return
+    held = [part for part in held if type(part) is _Held]
     fits = len(after) == len(held) and all(typeof(new).matches(old.aval) for new, old in zip(after, held))
     if fits and cur_qdd(_type_of(x).new_from_loval(cur_qdd(copy), *held)) == cur_qdd(x):
         for part, old, new in zip(held, before, after):
@@ -135,7 +144,9 @@ class HiPrimitive(Primitive):
         with _lowering():
             objects = {id(x): x for x in args if _is_mutable(x)}
             held = {key: _parts(x) for key, x in objects.items()}
-            contents = {key: [part.ref[...] for part in parts] for key, parts in held.items()}
+            contents = {
+                key: [part.ref[...] if type(part) is _Held else part for part in parts] for key, parts in held.items()
+            }
             copies = {key: _type_of(x).new_from_loval(cur_qdd(x), *contents[key]) for key, x in objects.items()}
             result = self.to_lojax(*[copies.get(id(x), x) for x in args], **params)
             results = result if self.multiple_results else [result]

@@ -137,3 +137,11 @@ def test_a_rule_may_make_constants_like_its_tangent():
     triple.defjvps(lambda tangent, *_: tangent * jnp.full_like(tangent, 3))
     slope = jax.shard_map(jax.grad(lambda x: triple(x).sum()), mesh=LINE, in_specs=P("i"), out_specs=P("i"))
     assert_allclose(slope(X), 3)
+
+
+@pytest.mark.parametrize("wrap", [jax.checkpoint, jax.jit])
+def test_a_forward_rule_in_a_call_may_have_a_collective_that_its_function_lacks(wrap):
+    scaled = jax.custom_vjp(lambda x: x * LINE.size)
+    scaled.defvjp(lambda x: (psum(x), None), lambda _, g: (g * LINE.size,))
+    mapped = jax.jit(jax.shard_map(wrap(scaled), mesh=LINE, in_specs=P(), out_specs=P()))
+    assert_allclose(jax.grad(lambda w: (mapped(w) ** 2).sum())(W), 2 * LINE.size**2 * W)

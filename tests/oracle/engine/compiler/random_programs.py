@@ -27,6 +27,7 @@ from unittest import mock
 import numpy as np
 import random_blocks
 import random_calls
+import random_refs
 import random_selections
 from guard_pages import guard_pages
 from thresholds import near_a_threshold, shape_at_a_threshold
@@ -44,6 +45,7 @@ MOST_ELEMENTS = 150_000
 TRANSFORMATIONS = ("grad", "jvp", "vmap", "remat", "jit")
 # An odd number, since odd seeds use 64 bits.
 KINDS = ("arrays", "selections", "blocks", "thresholds", "selections", "calls", "blocks", "deferred", "arrays")
+KINDS += ("refs", "refs")
 ENDLESS_SECONDS = 120  # Of processor time, for one program.
 
 
@@ -501,6 +503,7 @@ def main():
         "blocks": lambda seed: check_blocks(seed, options.guarded),
         "deferred": check_deferred,
         "calls": random_calls.check,
+        "refs": random_refs.check,
     }
     if options.devices:
         jiffy.config.update("jax_num_cpu_devices", 3)

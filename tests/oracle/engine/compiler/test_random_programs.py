@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import random_calls
+import random_refs
 from random_programs import check, check_blocks, check_deferred, check_selections, program
 
 import jiffy
@@ -49,6 +50,12 @@ def test_work_that_a_device_does_not_select_has_no_effect():
 @pytest.mark.parametrize("seed", range(80))
 def test_a_sequence_of_calls_agrees_with_eager_mode(seed):
     random_calls.check(seed)
+
+
+@pytest.mark.filterwarnings("ignore:.* has been compiled")
+@pytest.mark.parametrize("seed", range(60))
+def test_refs_agree_with_numpy_arrays_that_are_mutated(seed):
+    random_refs.check(seed)
 
 
 def test_the_sample_has_empty_odd_and_large_arrays():

@@ -27,6 +27,7 @@ class RuleRefs:
         self.flags = [type(leaf) is Ref for leaf in leaves]
         self.refs: list[Ref] = flagged(self.flags, leaves)
         self.cells = [ref._cell for ref in self.refs]
+        self.indices, self.parts = tree_flatten(list(map(Saved, self.refs)))  # Traced ones follow the arguments.
         self.written: list[bool] | None = None  # Decided by the function or the rule, whichever runs first.
         for cell in self.cells:
             cell.is_saved = True
@@ -38,6 +39,7 @@ class RuleRefs:
         return merge(self.flags, self.refs, unflagged(self.flags, leaves))
 
     def _run(self, function: Callable[[], Any], inputs: Sequence[Array]) -> tuple[list[Array], Any]:
+        self.refs = self.parts.unflatten(inputs[len(self.flags) :])
         with standing_in(self.cells, flagged(self.flags, inputs)) as local:
             result = function()
         self.written = self.written or [cell.is_written for cell in local]
@@ -46,18 +48,21 @@ class RuleRefs:
         return [cell.value for cell in flagged(self.written, local)], result
 
     def bind(self, inputs: Sequence[Array], function: Callable[..., Any], rule: Callable[..., Any]) -> list[Array]:
+        count = len(inputs)
+
         def pure_function(*args: Array) -> list[Array]:
-            return sum(self._run(partial(function, *args), args), [])
+            return sum(self._run(partial(function, *args[:count]), args), [])
 
         def pure_rule(primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[list[Array], list[Any]]:
-            finals, (results, derivatives) = self._run(partial(rule, primals, tangents), primals)
+            finals, (results, derivatives) = self._run(partial(rule, primals[:count], tangents[:count]), primals)
             if any(nonzero(flagged(self.written or (), flagged(self.flags, tangents)))):
                 raise NotImplementedError(
                     f"{here()}: jiffy does not support a custom_vjp function that writes to a differentiated Ref."
                 )
             return finals + results, [*map(zero_tangent, finals), *derivatives]
 
-        results = custom_jvp_call_p.bind(*inputs, call_jaxpr=pure_function, rule=pure_rule)
+        indices, self.indices = self.indices, []  # The rule lasts, and must not keep them alive.
+        results = custom_jvp_call_p.bind(*inputs, *indices, call_jaxpr=pure_function, rule=pure_rule)
         cells = flagged(self.written or (), self.cells)
         for cell, value in zip(cells, results):
             cell.write(value)
