@@ -21,7 +21,7 @@ from jiffy._engine.backends.cpu.native.host import processor
 from jiffy._engine.backends.cpu.native.threads import num_threads
 
 # What each workload cannot avoid: floating-point operations, or bytes read and written.
-FLOPS = {"matmul": 2 * 2000**3, "gram": 2 * 1000**3, "chain": 2 * 1000**3, "deep_remat": 150 * 2 * 32 * 1024**2}
+FLOPS = {"matmul": 2 * 2000**3, "chain": 2 * 1000**3, "deep_remat": 150 * 2 * 32 * 1024**2}
 BYTES = {"stream": 2 * 4 * 10_000**2}
 CHAINS, STEPS = 12, 5_000_000
 
