@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from jiffy._engine.base import dtypes
 from jiffy._engine.compiler.graph.blocks import box
 from jiffy._engine.compiler.graph.nodes import ArrayNode, Operation
-from jiffy._engine.core import Array
+from jiffy._engine.core import Array, state
 from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.reductions import reduce_sum
 from jiffy._engine.primitives.products.dot import dot_general_p
@@ -147,5 +147,9 @@ def rebuild(
             for name, labels in split.sized.items():
                 sizes = zip(params[name], labels)
                 params[name] = tuple([n // part.cut.length * part.size if own == label else n for n, own in sizes])
-        result = node.primitive.bind(*operands, **params)  # type: ignore[union-attr]
+        outer, state.source = state.source, node.source
+        try:
+            result = node.primitive.bind(*operands, **params)  # type: ignore[union-attr]
+        finally:
+            state.source = outer
         values[node] = result if node.pick is None else result[node.pick]
