@@ -1,14 +1,14 @@
 """`jax.interpreters.mlir`: how a library's primitive is compiled.
 
 jiffy has no MLIR, so a lowering rule is traced, with arrays as its values. It may pass them on, or hand them to
-`lower_fun` or `emit_python_callback`. Whatever would build MLIR raises.
+`lower_fun`, `emit_python_callback` or `ffi.ffi_lowering`. Whatever would build MLIR raises.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -38,6 +38,7 @@ class LoweringRuleContext(NamedTuple):
     avals_in: Sequence[ShapedArray]
     avals_out: Sequence[ShapedArray]
     module_context: ModuleContext = ModuleContext()
+    platforms: Sequence[str] = ModuleContext.platforms
 
     def replace(self, **changes: Any) -> LoweringRuleContext:
         return self._replace(**changes)
@@ -91,10 +92,18 @@ def _lowered(prim: Primitive, rule: Rule, /, *args: Any, **params: Any) -> Any:
     return results if prim.multiple_results else results[0]
 
 
+def _elsewhere(prim: Primitive, platform: str, /, *args: Any, **params: Any) -> NoReturn:
+    raise NotImplementedError(
+        f"{here()}: the primitive {prim.name!r} has a lowering rule for {platform}, but jiffy needs one for the CPU."
+    )
+
+
 def register_lowering(prim: Primitive, rule: Rule, platform: str | None = None, **_: Any) -> Rule:
     """Say how to compile a primitive. A rule for the CPU wins over a general one, and other platforms' are unused."""
     if platform == "cpu" or (platform is None and not hasattr(prim, "_lowered_for_cpu")):
         set_rule(prim, "expand", partial(_lowered, prim, rule))
+    elif prim.expand is None and prim.evaluate is None and platform is not None:
+        set_rule(prim, "expand", partial(_elsewhere, prim, platform))
     prim.is_foreign = True
     if platform == "cpu":
         prim._lowered_for_cpu = True  # type: ignore[attr-defined]

@@ -1,0 +1,1 @@
+"""Calling handlers that were built against XLA's foreign function interface."""
