@@ -159,19 +159,31 @@ def _as_items(index: Any, shape: Shape) -> tuple[list[Any], int]:
     return items if ellipses else [*items, ...], len(shape) - used
 
 
-def window_of(index: Any, shape: Shape) -> tuple[list[Any], Shape, tuple[Any, ...]]:
-    """For an index with `jax.ds` in it: the start and the shape of a window, and an ordinary index into that."""
+def window_of(index: Any, shape: Shape, policy: Policy) -> tuple[list[Any], Shape, tuple[Any, ...]]:
+    """For an index with `jax.ds` in it: the start and the shape of a window, and an ordinary index into that.
+
+    Integers and plain slices narrow the window too, since an update costs as much as its window.
+    """
     given = index if type(index) is tuple else (index,)
-    plain = tuple([slice(None, None, item.stride) if type(item) is Slice else item for item in given])
-    items, elided = _as_items(plain, shape)
-    starts, sizes, axis = [0] * len(shape), list(shape), 0
-    for item, parsed in zip(given, items):
+    plain = [slice(None, None, item.stride) if type(item) is Slice else item for item in given]
+    items, elided = _as_items(tuple(plain), shape)
+    starts, sizes, axis = list[Any]([0] * len(shape)), list(shape), 0
+    for n, (item, parsed) in enumerate(zip(given, items)):
         if type(item) is Slice:
             if item.span > shape[axis] or (type(item.start) is int and not 0 <= item.start <= shape[axis] - item.span):
                 raise IndexError(f"{here()}: {item} does not fit in axis {axis} of the shape {shape}.")
             starts[axis], sizes[axis] = item.start, item.span
+        elif type(parsed) is slice and (span := _slice_entry(parsed, shape[axis])) and span.step > 0:
+            starts[axis], sizes[axis], plain[n] = span[0], span[-1] + 1 - span[0], slice(None, None, span.step)
+        elif type(parsed) is int and 0 <= parsed < shape[axis]:
+            starts[axis], sizes[axis], plain[n] = parsed, 1, 0
+        elif (type(parsed) is int or isinstance(parsed, Tracer) and not parsed.ndim) and shape[axis]:
+            find: Any = _integer_entry if type(parsed) is int else normalise
+            position = asarray(find(parsed, shape, axis, policy))
+            starts[axis], sizes[axis] = position.clip(0, shape[axis] - 1), 1
+            plain[n] = (position != starts[axis]).astype(np.int32)  # A stray index is outside the window too.
         axis += elided if parsed is ... else 0 if parsed is None else parsed.ndim if _is_mask(parsed) else 1
-    return [asarray(start).astype(index_dtype(*shape)) for start in starts], tuple(sizes), plain
+    return [asarray(start).astype(index_dtype(*shape)) for start in starts], tuple(sizes), tuple(plain)
 
 
 def _is_mask(item: Any) -> bool:

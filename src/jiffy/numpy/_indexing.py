@@ -134,7 +134,7 @@ def read(
 ) -> Array:
     """The elements of `x` that an index selects."""
     if has_slices(index):
-        corner, sizes, index = window_of(index, x.shape)
+        corner, sizes, index = window_of(index, x.shape, policy)
         x = lax.dynamic_slice(x, corner, sizes)
     selection = parse_index(index, x.aval.shape, policy)
     entries = selection.entries

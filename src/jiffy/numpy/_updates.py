@@ -108,7 +108,7 @@ def update(
 ) -> Array:
     """`x` with the selected elements set to the values, or combined with them."""
     if has_slices(index):
-        corner, sizes, index = window_of(index, x.shape)
+        corner, sizes, index = window_of(index, x.shape, policy)
         window = update(name, lax.dynamic_slice(x, corner, sizes), index, values, policy)
         return lax.dynamic_update_slice(x, window, corner)
     combine, on_numbers, on_booleans = _UPDATES[name]
