@@ -1,7 +1,7 @@
 """Functions that come with a rule for running on shards.
 
-Such a rule gives the same result as the function itself, by another route. jiffy traces whole arrays and splits programs
-by itself, so it runs the function, and never needs the rule.
+Such a rule gives the same result as the function itself, by another route. jiffy traces whole arrays and splits
+programs by itself, so it runs the function, and never needs the rule.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""A foreign call as the lowering rule of a library's primitive. jiffy traces such rules, with arrays as their values."""
+"""A foreign call as the lowering rule of a library's primitive. Such a rule is traced, on arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple

@@ -34,7 +34,7 @@ def by_nesting(f, x, terms):
     def derivative(g):
         return lambda t: jax.jvp(g, (t,), (1.0,))[1]
 
-    return [(along := derivative(along))(0.0) for _ in terms] if terms else []
+    return [(along := derivative(along))(0.0) for _ in terms]
 
 
 @jax.custom_jvp
@@ -109,7 +109,7 @@ def test_the_program_grows_as_a_power_of_the_order(name, degree):
 
 
 def test_jet_can_be_transformed():
-    f, (x, terms) = FUNCTIONS["elementary"], curve(3)
+    f, (x, _) = FUNCTIONS["elementary"], curve(0)
 
     def second(x):
         return jet(f, (x,), ([1.0, 0.0],))[1][1]

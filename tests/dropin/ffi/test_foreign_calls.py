@@ -136,6 +136,12 @@ def test_vmap_methods(run, method, seen, notes):
     assert_array_equal(run(mapped)(x), 2 * x)
 
 
+def test_a_map_over_devices_calls_the_handler_on_each_whatever_the_method(notes):
+    for method in (None, "broadcast_all"):
+        jax.pmap(ffi.ffi_call("describe", SCALAR, vmap_method=method))(matrix(1, 3)).block_until_ready()
+        assert notes() == ["11:3"]
+
+
 def test_an_aliased_operand_is_left_as_it_was():
     x, constant = jnp.zeros(40), jnp.ones(40)
     assert_array_equal(increment(x), np.ones(40))

@@ -46,7 +46,7 @@ def jet(
 ) -> tuple[Any, Any]:
     """The derivatives of `fun(*x(t))` at t = 0, given those of x, at a cost that is polynomial in their number.
 
-    `series[i]` lists the first, second and later derivatives of the argument `primals[i]`. The result is `fun(*primals)`,
+    `series[i]` lists the first, second and later derivatives of the argument `primals[i]`. It gives `fun(*primals)`,
     and the same structure with a list of derivatives in the place of each array. With `factorial_scaled=False`, the
     lists that go in and come out hold Taylor coefficients instead: the kth derivative over k factorial.
     """

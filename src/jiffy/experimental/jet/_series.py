@@ -20,7 +20,7 @@ from jiffy._engine.core.jaxpr import call
 from jiffy._engine.core.tracing import Trace, Tracer, Zero, concrete_value, use_trace
 from jiffy._engine.primitives.basic.elementwise import add, div, mul, neg
 from jiffy._engine.primitives.basic.families import zero_tangent, zeros
-from jiffy._engine.primitives.calls.control import checkpoint_p, custom_lin_p, jit_p
+from jiffy._engine.primitives.calls.control import checkpoint_p, custom_jvp_call_p, custom_lin_p, jit_p
 from jiffy._engine.primitives.calls.subfuns import as_function
 from jiffy._engine.primitives.products.convolution import conv_general_dilated_p
 from jiffy._engine.primitives.products.dot import dot_general_p
@@ -160,6 +160,8 @@ class _Step:
             with use_trace(trace):
                 tangents = self._listed(primitive.jvp(list(self.operands), slopes, **self.params)[1])
         except _OnlyReverseMode:
+            if primitive is not custom_jvp_call_p:
+                raise TypeError(f"{here()}: the derivative of {primitive.name!r} is for reverse mode only.") from None
             with use_trace(trace):
                 values = as_function(self.params["call_jaxpr"])(*self.operands)
             body, _ = self._behind(values, [])

@@ -33,7 +33,7 @@ def handlers_of(name: str) -> Handlers:
         return _handlers[name, "cpu"]
     if others := ", ".join(platform for known, platform in _handlers if known == name):
         raise JaxRuntimeError(
-            f"UNIMPLEMENTED: the FFI target {name!r} is registered only for {others}, and jiffy calls only CPU handlers."
+            f"UNIMPLEMENTED: the FFI target {name!r} is registered only for {others}. jiffy calls only CPU handlers."
         )
     raise JaxRuntimeError(f"NOT_FOUND: no FFI target is called {name!r}. Call jax.ffi.register_ffi_target first.")
 
