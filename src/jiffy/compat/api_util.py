@@ -37,6 +37,11 @@ def flatten_fun_nokwargs(f: Callable[..., Any], store: Store, in_tree: PyTreeDef
     return _flat_result(f(*in_tree.unflatten(leaves)), store)
 
 
+def _restricted(whole: Callable[..., Any], positions: Any, static: Any, /, *chosen: Any, **kwargs: Any) -> Any:
+    given = {n: arg for n, _, arg in static} | dict(zip(positions, chosen, strict=True))
+    return whole(*[given[n] for n in range(len(given))], **kwargs)
+
+
 def argnums_partial(
     f: WrappedFun, dyn_argnums: Any, args: Sequence[Any], require_static_args_hashable: bool = True
 ) -> tuple[WrappedFun, tuple[Any, ...]]:
@@ -46,11 +51,27 @@ def argnums_partial(
         if require_static_args_hashable and n not in positions and not isinstance(arg, Hashable):
             raise ValueError(f"Argument {n} is static, so it must be hashable, but it is a {type(arg).__name__}.")
 
-    def restricted(whole: Callable[..., Any], /, *chosen: Any, **kwargs: Any) -> Any:
-        given = dict(zip(positions, chosen, strict=True))
-        return whole(*[given.get(n, arg) for n, arg in enumerate(args)], **kwargs)
+    static = tuple([(n, type(arg), arg) for n, arg in enumerate(args) if n not in positions])  # 1 is not 1.0 in a key.
+    return transformation2(_restricted, f, tuple(positions), static), tuple([args[n] for n in positions])
 
-    return transformation2(restricted, f), tuple([args[n] for n in positions])
+
+def donation_vector(
+    donate_argnums: Sequence[int], donate_argnames: Sequence[str], in_tree: PyTreeDef, kws: bool = True
+) -> tuple[bool, ...]:
+    """For each leaf, whether it is donated. The structure is that of `(args, kwargs)`, or without `kws` of `args`."""
+    numbered = in_tree.unflatten(range(in_tree.num_leaves))
+    args, kwargs = numbered if kws else (numbered, {})
+    chosen = [arg for n, arg in enumerate(args) if n in donate_argnums]
+    donated = set(tree_flatten((chosen, [arg for name, arg in kwargs.items() if name in donate_argnames]))[0])
+    return tuple([n in donated for n in range(in_tree.num_leaves)])
+
+
+def rebase_donate_argnums(donate_argnums: Iterable[int], static_argnums: Iterable[int]) -> tuple[int, ...]:
+    """The positions of the donated arguments once the static ones are taken out."""
+    donated, static = set(donate_argnums), set(static_argnums)
+    if both := donated & static:
+        raise ValueError(f"Argument {min(both)} cannot be both static and donated.")
+    return tuple([n - sum(other < n for other in static) for n in sorted(donated)])
 
 
 def infer_argnums_and_argnames(sig: Signature, argnums: Any, argnames: Any) -> tuple[tuple[int, ...], tuple[str, ...]]:
@@ -74,7 +95,7 @@ def safe_map(f: Callable[..., Any], *iterables: Iterable[Any]) -> list[Any]:
 
 
 __all__ = [
-    "DebugInfo", "argnums_partial", "debug_info", "flatten_axes", "flatten_fun", "flatten_fun_nokwargs", "safe_map",
-    "shaped_abstractify",
+    "DebugInfo", "argnums_partial", "debug_info", "donation_vector", "flatten_axes", "flatten_fun",
+    "flatten_fun_nokwargs", "rebase_donate_argnums", "safe_map", "shaped_abstractify",
 ]  # fmt: skip
 publish_all(globals())

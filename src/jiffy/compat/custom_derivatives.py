@@ -20,6 +20,7 @@ from jiffy._recipes import pickled_as_call
 from jiffy.tree_util import tree_map
 
 custom_vjp_call_p = Primitive("custom_vjp_call")  # Libraries key tables by it. In a program, it is a custom_jvp_call.
+remat_opt_p = Primitive("remat_opt")  # They key tables by this too. No program of jiffy's holds it.
 custom_gradient = pickled_as_call(custom_gradient)
 
 
@@ -30,6 +31,6 @@ def zero_from_primal(val: Any, symbolic_zeros: bool = False) -> Any:
 
 __all__ = [
     "CustomVJPPrimal", "SymbolicZero", "closure_convert", "custom_gradient", "custom_jvp", "custom_jvp_call_p",
-    "custom_vjp", "custom_vjp_primal_tree_values", "linear_call", "zero_from_primal",
+    "custom_vjp", "custom_vjp_primal_tree_values", "linear_call", "remat_opt_p", "zero_from_primal",
 ]  # fmt: skip
 publish_all(globals())

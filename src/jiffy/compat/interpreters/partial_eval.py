@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from jiffy._engine.base.lists import flagged, merge
 from jiffy._engine.core.avals import ShapedArray
-from jiffy._engine.core.jaxpr import Jaxpr, live_equations
+from jiffy._engine.core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, live_equations
 from jiffy._engine.core.staging import JitTracer, StagingTrace, trace_flat
+from jiffy._engine.core.tracing import has_side_effects
 from jiffy._engine.core.types_of import typeof
 from jiffy._engine.transforms.derivatives.partial_eval import partial_eval_flat
 from jiffy.compat import unsupported
@@ -17,6 +18,7 @@ from jiffy.compat.interpreters._rule_table import RuleTable
 
 DynamicJaxprTracer = JaxprTracer = JitTracer
 DynamicJaxprTrace = StagingTrace
+Val = Any
 TracingEqn = unsupported.class_("partial_eval.TracingEqn")
 
 # A rule that finds its whole equation unused gives None, but then jiffy has only asked because of an effect.
@@ -88,3 +90,18 @@ def dce_jaxpr_consts(
     needed = live_equations(smaller.eqns, smaller.outvars)[1]
     used = [var in needed for var in jaxpr.constvars]
     return smaller.replace(constvars=flagged(used, jaxpr.constvars)), used, used_inputs
+
+
+def dce_jaxpr_call_rule(used_outputs: list[bool], eqn: JaxprEqn) -> tuple[list[bool], JaxprEqn | None]:
+    """Prune an equation that calls its `call_jaxpr`. Gives which operands remain, and the equation if any does."""
+    if not any(used_outputs) and not has_side_effects(eqn.effects):
+        return [False] * len(eqn.invars), None
+    program = eqn.params["call_jaxpr"]
+    is_closed = isinstance(program, ClosedJaxpr)
+    smaller, used = dce_jaxpr(program.jaxpr if is_closed else program, used_outputs)
+    return used, eqn.pruned(
+        used, used_outputs, call_jaxpr=ClosedJaxpr(smaller, program.consts) if is_closed else smaller
+    )
+
+
+dce_jaxpr_closed_call_rule = dce_jaxpr_call_rule

@@ -1,7 +1,7 @@
 """`jax.extend.core`: the program IR and primitives."""
 
+from jiffy.compat.call_primitives import CallPrimitive, call_impl
 from jiffy.compat.core import (
-    CallPrimitive,
     ClosedJaxpr,
     DebugInfo,
     DropVar,
