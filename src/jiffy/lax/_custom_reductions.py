@@ -8,7 +8,7 @@ from typing import Any
 
 from jiffy._engine.api.maps.vmap import vmap
 from jiffy._engine.base.dtypes import PYTHON_SCALARS
-from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.sizes import Shape, max_size
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import as_shape
@@ -119,7 +119,7 @@ def padtype_to_pads(
         raise ValueError(f"{here()}: padding must be 'VALID', 'SAME', 'SAME_LOWER' or pairs, but got {padding!r}.")
     pairs = []
     for size, window, stride in zip(*map(as_shape, (in_shape, window_shape, window_strides))):
-        total = max(window - 1 - (size - 1) % max(stride, 1), 0)
+        total = max_size(window - 1 - (size - 1) % max_size(stride, 1), 0)
         low = total // 2 if kind == "SAME" else total - total // 2
         pairs.append((low, total - low))
     return pairs
@@ -169,7 +169,7 @@ def reduce_window(
     reducer = _Reducer("reduce_window", operand, init_value, computation)
     x, whole = reducer.arrays[0], reducer.built_in()
     geometry = window_geometry(x.shape, window_dimensions, window_strides, padding, base_dilation, window_dilation)
-    if min(geometry[0], default=1) < 1:
+    if any(size < 1 for size in geometry[0]):
         raise type_error("reduce_window", f"needs a window that holds an element, but got shape {geometry[0]}")
     if whole in _WINDOWED:
         return reducer.finish(whole, _WINDOWED[whole](x, *geometry))

@@ -7,20 +7,18 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from jiffy._engine.base import dtypes
-from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.sizes import Shape, has_negative, is_symbolic
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.avals import as_axis, as_shape
+from jiffy._engine.core.avals import as_axis, as_shape, shaped
 from jiffy._engine.core.concrete import as_array, constant
 from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.types_of import typeof
 from jiffy._engine.primitives.across_devices.replication import varying_like
 from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.basic.elementwise import convert
-from jiffy._engine.primitives.basic.families import stretch, type_error
+from jiffy._engine.primitives.basic.families import scalar_like, stretch, type_error, zeros
 from jiffy._engine.primitives.basic.splitting import split_p
 from jiffy.lax._hints import laid_out, placed_like
 
@@ -28,7 +26,7 @@ from jiffy.lax._hints import laid_out, placed_like
 @fresh_results
 def _filled(shape: Shape, value: ArrayLike, dtype: Any, weak_type: bool) -> Array:
     if dtype == dtypes.float0:
-        return constant(np.zeros(shape, dtype), dtype)
+        return zeros(shaped(shape, dtype))
     if dtype is dtypes.key_dtype and not isinstance(value, Array):
         value = constant(int(value) * (2**32 + 1), dtype)
     scalar = convert(value, dtype, weak_type)
@@ -70,13 +68,16 @@ def broadcasted_iota(dtype: Any, shape: Any, dimension: int, *, out_sharding: An
 
 def shape_as_value(shape: Sequence[int]) -> Array:
     """A shape as an integer vector."""
-    return constant(as_shape(shape), dtypes.default_int())
+    sizes = as_shape(shape)
+    if any(map(is_symbolic, sizes)):
+        return stack([scalar_like(size, dtypes.default_int(), False) for size in sizes])
+    return constant(sizes, dtypes.default_int())
 
 
 def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
     """The shape that these shapes broadcast to by NumPy's rules."""
     sizes = list(map(as_shape, shapes))
-    if any(size < 0 for shape in sizes for size in shape):
+    if any(map(has_negative, sizes)):
         raise type_error("broadcast_shapes", f"takes no negative sizes, but got {sizes}")
     rank, result = max(map(len, sizes), default=0), []
     for lengths in zip(*[(1,) * (rank - len(shape)) + shape for shape in sizes]):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.dtypes import index_dtype
-from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.sizes import Shape, as_size, maybe_at_most, surely_at_most
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis, as_shape
@@ -39,8 +38,8 @@ def slice_in_dim(
     x = as_array(operand)
     axis = as_axis(axis, x.aval.ndim)
     size = x.aval.shape[axis]
-    start = 0 if start_index is None else operator.index(start_index)
-    limit = size if limit_index is None else operator.index(limit_index)
+    start = 0 if start_index is None else as_size(start_index)
+    limit = size if limit_index is None else as_size(limit_index)
     return views.slice_axis(x, axis, start + size * (start < 0), limit + size * (limit < 0), stride)
 
 
@@ -51,12 +50,13 @@ def _without_axis(x: Array, axis: int) -> Array:
 @fresh_results
 def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool = True) -> Array:
     """The slice at one fixed position of an axis."""
-    x, index = as_array(operand), operator.index(index)
+    x, index = as_array(operand), as_size(index)
     axis = as_axis(axis, x.ndim)
     size = x.shape[axis]
-    if not -size <= index < size:
+    place = index + size if index < 0 else index
+    if not (maybe_at_most(0, place) and maybe_at_most(place + 1, size)):
         raise IndexError(f"{here()}: index {index} is out of bounds for axis {axis} with size {size}.")
-    part = views.slice_axis(x, axis, index % size, index % size + 1)
+    part = views.slice_axis(x, axis, place, place + 1)
     return part if keepdims else _without_axis(part, axis)
 
 
@@ -65,7 +65,7 @@ def _start(start: Any, shape: Shape, axis: int, window: int, from_end: bool) -> 
         start = int(start)
     if type(start) is int or isinstance(start, np.integer):
         place = int(start) + shape[axis] if from_end and start < 0 else int(start)
-        if 0 <= place <= shape[axis] - window:
+        if surely_at_most(0, place) and surely_at_most(place, shape[axis] - window):
             return scalar_like(place, index_dtype(shape[axis]), False)
         return position(stray_index(int(start)), shape, axis, from_end, window)
     start = as_array(start)

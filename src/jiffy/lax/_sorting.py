@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from jiffy._engine.base.sizes import as_size
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
@@ -36,7 +37,7 @@ def sort_key_val(keys: Array, values: ArrayLike, dimension: int = -1, is_stable:
 def top_k(operand: ArrayLike, k: int, *, axis: int = -1, is_stable: bool = True) -> Sequence[Array]:
     """The `k` largest values along an axis, largest first, and their positions. Ties keep their order."""
     x = as_array(operand)
-    return top_k_p.bind(x, k=operator.index(k), axis=as_axis(axis, x.ndim))
+    return top_k_p.bind(x, k=as_size(k), axis=as_axis(axis, x.ndim))
 
 
 def approx_max_k(

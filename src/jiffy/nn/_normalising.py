@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import operator
 from typing import Any
 
 import jiffy.numpy as jnp
 from jiffy import lax
 from jiffy._engine.base import dtypes
+from jiffy._engine.base.sizes import as_size
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
@@ -172,7 +172,7 @@ def one_hot(x: ArrayLike, num_classes: int, *, dtype: Any = None, axis: Any = -1
     `axis` may instead name a mapped axis, whose position is then the class.
     """
     x = jnp.asarray(x)
-    classes = operator.index(require_concrete(num_classes, "one_hot needs num_classes for the result's shape."))
+    classes = as_size(require_concrete(num_classes, "one_hot needs num_classes for the result's shape."))
     dtype = dtypes.default_float() if dtype is None else dtypes.requested(dtype, "one_hot")
     if x.dtype.itemsize < 4:  # Counting the classes in a narrow dtype would wrap around.
         x = convert(x, dtypes.float32 if dtypes.is_inexact(x.dtype) else dtypes.int32)

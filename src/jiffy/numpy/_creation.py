@@ -14,10 +14,10 @@ from jiffy._engine.base.dtypes import DType
 from jiffy._engine.base.sizes import Shape
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.avals import as_shape
-from jiffy._engine.core.concrete import constant
+from jiffy._engine.core.avals import as_shape, shaped
 from jiffy._engine.core.types_of import ShapeDtypeStruct, typeof
 from jiffy._engine.primitives.across_devices.replication import varying_like
+from jiffy._engine.primitives.basic import families
 from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy._engine.primitives.basic.views import broadcast_in_dim_p
 from jiffy.lax._hints import placed_like
@@ -28,7 +28,7 @@ from jiffy.numpy._promotion import broadcast_to, check_arraylike, ensure_arrays,
 def filled(shape: Shape, value: Any, dtype: DType, weak_type: bool = False) -> Array:
     """An array of one Python number, in exactly this dtype."""
     if dtypes.kind(dtype) == "0":
-        return constant(np.zeros(shape, dtype), dtype)
+        return families.zeros(shaped(shape, dtype))
     element = scalar(value, dtype, weak_type)
     return broadcast_in_dim_p.bind(element, shape=shape, broadcast_dimensions=()) if shape else element
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from jiffy import lax
 from jiffy._engine.base import dtypes
-from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.sizes import Shape, is_symbolic
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.ownership import fresh_results
@@ -26,6 +26,7 @@ Path = tuple[tuple[int, ...], ...]
 
 # Labels for subscripts in lists and for the axes behind `...` come from Unicode's private-use area.
 _FIRST_ELLIPSIS_LABEL, _FIRST_LISTED_LABEL = 0xE000, 0xF0000
+_GUESSED_SIZE = 128  # For a symbolic one, in choosing the order of contractions.
 
 
 def _as_text(subscripts: Any, operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:
@@ -157,7 +158,8 @@ def einsum(
     terms = [_without_broadcast_axes(x, labels, sizes) for x, labels in zip(arrays, inputs)]
     path: Path = (tuple(range(len(terms))),)
     if len(terms) > 2:
-        problem = tuple(labels for _, labels in terms), output, tuple(x.shape for x, _ in terms), optimize
+        shapes = tuple(tuple(_GUESSED_SIZE if is_symbolic(size) else size for size in x.shape) for x, _ in terms)
+        problem = tuple(labels for _, labels in terms), output, shapes, optimize
         path = _cached_path(*problem) if isinstance(optimize, (str, bool)) else _search(*problem)[0]
     for step in path:
         result, *others = [terms[index] for index in step]

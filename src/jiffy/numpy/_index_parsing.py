@@ -12,8 +12,8 @@ from jiffy import lax
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.config import settings
 from jiffy._engine.base.dtypes import index_dtype
-from jiffy._engine.base.errors import NonConcreteBooleanIndexError
-from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.errors import InconclusiveDimensionOperation, NonConcreteBooleanIndexError
+from jiffy._engine.base.sizes import Shape, as_size, max_size, min_size, surely_at_most
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.concrete import constant, without_mask
@@ -52,10 +52,20 @@ def policy_for(mode: Any, default: str, wrap_negative: bool = True) -> Policy:
     return Policy(lax.GatherScatterMode[_MODES[mode or default]], wrap_negative, not mode and settings.check_bounds)
 
 
+class Span(NamedTuple):
+    """Increasing positions along an axis. Unlike a `range`, it can hold symbolic sizes."""
+
+    start: int
+    stop: int
+    step: int
+    length: int
+    backwards: bool = False  # Whether the slice takes them last first.
+
+
 class Selection(NamedTuple):
     """A parsed index.
 
-    Each entry is an increasing `range` for a slice, an `int` that is known to be in range, or an index array whose
+    Each entry is a `Span` for a slice, an `int` that is known to be in range, or an index array whose
     negative values have been wrapped. The *core* shape is the result's without the axes that `None` inserts.
     """
 
@@ -92,7 +102,8 @@ def normalise(index: Any, shape: Shape, axis: int, policy: Policy) -> Array:
         check_in_bounds(index, axis, size, policy.wrap_negative)
     if is_readable(index):
         least, most = (int(index.min()), int(index.max())) if index.size else (0, -1)
-        if most < size and least >= (-size if policy.wrap_negative else 0):
+        fits_below = least >= 0 or (policy.wrap_negative and type(size) is int and least >= -size)
+        if fits_below and surely_at_most(most + 1, size):
             return constant(index.astype(np.int64) % size if least < 0 else index, index_dtype(size))
         index = stray_index(index)
     return positions.position(index, shape, axis, policy.wrap_negative)
@@ -100,21 +111,48 @@ def normalise(index: Any, shape: Shape, axis: int, policy: Policy) -> Array:
 
 def _integer_entry(index: int, shape: Shape, axis: int, policy: Policy) -> Any:
     position = index + shape[axis] if index < 0 and policy.wrap_negative else index
-    if 0 <= position < shape[axis]:
+    if type(position) is int and position >= 0 and surely_at_most(position + 1, shape[axis]):
         return position
     if policy.check:
         check_in_bounds(np.asarray(index), axis, shape[axis], policy.wrap_negative)
     return positions.position(stray_index(index), shape, axis, policy.wrap_negative)
 
 
-def _slice_entry(item: slice, size: int) -> range:
+def _symbolic_span(item: slice, size: int) -> Span:
+    step = 1 if item.step is None else operator.index(item.step)
+    if not step:
+        raise ValueError(f"{here()}: the step of a slice cannot be zero.")
+
+    def cut(bound: Any, default: int) -> int:
+        """Where a bound cuts the axis: before its element going forwards, and after it going backwards."""
+        if bound is None:
+            return default
+        place = as_size(bound) + (step < 0)
+        return max_size(place + size, 0) if as_size(bound) < 0 else min_size(place, size)
+
+    first, last = (item.start, item.stop) if step > 0 else (item.stop, item.start)
+    start, stride = cut(first, 0), abs(step)
+    stop = max_size(cut(last, size), start)
+    if step < 0:
+        start = min_size(start + (stop - start - 1) % stride, stop)
+    return Span(start, stop, stride, (stop - start + stride - 1) // stride, step < 0)
+
+
+def _slice_entry(item: slice, size: int) -> Span:
+    """With a tight stop, and with a step of 1 if the step cannot matter."""
     for bound in (item.start, item.stop, item.step):
         if isinstance(bound, Tracer) and concrete_value(bound) is None:
             raise IndexError(
                 f"{here()}: the bounds of a slice fix the shape of the result, so they cannot be traced, but got "
                 f"{item}. For a window of fixed size, use lax.dynamic_slice or lax.dynamic_update_slice."
             )
-    return range(*item.indices(size))
+    try:
+        span = range(*item.indices(size))
+    except InconclusiveDimensionOperation:
+        return _symbolic_span(item, size)
+    if len(span) < 2:
+        return Span(span[0], span[0] + 1, 1, 1) if span else Span(0, 0, 1, 0)
+    return Span(min(span[0], span[-1]), max(span[0], span[-1]) + 1, abs(span.step), len(span), span.step < 0)
 
 
 def _classify(item: Any) -> Any:
@@ -201,7 +239,7 @@ def parse_index(index: Any, shape: Shape, policy: Policy) -> Selection:
     """Apply NumPy's rules for basic, advanced and boolean indices to an array of this shape."""
     items, elided = _as_items(index, shape)
     entries: list[Any] = []
-    plain: list[Any] = []  # A range or None for each axis of the result that no index array makes.
+    plain: list[Any] = []  # A span or None for each axis of the result that no index array makes.
     advanced_shapes: list[Shape] = []
     advanced_items: list[int] = []
     position = 0
@@ -210,9 +248,13 @@ def parse_index(index: Any, shape: Shape, policy: Policy) -> Selection:
         if item is None:
             plain.append(None)
         elif item is ... or type(item) is slice:
-            spans = list(map(range, shape[axis : axis + elided])) if item is ... else [_slice_entry(item, shape[axis])]
+            spans = (
+                [Span(0, n, 1, n) for n in shape[axis : axis + elided]]
+                if item is ...
+                else [_slice_entry(item, shape[axis])]
+            )
             plain += spans
-            entries += [_increasing(span) for span in spans]
+            entries += spans
         else:
             if not advanced_items:
                 position = len(plain)
@@ -232,8 +274,11 @@ def parse_index(index: Any, shape: Shape, policy: Policy) -> Selection:
         position = 0  # Index arrays that something separates put their axes first.
     spans = [span for span in plain if span is not None]
     before = position - plain[:position].count(None)
-    lengths, sizes = tuple(map(len, spans)), tuple([1 if span is None else len(span) for span in plain])
-    backwards = [number for number, span in enumerate(spans) if span.step < 0 and len(span) > 1]
+    lengths, sizes = (
+        tuple([span.length for span in spans]),
+        tuple([1 if span is None else span.length for span in plain]),
+    )
+    backwards = [number for number, span in enumerate(spans) if span.backwards]
     return Selection(
         entries,
         tuple([number if number < before else number + len(advanced) for number in backwards]),
@@ -242,10 +287,3 @@ def parse_index(index: Any, shape: Shape, policy: Policy) -> Selection:
         lengths[:before] + advanced + lengths[before:],
         sizes[:position] + advanced + sizes[position:],
     )
-
-
-def _increasing(span: range) -> range:
-    """The same positions in increasing order, with a tight stop, and with a step of 1 if the step cannot matter."""
-    if len(span) < 2:
-        return range(span[0], span[0] + 1) if span else range(0)
-    return range(min(span[0], span[-1]), max(span[0], span[-1]) + 1, abs(span.step))

@@ -21,7 +21,7 @@ from jiffy._engine.core.tracing import eval_trace, state
 from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy.numpy._conversion import asarray
 from jiffy.numpy._creation import filled
-from jiffy.numpy._index_parsing import Policy, Selection, parse_index, policy_for, window_of
+from jiffy.numpy._index_parsing import Policy, Selection, Span, parse_index, policy_for, window_of
 from jiffy.numpy._promotion import kind_of, scalar, select
 from jiffy.numpy._shapes import reshaped
 
@@ -43,11 +43,11 @@ def windows_of(selection: Selection, shape: Shape) -> Windows:
     entries, advanced = selection.entries, selection.advanced_shape
     arrays = [entry for entry in entries if isinstance(entry, Array)]
     dtype = dtypes.int64 if any(array.itemsize == 8 for array in arrays) else index_dtype(*shape)
-    spans = [(axis, entry) for axis, entry in enumerate(entries) if type(entry) is range]
+    spans = [(axis, entry) for axis, entry in enumerate(entries) if type(entry) is Span]
     before = selection.advanced_position
     strided = [axis for axis, span in spans if span.step != 1]
     lead = sum(span.step != 1 for _, span in spans[:before])
-    lengths = tuple(len(entries[axis]) for axis in strided)
+    lengths = tuple(entries[axis].length for axis in strided)
     column = (*lengths[:lead], *advanced, *lengths[lead:], 1)
     components = {}
     for axis, entry in enumerate(entries):
@@ -55,15 +55,15 @@ def windows_of(selection: Selection, shape: Shape) -> Windows:
             value, end = convert(entry, dtype), lead + len(advanced)
             places = tuple(range(end - entry.ndim, end))
         elif axis in strided:
-            value, number = lax.iota(dtype, len(entry)) * entry.step + entry.start, strided.index(axis)
+            value, number = lax.iota(dtype, entry.length) * entry.step + entry.start, strided.index(axis)
             places = (number if number < lead else number + len(advanced),)
-        elif type(entry) is int or entry.start:
+        elif type(entry) is int or entry.start != 0:
             value, places = scalar(entry if type(entry) is int else entry.start, dtype), ()
         else:
             continue
         components[axis] = lax.broadcast_in_dim(value, column, places)
     columns = list(components.values())
-    unit = {axis: len(span) for axis, span in spans if span.step == 1}
+    unit = {axis: span.length for axis, span in spans if span.step == 1}
     return Windows(
         lax.concatenate(columns, len(column) - 1) if len(columns) > 1 else columns[0],
         tuple(components),
@@ -86,9 +86,9 @@ def fill_value_for(x: Array, fill_value: Any) -> Any:
 
 
 def static_slice(x: Array, entries: list[Any]) -> Array:
-    """Slice by ranges and by integers, whose axes stay with size 1."""
-    spans = [entry if type(entry) is range else range(entry, entry + 1) for entry in entries]
-    if tuple(map(len, spans)) == x.aval.shape:
+    """Slice by spans and by integers, whose axes stay with size 1."""
+    spans = [entry if type(entry) is Span else Span(entry, entry + 1, 1, 1) for entry in entries]
+    if tuple([span.length for span in spans]) == x.aval.shape:
         return x
     steps = tuple([span.step for span in spans])
     starts, stops = tuple([span.start for span in spans]), tuple([span.stop for span in spans])
@@ -102,7 +102,10 @@ def _dynamic_slice(x: Array, entries: list[Any], policy: Policy, fill_value: Any
         convert(entry, dtype) if isinstance(entry, Array) else scalar(getattr(entry, "start", entry), dtype)
         for entry in entries
     ]
-    spans = [range(0, entry.stop - entry.start, entry.step) if type(entry) is range else range(1) for entry in entries]
+    spans = [
+        Span(0, entry.stop - entry.start, entry.step, entry.length) if type(entry) is Span else Span(0, 1, 1, 1)
+        for entry in entries
+    ]
     sizes = tuple([span.stop for span in spans])
     result = static_slice(lax.dynamic_slice(x, starts, sizes, allow_negative_indices=False), spans)
     if policy.skips:
@@ -116,7 +119,7 @@ def _dynamic_slice(x: Array, entries: list[Any], policy: Policy, fill_value: Any
 def in_order_and_unique(selection: Selection, indices_are_sorted: bool, unique_indices: bool) -> dict[str, bool]:
     """The promises that hold for the grid, given those that the user made about the index arrays."""
     only_slices = not selection.advanced_shape
-    strided = any(type(entry) is range and entry.step != 1 for entry in selection.entries)
+    strided = any(type(entry) is Span and entry.step != 1 for entry in selection.entries)
     return {
         "indices_are_sorted": only_slices or (indices_are_sorted and not strided),
         "unique_indices": only_slices or unique_indices,
@@ -143,7 +146,7 @@ def read(
         return filled(selection.shape, 0, x.dtype, x.weak_type)
     if not arrays:
         result = static_slice(x, entries)
-    elif not x.aval.size:
+    elif x.aval.size == 0:
         if not policy.skips:
             raise IndexError(f"{here()}: no index is in range for an empty axis, and this array has shape {x.shape}.")
         return filled(selection.shape, fill_value_for(x, fill_value), x.dtype, x.weak_type)

@@ -11,6 +11,7 @@ import numpy as np
 
 from jiffy import lax
 from jiffy._engine.base import dtypes
+from jiffy._engine.base.sizes import as_size, has_negative, is_symbolic
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis, as_shape
@@ -42,7 +43,7 @@ def _in_one_dtype(function: str, arrays: Any, dtype: Any) -> list[Array]:
 def _whole(function: str, arrays: ArrayLike, dtype: Any) -> Array:
     """An array that stands for the sequence of its rows, which can be joined without being taken apart."""
     x = ensure_array(function, arrays)
-    if not len(x):
+    if (x.shape[0] if x.ndim else len(x)) == 0:
         raise ValueError(f"{here()}: {function} needs at least one array.")
     return x if dtype is None else to_dtype(x, dtypes.requested(dtype, function))
 
@@ -122,7 +123,9 @@ def _split(function: str, ary: ArrayLike, sections: Any, axis: int) -> list[Arra
     length, need = x.shape[axis], f"The shapes that {function} gives depend on it."
     if isinstance(sections, (Sequence, Array, np.ndarray)) and getattr(sections, "ndim", 1) > 0:
         sections = sections if isinstance(sections, Sequence) else require_concrete(sections, need).tolist()
-        cuts = [0, *[operator.index(require_concrete(cut, need)) for cut in sections], length]
+        cuts = [0, *[as_size(require_concrete(cut, need)) for cut in sections], length]
+        if any(map(is_symbolic, cuts)):
+            return [x[(*[slice(None)] * axis, slice(*pair))] for pair in itertools.pairwise(cuts)]
         spans = [range(length)[start:stop] for start, stop in itertools.pairwise(cuts)]
         if sum(map(len, spans)) != length:  # Cuts that go backwards make parts overlap.
             return [lax.slice_in_dim(x, span.start, span.start + len(span), axis=axis) for span in spans]
@@ -165,7 +168,7 @@ def dsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
 def tile(A: ArrayLike, reps: Any) -> Array:
     """Lay out copies of an array, `reps` of them along each axis."""
     x, counts = ensure_array("tile", A), as_shape(reps)
-    if min(counts, default=0) < 0:
+    if has_negative(counts):
         raise ValueError(f"{here()}: tile cannot make a negative number of copies, but got {reps}.")
     rank = max(x.ndim, len(counts))
     x, counts = reshaped(x, (1,) * (rank - x.ndim) + x.shape), (1,) * (rank - len(counts)) + counts
@@ -195,6 +198,8 @@ def repeat(
     """
     x = ensure_array("repeat", a)
     x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
+    if is_symbolic(repeats) and total_repeat_length is None:
+        return laid_out(_repeat_evenly(x, repeats, axis), out_sharding)
     length, counts = x.shape[axis], asarray(repeats)
     if counts.shape not in ((), (1,), (length,)) or (counts.size and dtypes.kind(counts.dtype) not in "biu"):
         raise ValueError(f"{here()}: repeat needs one integer, or {length} of them, but got {counts.aval.str_short()}.")

@@ -214,7 +214,7 @@ def average(
     x = ensure_array("average", a)
     if weights is None:
         result = mean(x, axis, keepdims=keepdims)
-        total = asarray(float(_count(x, as_axes(axis, x.ndim), keepdims, None)), result.dtype)
+        total = asarray(_count(x, as_axes(axis, x.ndim), keepdims, None) * 1.0, result.dtype)
     else:
         x, weights = promote_dtypes_inexact(x, _align_weights(ensure_array("average", weights), x, axis))
         total = sum(widened(weights), axis, keepdims=keepdims)

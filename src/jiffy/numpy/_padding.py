@@ -11,6 +11,7 @@ import numpy as np
 import jiffy.numpy as jnp
 from jiffy import lax
 from jiffy._engine.base import dtypes
+from jiffy._engine.base.sizes import as_size, is_symbolic
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
@@ -39,13 +40,13 @@ def _pairs(name: str, value: Any, ndim: int) -> list[Any]:
 
 def _length_pairs(name: str, value: Any, ndim: int) -> list[list[int]]:
     def length(entry: Any) -> int:
-        if type(entry) is not int:
+        if type(entry) is not int and not is_symbolic(entry):
             entry = np.asarray(require_concrete(entry, f"pad's {name} must be known while tracing."))
             if entry.ndim or entry.dtype.kind not in "iu":
                 raise TypeError(f"{here()}: pad's {name} must be made of integers, but holds {entry!r}.")
         if entry < 0:
             raise ValueError(f"{here()}: pad's {name} cannot be negative, but holds {entry}.")
-        return int(entry)
+        return as_size(entry)
 
     value = np.asarray(require_concrete(value, "It is a length for pad.")) if isinstance(value, Array) else value
     return [list(map(length, pair)) for pair in _pairs(name, value, ndim)]
@@ -123,7 +124,7 @@ _MODES: dict[str, tuple[Any, str | None, Any]] = {
 
 def _pad_constant(x: Array, widths: list[list[int]], values: Any) -> Array:
     def padded(x: Array, value: ArrayLike, widths: list[Any]) -> Array:
-        if not any(map(any, widths)):
+        if all(width == 0 for pair in widths for width in pair):
             return x
         return lax.pad(x, cast(value, x.dtype, x.weak_type), [(before, after, 0) for before, after in widths])
 

@@ -14,14 +14,16 @@ from jiffy import lax
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.config import settings
 from jiffy._engine.base.dtypes import PYTHON_SCALARS, DType
-from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.sizes import Shape, has_negative
 from jiffy._engine.base.source import here, warn
+from jiffy._engine.base.symbolic.size import SymbolicSize
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis, as_shape
 from jiffy._engine.core.concrete import ConcreteArray, as_array, constant, is_array_like
 from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.tracing import require_concrete
 from jiffy._engine.primitives.basic.elementwise import convert, select_n
+from jiffy._engine.primitives.basic.families import scalar_like
 from jiffy._engine.primitives.basic.views import broadcast_in_dim_p
 from jiffy.lax._hints import laid_out
 
@@ -61,6 +63,8 @@ def scalar(value: Any, dtype: DType, weak_type: bool = False) -> ConcreteArray:
     # 0.0 and -0.0 are equal as keys, so zeros are told apart by their text. So are 300 and 300.0, of which only one
     # wraps around, and whether an integer may wrap depends on the default width.
     kind = type(value)
+    if kind is SymbolicSize:
+        return scalar_like(value, dtype, weak_type)  # type: ignore[return-value]
     key = (value if value and kind is not complex else repr(value), kind, dtype, weak_type, settings.enable_x64)
     known = _scalars.get(key)
     if known is None:
@@ -137,7 +141,7 @@ def _mismatch(shapes: Sequence[Shape]) -> ValueError:
 def broadcast_shapes(*shapes: Any) -> Shape:
     """The shape that arrays of these shapes broadcast to."""
     known = [as_shape(shape) for shape in shapes]
-    if any(size < 0 for shape in known for size in shape):
+    if any(map(has_negative, known)):
         raise TypeError(f"{here()}: a shape cannot have a negative size, but got {', '.join(map(str, known))}.")
     result = common_shape(*known)
     if result is None:
@@ -282,7 +286,7 @@ def broadcast_to(array: ArrayLike, shape: Any, *, out_sharding: Any = None) -> A
     x, shape = ensure_array("broadcast_to", array), as_shape(shape)
     if x.aval.shape == shape:
         return laid_out(x, out_sharding)
-    if common_shape(x.aval.shape, shape) != shape or min(shape, default=0) < 0:
+    if common_shape(x.aval.shape, shape) != shape or has_negative(shape):
         raise ValueError(f"{here()}: an array of shape {x.shape} cannot be broadcast to shape {shape}.")
     return laid_out(lax.broadcast_in_dim(x, shape, tuple(range(len(shape) - x.aval.ndim, len(shape)))), out_sharding)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from jiffy import lax
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.dtypes import DType
+from jiffy._engine.base.sizes import as_size, is_symbolic, max_size
 from jiffy._engine.base.source import here
 from jiffy._engine.base.subnormals import quiet
 from jiffy._engine.core.array import Array, ArrayLike
@@ -32,6 +32,15 @@ def _known_number(value: Any, name: str) -> Any:
     return value.item()
 
 
+def _symbolic_range(start: Any, stop: Any, step: Any, dtype: DType) -> Array:
+    start, stop, step = (
+        as_size(require_concrete(x, "The length of arange depends on it.")) for x in (start, stop, step)
+    )
+    count = max_size((stop - start + step - 1) // step if step > 0 else (start - stop - step - 1) // -step, 0)
+    counts = lax.iota(dtype if dtypes.is_integer(dtype) else dtypes.default_int(), count)
+    return convert(counts if (start, step) == (0, 1) else counts * step + start, dtype)
+
+
 def arange(
     start: Any, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None, out_sharding: Any = None
 ) -> Array:
@@ -41,6 +50,8 @@ def arange(
     dtype = dtypes.promote(*given)[0] if dtype is None else dtypes.requested(dtype, "arange")
     if stop is None:
         start, stop = 0, start
+    if any(map(is_symbolic, given)):
+        return place(_symbolic_range(start, stop, 1 if step is None else step, dtype), device, out_sharding)
     start, stop = _known_number(start, "start"), _known_number(stop, "stop")
     step = 1 if step is None else _known_number(step, "step")
     if any(isinstance(value, complex) for value in (start, stop, step)):
@@ -64,7 +75,7 @@ def arange(
 
 
 def _sample_count(function: str, num: Any) -> int:
-    num = operator.index(require_concrete(num, f"The length of {function} depends on `num`."))
+    num = as_size(require_concrete(num, f"The length of {function} depends on `num`."))
     if num < 0:
         raise ValueError(f"{here()}: {function} cannot make {num} samples.")
     return num
@@ -90,7 +101,7 @@ def _double(value: Any) -> Any:
 def _interpolate(start: Array, stop: Array, num: int, endpoint: bool) -> Array:
     """Points along a new first axis. `start` and `stop` have one shape and dtype."""
     rank = start.ndim + 1
-    intervals = max(num - 1 if endpoint else num, 1)
+    intervals = max_size(num - 1 if endpoint else num, 1)
     steps = convert(lax.broadcasted_iota(dtypes.int32, (num,) + (1,) * start.ndim, 0), start.dtype)
     start, stop = with_rank(start, rank), with_rank(stop, rank)
     # A weighted mean hits both ends exactly and cannot overflow, where start + i * step could.
@@ -116,7 +127,7 @@ def linspace(
     num = _sample_count("linspace", num)
     dtype, working = _dtypes("linspace", dtype, start, stop)
     whole = dtypes.is_integer(dtype)
-    if _on_host(start, stop):
+    if _on_host(start, stop, num):
         points, spacing = quiet().run(lambda: np.linspace(_double(start), _double(stop), num, endpoint, retstep=True))
         result = place(_finish(constant(np.floor(points) if whole else points, dtype), dtype, axis), device)
         return (result, constant(spacing, working if whole else dtype)) if retstep else result
@@ -127,7 +138,7 @@ def linspace(
         # Dividing last keeps the points that are whole numbers from landing just below them.
         steps = lax.broadcasted_iota(working, values.shape, 0)
         first, last = with_rank(start, values.ndim), with_rank(stop, values.ndim)
-        values = lax.floor(first + (last - first) * steps / max(intervals, 1))
+        values = lax.floor(first + (last - first) * steps / max_size(intervals, 1))
     result = place(_finish(values, dtype, axis), device)
     if not retstep:
         return result

@@ -9,7 +9,7 @@ from typing import Any
 from jiffy import lax
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.dtypes import DType
-from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.sizes import Shape, surely_at_most
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
@@ -149,7 +149,7 @@ def _extreme(function: str, a: ArrayLike, axis: Any, out: None, keepdims: bool, 
     if initial is None:
         if where is not None:
             raise ValueError(f"{here()}: {function} needs `initial` with `where`, in case nothing is selected.")
-        if not x.aval.size and builtins.any(x.shape[each] == 0 for each in as_axes(axis, x.ndim)):
+        if not surely_at_most(1, x.aval.size) and builtins.any(not x.shape[each] for each in as_axes(axis, x.ndim)):
             raise ValueError(f"{here()}: a zero-size array of shape {x.shape} has no {function}. Give an `initial`.")
     largest = function == "max"
     reducer: Reducer = primitives.reduce_max if largest else primitives.reduce_min
@@ -237,7 +237,7 @@ def _position(function: str, a: ArrayLike, axis: Any, out: None, keepdims: bool 
     else:
         axis = as_axis(require_concrete(axis, "An axis must be known while tracing."), x.ndim)
         axes = (axis,)
-    if not x.shape[axis]:
+    if x.shape[axis] == 0:
         raise ValueError(f"{here()}: an empty axis has no {function}, and this array has shape {shape}.")
     find, extreme = (lax.argmax, max) if function == "argmax" else (lax.argmin, min)
     if kind_of(x) == "c":

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jiffy import lax
-from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.sizes import Shape, as_size, has_negative, maybe_at_most, surely_at_most
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis, as_shape
@@ -56,9 +56,9 @@ def _resolve_shape(x: Array, wanted: Any) -> Shape:
     sizes = as_shape(wanted)
     if sizes.count(-1) == 1:
         known = -math.prod(sizes)
-        if known > 0:
+        if maybe_at_most(1, known):
             sizes = tuple([x.aval.size // known if each == -1 else each for each in sizes])
-    if math.prod(sizes) != x.aval.size or min(sizes, default=0) < 0:
+    if math.prod(sizes) != x.aval.size or has_negative(sizes):
         raise TypeError(f"{here()}: cannot reshape array of shape {x.shape} (size {x.size}) to {as_shape(wanted)}.")
     return sizes
 
@@ -143,7 +143,8 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
 def squeeze(a: ArrayLike, axis: Any = None) -> Array:
     """Remove the given axes of size 1, or all of them."""
     x = ensure_array("squeeze", a)
-    axes = tuple([each for each in range(x.ndim) if x.shape[each] == 1]) if axis is None else as_axes(axis, x.ndim)
+    # Unlike `== 1`, this raises an error for a symbolic size that may be 1.
+    axes = tuple([each for each in range(x.ndim) if not x.shape[each] - 1]) if axis is None else as_axes(axis, x.ndim)
     if any(x.shape[each] != 1 for each in axes):
         raise ValueError(f"{here()}: only axes of size 1 can be squeezed out, but got axis {axis} of shape {x.shape}.")
     return lax.squeeze(x, axes) if axes else x
@@ -184,7 +185,7 @@ def atleast_3d(*arys: ArrayLike) -> Any:
 def flip(m: ArrayLike, axis: Any = None) -> Array:
     """Reverse the elements along some axes, or all of them."""
     x = ensure_array("flip", m)
-    axes = tuple([each for each in sorted(as_axes(axis, x.ndim)) if x.shape[each] > 1])
+    axes = tuple([each for each in sorted(as_axes(axis, x.ndim)) if maybe_at_most(2, x.shape[each])])
     return lax.rev(x, axes) if axes else x
 
 
@@ -200,13 +201,13 @@ def flipud(m: ArrayLike) -> Array:
 
 def _roll_one_axis(x: Array, shift: Any, axis: int) -> Array:
     length = x.shape[axis]
-    if length < 2:
+    if surely_at_most(length, 1):
         return x
     if isinstance(shift, Tracer):
         wide = shift if shift.itemsize >= 4 else shift.astype(int)
         return lax.dynamic_slice_in_dim(lax.concatenate([x, x], axis), length - wide % length, length, axis)
-    cut = -operator.index(shift) % length
-    if not cut:
+    cut = -as_size(shift) % length
+    if cut == 0:
         return x
     return lax.concatenate([lax.slice_in_dim(x, cut, length, axis=axis), lax.slice_in_dim(x, 0, cut, axis=axis)], axis)
 

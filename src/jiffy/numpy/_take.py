@@ -9,6 +9,7 @@ import numpy as np
 from jiffy import lax
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.dtypes import index_dtype
+from jiffy._engine.base.sizes import max_size
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
@@ -48,11 +49,11 @@ def take(
     x, indices = ensure_array("take", a), _integers("take", indices, ValueError)
     x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
     size = x.shape[axis]
-    if not size and indices.size:
+    if size == 0 and indices.size:
         raise IndexError(f"{here()}: take cannot pick from an empty axis, and this array has shape {x.shape}.")
     if mode == "wrap":
         wide = np.dtype(np.int64) if is_readable(indices) else index_dtype(size)
-        indices = (indices if indices.itemsize >= wide.itemsize else indices.astype(wide)) % max(size, 1)
+        indices = (indices if indices.itemsize >= wide.itemsize else indices.astype(wide)) % max_size(size, 1)
         mode, unique_indices, indices_are_sorted = "clip", False, False
     if mode == "raise":
         policy = policy_for("clip", "clip")._replace(check=True)
@@ -94,7 +95,7 @@ def take_along_axis(
     indices = normalise(indices, x.shape, axis, policy)
     if 0 in shape:
         return laid_out(filled(shape, 0, x.dtype, x.weak_type), out_sharding)
-    if not x.size:
+    if x.size == 0:
         raise IndexError(f"{here()}: take_along_axis cannot pick from an empty axis, in shape {x.shape}.")
     # An axis that only the array has is part of the window, and one that both have pairs their positions.
     grid = [each for each in range(x.ndim) if each == axis or indices.shape[each] != 1]

@@ -7,7 +7,7 @@ from typing import Any
 
 from jiffy import lax
 from jiffy._engine.base import dtypes
-from jiffy._engine.base.sizes import Shape
+from jiffy._engine.base.sizes import Shape, as_size, has_negative, max_size, min_size
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis, as_shape
@@ -27,16 +27,16 @@ def _compare_with_diagonal(function: str, compare: Any, shape: Shape, k: ArrayLi
             raise ValueError(f"{here()}: {function}'s k must be one integer, but got {k.aval.str_short()}.")
         k = convert(clip(k, -shape[-2], shape[-1]), dtypes.int32)
     else:
-        k = max(-shape[-2], min(operator.index(k), shape[-1]))
+        k = max_size(-shape[-2], min_size(as_size(k), shape[-1]))
     leading = (1,) * (len(shape) - 2)
     rows = lax.broadcasted_iota(dtypes.int32, (*leading, shape[-2], 1), len(shape) - 2)
     columns = lax.broadcasted_iota(dtypes.int32, (*leading, 1, shape[-1]), len(shape) - 1)
-    return compare(columns, rows + k if isinstance(k, Tracer) or k else rows)
+    return compare(columns, rows + k if isinstance(k, Tracer) or k != 0 else rows)
 
 
 def _mask_matrix(function: str, compare: Any, N: Any, M: Any, k: ArrayLike, dtype: Any) -> Array:
     shape = as_shape((N, N if M is None else M))
-    if min(shape) < 0:
+    if has_negative(shape):
         raise ValueError(f"{here()}: {function} cannot make a matrix of shape {shape}.")
     dtype = dtypes.requested(float if dtype is None else dtype, function)
     return convert(_compare_with_diagonal(function, compare, shape, k), dtype)
@@ -86,7 +86,7 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> A
     a = _matrix_axes_last("diagonal", a, axis1, axis2)
     offset = operator.index(require_concrete(offset, "The length of a diagonal depends on its offset."))
     *batch, rows, columns = a.shape
-    length = min(rows + min(offset, 0), columns - max(offset, 0))
+    length = min_size(rows + min(offset, 0), columns - max(offset, 0))
     # Laid out flat, a diagonal is a strided slice.
     flat = reshape(a, (*batch, rows * columns))
     if length <= 0:

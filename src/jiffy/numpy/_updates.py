@@ -19,7 +19,7 @@ from jiffy.lax._hints import laid_out
 from jiffy.numpy import _arithmetic, _comparison
 from jiffy.numpy._conversion import asarray, to_dtype
 from jiffy.numpy._creation import filled
-from jiffy.numpy._index_parsing import Policy, Selection, parse_index, policy_for, window_of
+from jiffy.numpy._index_parsing import Policy, Selection, Span, parse_index, policy_for, window_of
 from jiffy.numpy._indexing import for_numpy, in_order_and_unique, read, static_slice, windows_of
 from jiffy.numpy._promotion import broadcast_to, cast, check_arraylike, common_shape, kind_of, public, scalar
 from jiffy.numpy._shapes import reshaped
@@ -75,13 +75,13 @@ def _fit(values: Array, selection: Selection) -> Array:
 
 def _update_box(x: Array, entries: list[Any], values: Array, combine: Combine | None) -> Array:
     """Update a block that is known while tracing."""
-    box = tuple([1 if type(entry) is int else len(entry) for entry in entries])
+    box = tuple([1 if type(entry) is int else entry.length for entry in entries])
     values = reshaped(values, box)
     if combine is not None:
         values = convert(combine(convert(static_slice(x, entries), values.dtype), values), x.dtype, x.weak_type)
     if box == x.shape:
         return values
-    dtype = index_dtype(max(x.shape))
+    dtype = index_dtype(*x.shape)
     starts = [scalar(entry if type(entry) is int else entry.start, dtype) for entry in entries]
     return lax.dynamic_update_slice(x, values, starts, allow_negative_indices=False)
 
@@ -93,7 +93,7 @@ def _scatter_arguments(selection: Selection, x: Array) -> tuple[Array, Any]:
 
 
 def _is_box(selection: Selection) -> bool:
-    return all([type(entry) is int or (type(entry) is range and entry.step == 1) for entry in selection.entries])
+    return all([type(entry) is int or (type(entry) is Span and entry.step == 1) for entry in selection.entries])
 
 
 @fresh_results
@@ -124,7 +124,7 @@ def update(
             return ConcreteArray(x.aval, contents)
     selection = parse_index(index, x.aval.shape, policy)
     values = _fit(values, selection)
-    if not values.aval.size or not x.aval.size:
+    if values.aval.size == 0 or x.aval.size == 0:
         return x
     if _is_box(selection):
         return _update_box(x, selection.entries, values, combine)

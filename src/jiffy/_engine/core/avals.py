@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.base import BoundedCache, DType, Shape, dtypes, here
+from jiffy._engine.base.sizes import as_sizes, has_negative
 from jiffy._engine.topology.mesh import PartitionSpec, concrete_mesh, get_abstract_mesh, mesh_axes, mesh_in_scope
 from jiffy._engine.topology.sharding import NamedSharding, is_spread
 
@@ -201,12 +202,12 @@ def shaped(
     aval = _interned.get(key)
     if aval is not None:
         return aval
-    shape = tuple(map(operator.index, shape))
-    if min(shape, default=0) < 0:
+    shape = as_sizes(shape)
+    if has_negative(shape):
         raise TypeError(f"A shape cannot have a negative size, but got {shape}.")
     if len(shape) > MAX_RANK:
         raise ValueError(f"An array can have at most {MAX_RANK} axes, but this one would have {len(shape)}.")
-    if math.prod(size or 1 for size in shape) > MAX_ELEMENTS:
+    if math.prod([size or 1 for size in shape if type(size) is int]) > MAX_ELEMENTS:
         raise MemoryError(f"An array can have at most 2**58 elements, but this one has shape {shape}.")
     if dtypes.kind(dtype) == "?" or not dtypes.storage(dtype).isnative:
         raise dtypes.unsupported(dtype)
@@ -288,12 +289,12 @@ class AbstractRef(AbstractValue):
 
 
 def as_shape(shape: Any) -> Shape:
-    """A user's shape (an integer or a sequence of them) as a tuple of Python integers."""
+    """A user's shape (an integer or a sequence of them) as a tuple of Python integers, or symbolic sizes."""
     sizes = shape if isinstance(shape, (tuple, list)) or getattr(shape, "ndim", 0) > 0 else None
     if sizes is None:
         sizes = (shape,) if hasattr(shape, "__index__") or not isinstance(shape, Iterable) else tuple(shape)
     try:
-        return tuple([operator.index(size) for size in sizes])
+        return as_sizes(sizes)
     except TypeError as error:
         traced = any(hasattr(size, "_trace") for size in sizes)
         hint = " Under jit, compute sizes from .shape with Python or NumPy, or use static_argnums." * traced

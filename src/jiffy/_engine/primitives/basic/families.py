@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.base import BoundedCache, DType, Shape, dtypes, here
-from jiffy._engine.base.dtypes import PYTHON_SCALARS
+from jiffy._engine.base.sizes import is_symbolic
+from jiffy._engine.base.symbolic.size import SymbolicSize
 from jiffy._engine.core import Array, ConcreteArray, Primitive, ShapedArray, as_array, shaped, state
 from jiffy._engine.core.concrete import constant
 from jiffy._engine.core.tracing import Rule, UndefinedPrimal, Zero, builtin_primitives
 from jiffy._engine.kernel.forms import Pointwise
 
 _KIND_NAMES = {"b": "boolean", "i": "signed integer", "u": "unsigned integer", "f": "floating", "c": "complex"}
-_SCALAR_FITS = {bool: "biufc", int: "iufc", float: "fc", complex: "c"}
+_SCALAR_FITS = {bool: "biufc", int: "iufc", float: "fc", complex: "c", SymbolicSize: "iufc"}
 
 
 def type_error(name: str, problem: str) -> TypeError:
@@ -57,17 +58,30 @@ def _small_constant(value: int, dtype: DType, weak_type: bool) -> Array:
     return constant(value, dtype, weak_type)
 
 
+def _no_value_yet(size: SymbolicSize, **_: Any) -> Any:
+    raise TypeError(f"{here()}: the symbolic size {size} has a value only in a call of an exported function.")
+
+
+# A symbolic size as a scalar. It never runs: a call of the exported function has a constant in its place.
+size_p = Primitive("size")
+size_p.def_abstract_eval(lambda size, dtype, weak_type: shaped((), dtype, weak_type))
+size_p.expand = _no_value_yet
+SymbolicSize.to_array = lambda size: scalar_like(size, dtypes.default_int())
+
+
 def scalar_like(value: Any, dtype: DType, weak_type: bool = True) -> Array:
-    """A concrete scalar of this dtype."""
+    """A scalar of this dtype, which is concrete unless the value is a symbolic size."""
     if type(value) is int and -2 <= value <= 2 and dtype is not dtypes.float0:
         shared = _small_constant(value, dtype, weak_type)
         return ConcreteArray(shared.aval, shared._value)  # It may reach the user, who may delete or donate it.
+    if type(value) is SymbolicSize:
+        return size_p.bind(size=value, dtype=dtype, weak_type=weak_type)
     return constant(value, dtype, weak_type)
 
 
 def alike(args: Sequence[Any]) -> list[Array]:
     """Operands as arrays, with Python scalars taking the dtype of the first array where they can."""
-    arrays = [arg if type(arg) in PYTHON_SCALARS else as_array(arg) for arg in args]
+    arrays = [arg if type(arg) in _SCALAR_FITS else as_array(arg) for arg in args]
     dtype = next((arg.aval.dtype for arg in arrays if isinstance(arg, Array)), None)
     kind = "?" if dtype is None else dtypes.kind(dtype)
     return [scalar_like(arg, dtype) if kind in _SCALAR_FITS.get(type(arg), "") else as_array(arg) for arg in arrays]
@@ -83,7 +97,8 @@ def stretch(x: Array, shape: Shape) -> Array:
 
 def full(aval: ShapedArray, value: Any) -> Array:
     if aval.dtype == dtypes.float0:
-        return constant(np.zeros(aval.shape, dtypes.float0), dtypes.float0)
+        fixed = () if any(map(is_symbolic, aval.shape)) else aval.shape
+        return stretch(constant(np.zeros(fixed, dtypes.float0), dtypes.float0), aval.shape)
     return stretch(scalar_like(value, aval.dtype, aval.weak_type), aval.shape)
 
 

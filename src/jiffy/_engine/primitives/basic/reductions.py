@@ -160,7 +160,7 @@ def _sum_transpose(cotangent: Array, x: UndefinedPrimal, axes: Shape) -> list[Ar
 def _prod_jvp(primals: Sequence[Array], tangents: Sequence[Array], axes: Shape) -> tuple[Array, Array]:
     # Dividing the product by each factor fails at zeros. The product rule, applied to halves, does not.
     (x,), (dx,) = primals, tangents
-    if not x.size:
+    if x.size == 0:
         return reduce_prod(x, axes), reduce_sum(dx, axes)
     return reduce_prod(x, axes), _by_halving(lambda a, b: el.mul.jvp(*zip(a, b)), [x, dx], axes)[1]
 
@@ -189,7 +189,7 @@ def _arg_extreme(name: str, extreme: Reduce, find: Any) -> Primitive:
         check_kind(name, x.dtype, "biuf")
         check_kind(f"{name}'s index_dtype", index_dtype, "iu")
         _check_axes(name, x, axes)
-        if not x.shape[axes[0]]:
+        if x.shape[axes[0]] == 0:
             raise ValueError(f"{here()}: {name} has no answer along an empty axis, in shape {x.shape}.")
         return shaped(_without(x.shape, axes), index_dtype)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.base import Shape, here
+from jiffy._engine.base.sizes import has_negative
 from jiffy._engine.core import Array, Primitive, ShapedArray
 from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.basic.families import instantiate, linear_jvp
@@ -17,7 +18,7 @@ def _spans(sizes: Shape) -> Iterator[tuple[int, int]]:
 
 
 def _split_type(x: ShapedArray, sizes: Shape, axis: int) -> list[ShapedArray]:
-    if min(sizes, default=0) < 0 or sum(sizes) != x.shape[axis]:
+    if has_negative(sizes) or sum(sizes) != x.shape[axis]:
         raise ValueError(f"{here()}: split cannot cut axis {axis} of shape {x.shape} into the sizes {sizes}.")
     return [x.update((*x.shape[:axis], size, *x.shape[axis + 1 :])) for size in sizes]
 

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.base import DType, Shape, dtypes
+from jiffy._engine.base.errors import InconclusiveDimensionOperation
+from jiffy._engine.base.sizes import as_sizes, has_negative, max_size, maybe_at_most, min_size
 from jiffy._engine.core import Array, Primitive, ShapedArray, as_array, shaped
 from jiffy._engine.core.tracing import UndefinedPrimal
 from jiffy._engine.kernel import expr as ex, index as ix
@@ -44,10 +46,6 @@ def _linear(name: str, **rules: Any) -> Primitive:
     primitive = Primitive(name, **rules)
     primitive.jvp = linear_jvp(primitive)
     return primitive
-
-
-def _ints(values: Any) -> Shape:
-    return tuple(map(operator.index, values))
 
 
 def _inserted(values: Sequence[Any], at: int, value: Any) -> tuple[Any, ...]:
@@ -108,7 +106,7 @@ broadcast_in_dim_p = _linear(
 
 
 def broadcast_in_dim(x: Any, shape: Sequence[int], broadcast_dimensions: Sequence[int]) -> Array:
-    x, shape, dims = as_array(x), _ints(shape), _ints(broadcast_dimensions)
+    x, shape, dims = as_array(x), as_sizes(shape), as_sizes(broadcast_dimensions)
     if x.aval.shape == shape and dims == tuple(range(len(shape))):
         return x
     return broadcast_in_dim_p.bind(x, shape=shape, broadcast_dimensions=dims)
@@ -124,7 +122,7 @@ def _reshape_type(x: ShapedArray, new_sizes: Shape) -> ShapedArray:
 def _reshape_batch(operands: Sequence[Array], dims: Dims, new_sizes: Shape) -> tuple[Array, int]:
     (x,), (dim,) = operands, dims
     leading = list(itertools.accumulate(new_sizes, operator.mul, initial=1))
-    if not x.size or math.prod(x.shape[:dim]) not in leading:
+    if x.size == 0 or math.prod(x.shape[:dim]) not in leading:
         x, dim = move_axis(x, dim, 0), 0
     at = leading.index(math.prod(x.shape[:dim]))
     return reshape(x, _inserted(new_sizes, at, x.shape[dim])), at
@@ -141,7 +139,7 @@ reshape_p = _linear(
 
 
 def reshape(x: Any, shape: Sequence[int]) -> Array:
-    x, shape = as_array(x), _ints(shape)
+    x, shape = as_array(x), as_sizes(shape)
     return x if x.aval.shape == shape else reshape_p.bind(x, new_sizes=shape)
 
 
@@ -171,7 +169,7 @@ transpose_p = _linear(
 
 
 def transpose(x: Any, permutation: Sequence[int]) -> Array:
-    x, permutation = as_array(x), _ints(permutation)
+    x, permutation = as_array(x), as_sizes(permutation)
     return x if permutation == tuple(range(x.aval.ndim)) else transpose_p.bind(x, permutation=permutation)
 
 
@@ -196,14 +194,21 @@ rev_p = _linear(
 
 
 def rev(x: Any, dimensions: Sequence[int]) -> Array:
-    return rev_p.bind(x, dimensions=_ints(dimensions)) if len(dimensions) else as_array(x)
+    return rev_p.bind(x, dimensions=as_sizes(dimensions)) if len(dimensions) else as_array(x)
+
+
+def _may_ascend(a: int, b: int, c: int, d: int) -> bool:
+    try:
+        return a <= b <= c <= d
+    except InconclusiveDimensionOperation:
+        return all(map(maybe_at_most, (a, b, c), (b, c, d)))
 
 
 def _slice_type(x: ShapedArray, start_indices: Shape, limit_indices: Shape, strides: Shape | None) -> ShapedArray:
     steps = strides or (1,) * x.ndim
     axes = list(zip(start_indices, limit_indices, steps, x.shape))
     if {len(start_indices), len(limit_indices), len(steps)} != {x.ndim} or not all(
-        [0 <= start <= limit <= size and step > 0 for start, limit, step, size in axes]
+        [_may_ascend(0, start, limit, size) and step > 0 for start, limit, step, size in axes]
     ):
         raise type_error("slice", f"cannot take {start_indices} to {limit_indices} by {steps} from shape {x.shape}")
     return _like(x, tuple([(limit - start + step - 1) // step for start, limit, step, _ in axes]))
@@ -245,8 +250,8 @@ slice_p = _linear(
 
 
 def slice_(x: Any, starts: Sequence[int], limits: Sequence[int], strides: Sequence[int] | None = None) -> Array:
-    x, starts, limits = as_array(x), _ints(starts), _ints(limits)
-    steps = None if strides is None or tuple(strides) == (1,) * x.aval.ndim else _ints(strides)
+    x, starts, limits = as_array(x), as_sizes(starts), as_sizes(limits)
+    steps = None if strides is None or tuple(strides) == (1,) * x.aval.ndim else as_sizes(strides)
     if limits == x.aval.shape and starts == (0,) * len(limits) and steps is None:
         return x
     return slice_p.bind(x, start_indices=starts, limit_indices=limits, strides=steps)
@@ -335,7 +340,7 @@ def concatenate(parts: Sequence[Any], dimension: int) -> Array:
 
 
 def _dilated(size: int, interior: int) -> int:
-    return size + max(size - 1, 0) * interior
+    return size if interior == 0 else size + max_size(size - 1, 0) * interior
 
 
 def _padded_shape(shape: Shape, padding_config: Padding) -> Shape:
@@ -344,7 +349,7 @@ def _padded_shape(shape: Shape, padding_config: Padding) -> Shape:
 
 def _pad_type(x: ShapedArray, value: ShapedArray, padding_config: Padding) -> ShapedArray:
     shape = _padded_shape(x.shape, padding_config)
-    if len(padding_config) != x.ndim or min([*shape, *(axis[2] for axis in padding_config)], default=0) < 0:
+    if len(padding_config) != x.ndim or has_negative([*shape, *(axis[2] for axis in padding_config)]):
         raise ValueError(f"pad cannot apply (low, high, interior) = {padding_config} to shape {x.shape}.")
     if value.shape:
         raise type_error("pad", f"fills with a scalar, but got shape {value.shape}")
@@ -356,8 +361,8 @@ def _survivors(shape: Shape, padding_config: Padding) -> list[tuple[int, int, in
     result = []
     for size, (low, high, interior) in zip(shape, padding_config):
         step = interior + 1
-        first, dropped = -(min(low, 0) // step), -(min(high, 0) // step)
-        result.append((first, max(size - first - dropped, 0), low + first * step, step))
+        first, dropped = -(min_size(low, 0) // step), -(min_size(high, 0) // step)
+        result.append((first, max_size(size - first - dropped, 0), low + first * step, step))
     return result
 
 
@@ -373,10 +378,10 @@ def _pad_transpose(cotangent: Array, x: Any, value: Any, padding_config: Padding
     of_x = of_value = None
     if is_linear(x):
         axes = _survivors(x.aval.shape, padding_config)
-        if all(count for _, count, _, _ in axes):
+        if all(count != 0 for _, count, _, _ in axes):
             limits = [start + _dilated(count, step - 1) for _, count, start, step in axes]
             kept = slice_(cotangent, [axis[2] for axis in axes], limits, [axis[3] for axis in axes])
-            of_x = pad(kept, 0, [(a[0], size - a[0] - a[1], 0) for a, size in zip(axes, x.aval.shape)])
+            of_x = pad(kept, 0, [(a[0], size - a[0] - n, 0) for a, size, n in zip(axes, x.aval.shape, kept.shape)])
     if is_linear(value):
         filled = pad(broadcast_in_dim(False, x.aval.shape, ()), True, padding_config)
         of_value = unbroadcast(elementwise.select(filled, cotangent, 0), value.aval)
@@ -451,7 +456,7 @@ pad_p = _linear(
 
 def pad(x: Any, value: Any, padding_config: Sequence[Sequence[int]]) -> Array:
     x, value = alike((x, value))
-    config = tuple(map(_ints, padding_config))
+    config = tuple(map(as_sizes, padding_config))
     if config == ((0, 0, 0),) * x.aval.ndim and x.aval.dtype == value.aval.dtype and not value.aval.ndim:
         return x
     return pad_p.bind(x, value, padding_config=config)
@@ -481,7 +486,7 @@ iota_p = Primitive("iota", type_rule=_iota_type, evaluate=_numpy_iota, expand=_e
 
 
 def iota(dtype: DType, shape: Sequence[int], dimension: int) -> Array:
-    return iota_p.bind(dtype=dtype, shape=_ints(shape), dimension=operator.index(dimension))
+    return iota_p.bind(dtype=dtype, shape=as_sizes(shape), dimension=operator.index(dimension))
 
 
 # Compiled, the contents are whatever the memory held. It is for arrays that are filled before they are read.

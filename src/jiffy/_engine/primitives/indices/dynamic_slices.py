@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.base import Shape, dtypes
+from jiffy._engine.base.sizes import as_sizes, has_negative, maybe_at_most
 from jiffy._engine.core import Array, Primitive, ShapedArray, shaped
 from jiffy._engine.kernel import expr as ex, index as ix
 from jiffy._engine.kernel.expr import Const
@@ -27,7 +28,7 @@ from jiffy._engine.primitives.indices import indexing
 
 
 def _check_box(name: str, x: ShapedArray, starts: Sequence[ShapedArray], sizes: Shape) -> None:
-    if len(starts) != x.ndim or len(sizes) != x.ndim or not all([0 <= a <= b for a, b in zip(sizes, x.shape)]):
+    if not len(starts) == len(sizes) == x.ndim or has_negative(sizes) or not all(map(maybe_at_most, sizes, x.shape)):
         raise type_error(name, f"cannot place a box of shape {sizes} in shape {x.shape} with {len(starts)} indices")
     for start in starts:
         if start.shape or not dtypes.is_integer(start.dtype):
@@ -77,7 +78,7 @@ dynamic_slice_p.jvp = linear_jvp(dynamic_slice_p, 1)
 
 def dynamic_slice(x: Any, starts: Sequence[Any], sizes: Sequence[int]) -> Array:
     """Negative starts clamp to 0: counting from the end is the caller's job."""
-    return dynamic_slice_p.bind(x, *starts, slice_sizes=tuple(map(operator.index, sizes)))
+    return dynamic_slice_p.bind(x, *starts, slice_sizes=as_sizes(sizes))
 
 
 def _update_type(x: ShapedArray, update: ShapedArray, *starts: ShapedArray) -> ShapedArray:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from jiffy._engine.base import Shape, dtypes, here
+from jiffy._engine.base.sizes import has_negative, maybe_at_most, min_size, surely_at_most
 from jiffy._engine.kernel import expr as ex, index as ix
 from jiffy._engine.kernel.forms import Operand
 from jiffy._engine.kernel.index import Position
@@ -101,9 +102,11 @@ def _problem(shape: Shape, index_shape: Shape, numbers: GatherDimensionNumbers, 
         return "every axis of the operand must be a window axis, a collapsed axis or a batching axis"
     if not within(window, len(window) + len(index_shape) - 1) or list(window) != sorted(window):
         return "the window axes must be in range and increasing"
-    if len(sizes) != len(shape) or not all(0 <= size <= whole for size, whole in zip(sizes, shape)):
+    if len(sizes) != len(shape) or has_negative(sizes) or not all(map(maybe_at_most, sizes, shape)):
         return f"a window of shape {sizes} does not fit"
-    if any(sizes[axis] != min(shape[axis], 1) for axis in collapsed) or any(sizes[axis] > 1 for axis in batch):
+    if any(sizes[axis] not in (1, min_size(shape[axis], 1)) for axis in collapsed) or any(
+        surely_at_most(2, sizes[axis]) for axis in batch
+    ):
         return f"the window {sizes} must have length 1 on collapsed and batching axes"
     return None
 
@@ -128,9 +131,9 @@ class WindowLayout:
         self.windows_per_example = math.prod(self.grid[n] for n in shared)
         sliding = [len(self.grid) + n for n, axis in enumerate(self.window_axes) if axis in mapped]
         # Of the axes in `order`, those along which two steps may reach the same element.
-        self.colliding_axes = shared + sliding if self.windows_per_example > 1 else []
-        self.slides = any(self.window[n - len(self.grid)] > 1 for n in sliding)
-        first = next((axis for axis, size in enumerate(sizes) if size > 1), len(sizes))
+        self.colliding_axes = shared + sliding if maybe_at_most(2, self.windows_per_example) else []
+        self.slides = any(maybe_at_most(2, self.window[n - len(self.grid)]) for n in sliding)
+        first = next((axis for axis, size in enumerate(sizes) if maybe_at_most(2, size)), len(sizes))
         self.is_whole_rows = sizes[first:] == shape[first:]
 
     def thinned(self) -> tuple[Shape, Shape]:
@@ -220,7 +223,7 @@ def scatter_layout(
 ) -> WindowLayout:
     lengths = iter([update_shape[dim] for dim in numbers.update_window_dims if 0 <= dim < len(update_shape)])
     flat = numbers.inserted_window_dims + numbers.operand_batching_dims
-    sizes = tuple([min(size, 1) if axis in flat else next(lengths, 0) for axis, size in enumerate(shape)])
+    sizes = tuple([min_size(size, 1) if axis in flat else next(lengths, 0) for axis, size in enumerate(shape)])
     layout = WindowLayout("scatter", shape, index_shape, numbers, sizes)
     if layout.windows_shape != update_shape:
         wanted = f"needs updates of shape {layout.windows_shape} for indices of shape {index_shape}"

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.base import Flush, Shape, dtypes, here
+from jiffy._engine.base.sizes import maybe_at_most, min_size
 from jiffy._engine.core import Array, Primitive, ShapedArray, shaped
 from jiffy._engine.core.tracing import UndefinedPrimal, Zero
 from jiffy._engine.kernel import expr as ex, index as ix
@@ -97,7 +98,7 @@ def _gather_batch(
     x, indices = (value if dim is None else move_axis(value, dim, 0) for value, dim in zip(operands, dims))
     in_operand, in_indices = (dim is not None for dim in dims)
     if in_operand:
-        slice_sizes = (min(x.shape[0], 1) if in_indices else x.shape[0], *slice_sizes)
+        slice_sizes = (min_size(x.shape[0], 1) if in_indices else x.shape[0], *slice_sizes)
     else:
         params |= {"unique_indices": False, "indices_are_sorted": False}
         params.pop("repeats", None)
@@ -323,12 +324,12 @@ def _most_repeats(x: Any, indices: Any, updates: Any, params: dict[str, Any]) ->
     if params["unique_indices"] and params["mode"] is not CLIP:  # Clipping can send distinct indices to one place.
         return 1
     count = _layout(x, indices, updates, params["dimension_numbers"]).windows_per_example
-    return min(count, params.get("repeats", count))
+    return min_size(count, params.get("repeats", count))
 
 
 def read_back(x: Array, indices: Array, shape: Shape, dimension_numbers: Any, mode: Any, **flags: Any) -> Array:
     """The elements of `x` that updates of this shape land on, with 0 for the dropped ones."""
-    if not x.size:
+    if x.size == 0:
         return zeros(shaped(shape, x.dtype))
     sizes = scatter_layout(x.shape, indices.shape, shape, dimension_numbers).sizes
     mode = CLIP if mode is CLIP else FILL_OR_DROP
@@ -369,7 +370,7 @@ def _set_transpose(cotangent: Array, x: Any, indices: Array, updates: Any, **par
     # The read comes first so that the cotangent can then be overwritten in place.
     if is_linear(updates):
         of_updates = read_back(cotangent, indices, updates.aval.shape, **params)
-        if x.aval.size and _most_repeats(x.aval, indices, updates.aval, params) > 1:
+        if x.aval.size != 0 and maybe_at_most(2, _most_repeats(x.aval, indices, updates.aval, params)):
             of_updates = el.select(_survives(x.aval, indices, updates.aval, params), of_updates, 0)
     of_x = scatter_p.bind(cotangent, indices, zeros(updates.aval), **params) if is_linear(x) else None
     return [of_x, None, of_updates]
@@ -418,13 +419,13 @@ scatter_min_p.jvp, scatter_max_p.jvp = _extreme_jvp(scatter_min_p), _extreme_jvp
 
 def _corner_table(starts: Sequence[Array], dims: Sequence[Any], room: Sequence[int]) -> tuple[Array, Shape]:
     """One row of corner coordinates per example, and the axes they are for. Axes with no room to move are left out."""
-    size, axes = batch_size(starts, dims), tuple([axis for axis, spare in enumerate(room) if spare])
+    size, axes = batch_size(starts, dims), tuple([axis for axis, spare in enumerate(room) if spare != 0])
     if not axes:
         return zeros(shaped((size, 0), dtypes.int32)), ()
     moving = [starts[axis] for axis in axes]
     if len({start.dtype for start in moving}) > 1:
         wide = dtypes.index_dtype(*room)
-        limits = [min(room[axis], dtypes.highest(start.dtype)) for axis, start in zip(axes, moving)]
+        limits = [min_size(room[axis], dtypes.highest(start.dtype)) for axis, start in zip(axes, moving)]
         moving = [el.convert(el.clamp(0, start, limit), wide) for start, limit in zip(moving, limits)]
     return views.concatenate([views.broadcast_in_dim(s, (size, 1), range(s.ndim)) for s in moving], 1), axes
 
@@ -439,7 +440,7 @@ def slice_per_example(
     numbers = GatherDimensionNumbers(tuple(range(len(sizes) - len(flat))), flat, axes)
     params = {"mode": CLIP, "fill_value": None, "unique_indices": False, "indices_are_sorted": False}
     result, _ = _gather_batch((x, corners), (dim, 0), numbers, sizes, **params)
-    return views.reshape(result, (len(corners), *sizes))
+    return views.reshape(result, (corners.shape[0], *sizes))
 
 
 def update_per_example(x: Array, update: Array, starts: Sequence[Array], start_dims: Sequence[Any]) -> Array:

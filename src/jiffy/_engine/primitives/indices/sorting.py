@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from jiffy._engine.base import dtypes, here
+from jiffy._engine.base.sizes import maybe_at_most, min_size
 from jiffy._engine.base.subnormals import flushed
 from jiffy._engine.core import Array, Primitive, ShapedArray, shaped
 from jiffy._engine.core.tracing import Zero
@@ -95,7 +96,7 @@ def take_along(x: Array, positions: Array, axis: int) -> Array:
     others = tuple([other for other in range(x.ndim) if other != axis])
     numbers = GatherDimensionNumbers((), (axis,), (axis,), others, others)
     indices = views.reshape(positions, (*positions.shape, 1))
-    sizes = tuple([min(size, 1) for size in x.shape])
+    sizes = tuple([min_size(size, 1) for size in x.shape])
     return indexing.gather(x, indices, numbers, sizes, PROMISE_IN_BOUNDS, unique_indices=True)
 
 
@@ -180,7 +181,7 @@ sort_p = Primitive(
 
 def _top_type(x: ShapedArray, k: int, axis: int) -> list[ShapedArray]:
     check_kind("top_k", x.dtype, "biuf")
-    if not 0 <= k <= x.shape[axis] <= 2**31:
+    if not (maybe_at_most(0, k) and maybe_at_most(k, x.shape[axis]) and x.shape[axis] <= 2**31):
         raise ValueError(
             f"{here()}: top_k cannot take {k} elements, with int32 positions, from axis {axis} of {x.shape}."
         )

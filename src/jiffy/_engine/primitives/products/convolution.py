@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jiffy._engine.base import DType, Flush, Shape, dtypes, here
+from jiffy._engine.base.sizes import min_size
 from jiffy._engine.core import Array, ConcreteArray, Primitive, ShapedArray, shaped
 from jiffy._engine.core.tracing import eval_trace, use_trace
 from jiffy._engine.kernel.forms import Contraction, Operand, Product
@@ -93,7 +94,7 @@ def _result_type(x: ShapedArray, kernel: ShapedArray, conv: Convolution) -> Shap
     if kernel.ndim != x.ndim or any(sorted(spec) != list(range(x.ndim)) for spec in conv.dimension_numbers):
         raise ValueError(f"{problem}: the ranks must agree, and each spec must list every axis.")
     (batch, features, *space), (outputs, inputs, *_) = _pick(x.shape, lhs_spec), _pick(kernel.shape, rhs_spec)
-    if min(conv.feature_group_count, conv.batch_group_count) != 1:
+    if min_size(conv.feature_group_count, conv.batch_group_count) != 1:
         raise ValueError(f"{problem}: the group counts must be positive, and at most one of them above 1.")
     if features != inputs * conv.feature_group_count:
         wanted = f"{conv.feature_group_count} group(s) of the kernel's {inputs}"
@@ -190,7 +191,7 @@ def _merge_into(x: Array, source: int, axis: int, groups: int = 1) -> Array:
     """Make `source` a factor of `axis` (as numbered without `source`), just below a leading factor of `groups`."""
     x = move_axis(x, source, axis)
     merged = (*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :])
-    return views.reshape(move_axis(_split_axis(x, axis + 1, groups), axis + 1, axis) if groups > 1 else x, merged)
+    return views.reshape(move_axis(_split_axis(x, axis + 1, groups), axis + 1, axis) if groups != 1 else x, merged)
 
 
 def _swap_roles(spec: Shape) -> Shape:
@@ -199,7 +200,7 @@ def _swap_roles(spec: Shape) -> Shape:
 
 def _input_cotangent(cotangent: Array, x: ShapedArray, kernel: Array, conv: Convolution) -> Array:
     lhs_spec, rhs_spec, out_spec = conv.dimension_numbers
-    if conv.groups > 1:
+    if conv.groups != 1:
         kernel = _merge_into(_split_axis(kernel, rhs_spec[0], conv.groups), rhs_spec[0], rhs_spec[1])
     space, counts = _pick(x.shape, lhs_spec[2:]), _pick(cotangent.shape, out_spec[2:])
     padding = windows.transposed_padding(space, counts, *conv.geometry(kernel.shape))
@@ -228,7 +229,7 @@ def _conv_transpose(cotangent: Array, x: Any, kernel: Any, **params: Any) -> lis
     if is_linear(x) and is_linear(kernel):
         raise TypeError("Only a linear function can be transposed, but this one convolves its input with itself.")
     conv, wanted = Convolution(**params), x.aval if is_linear(x) else kernel.aval
-    if not (cotangent.size and x.aval.size and kernel.aval.size):
+    if 0 in (cotangent.size, x.aval.size, kernel.aval.size):
         result = zeros(wanted)
     elif is_linear(x):
         result = _input_cotangent(cotangent, wanted, el.convert(kernel, cotangent.dtype), conv)
@@ -242,7 +243,7 @@ def _conv_batch(operands: Sequence[Array], dims: Sequence[Any], **params: Any) -
     conv, (x, kernel), (x_dim, kernel_dim) = Convolution(**params), operands, dims
     lhs_spec, rhs_spec, out_spec = conv.dimension_numbers
     size = kernel.shape[kernel_dim] if x_dim is None else x.shape[x_dim]
-    if not size:
+    if size == 0:
         avals = [z.aval.update([n for axis, n in enumerate(z.shape) if axis != dim]) for z, dim in zip(operands, dims)]
         example = _result_type(*avals, conv)
         return zeros(example.update((0, *example.shape))), 0
@@ -255,7 +256,7 @@ def _conv_batch(operands: Sequence[Array], dims: Sequence[Any], **params: Any) -
             conv(x, _merge_into(kernel, kernel_dim, rhs_spec[0], conv.groups)), axis, conv.groups, size
         )
         return _merge_into(result, axis, axis + 1), axis
-    name, grouped = ("batch_group_count", 0) if conv.batch_group_count > 1 else ("feature_group_count", 1)
+    name, grouped = ("batch_group_count", 0) if conv.batch_group_count != 1 else ("feature_group_count", 1)
     x, kernel = _merge_into(x, x_dim, lhs_spec[grouped]), _merge_into(kernel, kernel_dim, rhs_spec[0])
     return _split_axis(conv(x, kernel, **{name: conv.groups * size}), axis, size), axis
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from jiffy._engine.base import Flush, Shape, dtypes, here
+from jiffy._engine.base.sizes import has_negative, max_size, min_size
 from jiffy._engine.core import Array, Primitive, ShapedArray
 from jiffy._engine.core.tracing import Tracer, UndefinedPrimal
 from jiffy._engine.kernel import expr as ex
@@ -35,7 +36,7 @@ _MOST_SLICES = 32  # NumPy is quicker at combining a few slices than at reducing
 
 
 def dilated(size: int, dilation: int) -> int:
-    return (size - 1) * dilation + 1 if size else 0
+    return size if dilation == 1 else max_size((size - 1) * dilation + 1, 0)
 
 
 def window_counts(
@@ -43,15 +44,14 @@ def window_counts(
 ) -> Shape:
     """How many windows fit along each axis."""
     axes = zip(shape, window, strides, padding, base_dilation, window_dilation)
-    return tuple([max((dilated(n, d) + sum(pad) - dilated(w, e)) // s + 1, 0) for n, w, s, pad, d, e in axes])
+    return tuple([max_size((dilated(n, d) + sum(pad) - dilated(w, e)) // s + 1, 0) for n, w, s, pad, d, e in axes])
 
 
 def check_geometry(name: str, shape: Shape, *geometry: Any) -> None:
     """Check the arguments of `window_counts`."""
     window, strides, padding, base_dilation, window_dilation = geometry
-    if (
-        any(len(part) != len(shape) for part in geometry)
-        or min(strides + base_dilation + window_dilation, default=1) < 1
+    if any(len(part) != len(shape) for part in geometry) or any(
+        step < 1 for step in strides + base_dilation + window_dilation
     ):
         raise type_error(
             name,
@@ -59,7 +59,7 @@ def check_geometry(name: str, shape: Shape, *geometry: Any) -> None:
             f"but got window {window}, strides {strides}, padding {padding} and dilations {base_dilation} and "
             f"{window_dilation}",
         )
-    if any(dilated(size, d) + sum(pad) < 0 for size, pad, d in zip(shape, padding, base_dilation)):
+    if has_negative([dilated(size, d) + sum(pad) for size, pad, d in zip(shape, padding, base_dilation)]):
         raise ValueError(f"{here()}: the padding {padding} of {name} cuts off more than the axes {shape} have.")
 
 
@@ -87,7 +87,7 @@ def _places(shape: Shape) -> Array:
 
 def _overlap(window: Shape, strides: Shape, dilation: Shape) -> int:
     """The most windows that one element can be in."""
-    return math.prod(min(w, -(-dilated(w, e) // s)) for w, s, e in zip(window, strides, dilation))
+    return math.prod(min_size(w, -(-dilated(w, e) // s)) for w, s, e in zip(window, strides, dilation))
 
 
 def _windows_transpose(cotangent: Array, x: UndefinedPrimal, **geometry: Shape) -> list[Array]:
@@ -182,7 +182,7 @@ class ReduceWindow(Primitive):
             return result, self.bind(dx, **params)
         window, strides, padding, base_dilation, window_dilation = _geometry(params)
         dx = spread(dx, 0, padding, base_dilation)
-        if not result.size or not dx.size or 0 in window:
+        if 0 in (result.size, dx.size, *window):
             return result, full(result.aval, 0)
         values, places = self._padded(el.stop_gradient(x), params), _places(dx.shape)
         if isinstance(x, Tracer) and math.prod(window) <= MOST_COMPARED:
