@@ -14,6 +14,7 @@ import numpy as np
 from jiffy._engine.api.compiling.jit import ensure_compile_time_eval
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.errors import ConcretizationTypeError, InconclusiveDimensionOperation, JaxprTypeError
+from jiffy._engine.base.sizes import max_size, min_size
 from jiffy._engine.base.source import user_source
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import AbstractRef, AbstractValue, ManualAxisType, ShapedArray
@@ -53,7 +54,16 @@ physical_aval = unsupported.function("jax.core.physical_aval")
 no_axis_name = None
 array_types = {np.ndarray, np.generic, *np.sctypeDict.values()}
 CallPrimitive = unsupported.class_("jax.core.CallPrimitive")
-max_dim, min_dim = max, min  # Every size is a Python integer.
+
+
+def max_dim(d1: Any, d2: Any) -> Any:
+    """The larger of two sizes, which may be symbolic."""
+    return max_size(d1, d2)
+
+
+def min_dim(d1: Any, d2: Any) -> Any:
+    """The smaller of two sizes, which may be symbolic."""
+    return min_size(d1, d2)
 
 
 class DebugInfo(NamedTuple):

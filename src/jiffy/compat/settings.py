@@ -69,6 +69,7 @@ _TUNING = {
     "enable_pgle": False,
     "enable_preemption_service": True,
     "exec_time_optimization_effort": 0.0,
+    "export_calling_convention_version": 10,
     "export_ignore_forward_compatibility": False,
     "hlo_source_file_canonicalization_regex": None,
     "include_full_tracebacks_in_locations": True,

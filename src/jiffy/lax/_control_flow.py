@@ -13,6 +13,7 @@ from jiffy._engine.api.refs.ref import Ref, any_refs
 from jiffy._engine.api.surroundings import traced_once
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.config import settings
+from jiffy._engine.base.sizes import as_size, maybe_at_most
 from jiffy._engine.base.source import api_boundary, here
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.avals import ShapedArray
@@ -100,8 +101,8 @@ def _promoted(x: Array, after: ShapedArray) -> Array:
 
 def _scan_length(xs: Sequence[Array], tree: PyTreeDef, length: Any) -> int:
     length = require_concrete(length, "The length of a scan is part of its results' shapes.")
-    lengths = {x.shape[:1] for x in xs} | (set() if length is None else {(operator.index(length),)})
-    if len(lengths) == 1 and () not in lengths and min(lengths)[0] >= 0:
+    lengths = {x.shape[:1] for x in xs} | (set() if length is None else {(as_size(length),)})
+    if len(lengths) == 1 and () not in lengths and maybe_at_most(0, min(lengths)[0]):
         return lengths.pop()[0]
     found = [f"xs{path} is {x.aval.str_short()}" for path, x in zip(leaf_paths(tree), xs)] + [f"length is {length}"]
     raise ValueError(f"{here()}: scan needs one length, from `length` or the leading axes, but {', '.join(found)}.")

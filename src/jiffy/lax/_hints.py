@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from jiffy._engine.base.config import export_platforms
 from jiffy._engine.base.sizes import Shape
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
@@ -48,10 +49,15 @@ def platform_dependent(
     *args: Any, default: Callable[..., Any] | None = None, **per_platform: Callable[..., Any]
 ) -> Any:
     """Call the function given for the platform in use, such as `cpu=`, or else `default`."""
-    chosen = per_platform.get(default_backend(), default)
+    chosen, *others = [per_platform.get(name, default) for name in export_platforms.value or [default_backend()]]
+    if any(other is not chosen for other in others):
+        raise NotImplementedError(
+            f"{here()}: an exported function is one program, but platform_dependent differs among "
+            f"{export_platforms.value}. Export it for each of them."
+        )
     if chosen is None:
-        given = sorted(per_platform)
-        raise NotImplementedError(f"{here()}: platform_dependent has {given}, but no {default_backend()!r} or default.")
+        given, wanted = sorted(per_platform), (*export_platforms.value, default_backend())[0]
+        raise NotImplementedError(f"{here()}: platform_dependent has {given}, but no {wanted!r} or default.")
     return chosen(*args)
 
 

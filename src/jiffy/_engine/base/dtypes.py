@@ -140,7 +140,10 @@ def narrow(dtype: DType) -> DType:
 
 def index_dtype(*sizes: int) -> np.dtype:
     """The narrower of int32 and int64 that holds every position along these axes, and their sizes."""
-    return int32 if max(sizes, default=0) < 2**31 - 1 else int64
+    for size in sizes:  # One at a time, since the largest of symbolic sizes may not be known.
+        if size >= 2**31 - 1:
+            return int64
+    return int32
 
 
 def canonicalize_dtype(dtype: Any, allow_extended_dtype: bool = False) -> DType:

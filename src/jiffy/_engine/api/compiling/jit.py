@@ -225,7 +225,7 @@ class PjitFunction(Dispatcher):
         def shapes_of(*args: Any, **kwargs: Any) -> Any:
             return _result_shapes(self._trace_abstractly(args, kwargs)[0])
 
-        return open_sizes.with_open_sizes(shapes_of, args, kwargs) if open_sizes.numbers else shapes_of(*args, **kwargs)
+        return open_sizes.with_open_sizes(shapes_of, args, kwargs)
 
     def clear_cache(self) -> None:
         """Forget this function's traces and compiled code."""

@@ -13,6 +13,7 @@ from jiffy._engine.api.refs.passing import Loan
 from jiffy._engine.api.refs.ref import any_refs
 from jiffy._engine.base import flagged, here
 from jiffy._engine.base.dtypes import int32
+from jiffy._engine.base.sizes import as_size
 from jiffy._engine.core import Array, as_array
 from jiffy._engine.core.avals import as_axis, cut_as, only_axes
 from jiffy._engine.core.concrete import is_array_like
@@ -88,7 +89,7 @@ def vmap(
                     path, found = argument_paths(fun, in_tree)[n], getattr(leaf, "aval", type(leaf).__name__)
                     raise ValueError(f"{here()}: vmap cannot map {path} over axis {dim}, because it is a {found}.")
                 dims[n], sizes[n] = operator.index(dim) % len(shape), shape[dim]
-        distinct = {*sizes.values(), *(() if axis_size is None else (operator.index(axis_size),))}
+        distinct = {*sizes.values(), *(() if axis_size is None else (as_size(axis_size),))}
         if not distinct:
             raise ValueError(f"{here()}: vmap needs at least one mapped argument in in_axes, or an axis_size.")
         if len(distinct) > 1:
