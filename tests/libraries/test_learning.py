@@ -6,7 +6,6 @@ Each needs its library's environment: python tools/survey FOLDER tests
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 
@@ -60,7 +59,6 @@ def test_qwix_quantises_a_model():
     assert 0 < jnp.abs(rough - exact).max() < 0.05
 
 
-@pytest.mark.xfail(strict=True, raises=NotImplementedError, reason="jiffy has no jax.export")
 def test_export_round_trip():
     from jax import export
 

@@ -35,11 +35,13 @@ def test_two_names_are_told_apart():
         jax.eval_shape(lambda x: x + x.T, jax.ShapeDtypeStruct((a, b), "f"))
 
 
-def test_anything_more_is_refused():
-    for spec, constraints in (("2*n", []), ("n, _", []), ("n, m", ["n >= m"])):
-        with pytest.raises(NotImplementedError, match="only names and integers"):
-            export.symbolic_shape(spec, constraints=constraints)
-    with pytest.raises(NotImplementedError, match="only in eval_shape"):
-        jax.jit(jnp.sin).lower(batch())
+def test_a_function_that_needs_the_size_is_sampled():
+    def needs_it(x):
+        return jnp.zeros((len(x) // 2, len(x[0])))
+
+    rows, columns = jax.eval_shape(needs_it, batch()).shape
+    assert export.is_symbolic_dim(rows) and columns == 3
     with pytest.raises(TypeError, match="depend on a symbolic size"):
         jax.eval_shape(list, batch())
+    with pytest.raises(jax.errors.InconclusiveDimensionOperation):  # No guess may reach a program.
+        jax.make_jaxpr(lambda: jax.eval_shape(needs_it, batch()))()
