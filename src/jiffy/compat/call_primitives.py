@@ -41,7 +41,7 @@ class CallPrimitive(Primitive):
     def bind(self, *args: Any, subfuns: Sequence[WrappedFun] = (), **params: Any) -> Any:
         if "call_jaxpr" in params:
             return super().bind(*args, **params)
-        fun, *args = (*subfuns, *args)  # type: ignore[assignment]
+        fun, args = (subfuns[0], args) if subfuns else (args[0], args[1:])  # Older JAX took it first.
         if state.trace is eval_trace:
             return self._run(fun, *args, **params)
         operands = list(map(as_array, args))

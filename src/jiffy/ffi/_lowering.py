@@ -53,8 +53,8 @@ def build_ffi_lowering_function(
             params = {**backend_config, **params}
         elif backend_config:
             raise ValueError(f"{here()}: with api_version={TYPED}, backend_config must be a dictionary.")
-        layouts = {"input_layouts": _slowest_first(operand_layouts), "output_layouts": _slowest_first(result_layouts)}
-        return _Operation(ffi_call(call_target_name, list(ctx.avals_out), **layouts, **options)(*operands, **params))
+        options.update(input_layouts=_slowest_first(operand_layouts), output_layouts=_slowest_first(result_layouts))
+        return _Operation(ffi_call(call_target_name, list(ctx.avals_out), **options)(*operands, **params))
 
     return lower
 

@@ -81,9 +81,10 @@ def test_a_call_primitive_marks_a_function_and_is_transformed():
     assert (eqn.primitive, eqn.params["tag"], len(eqn.outvars), used) == (marked, "t", 1, [True, False])
 
 
-def test_linear_algebra_primitives_are_those_in_programs():
-    program = jax.make_jaxpr(jax.lax.linalg.lu)(jnp.eye(20))
-    assert core.primitives.lu_p in [eqn.primitive for eqn in program.eqns]
+def test_linear_algebra_primitives_are_those_of_lax():
+    assert core.primitives.lu_p is jax.lax.linalg.lu_p
+    program = jax.make_jaxpr(jax.lax.linalg.cholesky)(jnp.eye(20))
+    assert core.primitives.cholesky_p in [eqn.primitive for eqn in program.eqns]
 
 
 def test_a_hybrid_mesh_has_a_block_for_each_process():

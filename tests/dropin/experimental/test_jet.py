@@ -130,6 +130,16 @@ def test_a_long_custom_vjp_function_is_expanded_by_its_body():
     assert_allclose(jet(f, (x,), (terms,))[1], jet(body, (x,), (terms,))[1], rtol=1e-12)
 
 
+def test_a_custom_rule_that_closes_over_a_series_is_an_error():
+    def f(x):
+        scaled = jax.custom_jvp(lambda y: x * y)
+        scaled.defjvp(lambda y, t: (x * y[0], x * t[0]))
+        return scaled(2.0)
+
+    with pytest.raises(jax.errors.UnexpectedTracerError):
+        jet(f, (1.0,), ([1.0],))
+
+
 def test_pytrees_constants_and_integers():
     def f(point, n):
         return {"area": point["w"] * point["h"] * n, "sign": point["w"] > 0, "fixed": 1.0}

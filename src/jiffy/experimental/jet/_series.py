@@ -92,7 +92,7 @@ class _Step:
             values, series = self._all_at_once(order)
         else:
             values = self._listed(trace.parent.process(primitive, self.primals, params))
-        self.results = [JetTracer(trace, [y], self) if dtypes.kind(y.dtype) in "fc" else y for y in values]
+        self.results: list[Any] = [JetTracer(trace, [y], self) if dtypes.kind(y.dtype) in "fc" else y for y in values]
         if self.is_whole and order:
             self._take_all(series, order)
 

@@ -38,7 +38,7 @@ class HandlerCall:
 
     def __call__(self, *values: np.ndarray) -> list[np.ndarray]:
         site = _recent_site(self.target, self.operands, self.results)
-        operands = [np.require(value, requirements="CA") for value in values]
+        operands = [np.require(value, requirements=["C", "A"]) for value in values]
         results = [np.empty(aval.shape, aval.storage) for aval in self.results]
         pointers = np.array([site.address, *[x.ctypes.data for x in operands + results]], np.uint64)
         support.kernel_runner()(services.invoke_address(), pointers.ctypes.data, 1, 0)
