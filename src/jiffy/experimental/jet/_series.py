@@ -109,7 +109,7 @@ class _Step:
         found = [found] * len(values) if found is zero_series else self._listed(found)
         return values, [as_terms(y, terms, order) for y, terms in zip(values, found, strict=True)]
 
-    def _take_all(self, series: Sequence[Terms], order: int) -> None:
+    def _take_all(self, series: Sequence[Sequence[Term] | None], order: int) -> None:
         for y, terms in zip(self.results, series):
             if self.trace.owns(y):
                 y.known[1:] = terms or [None] * order
