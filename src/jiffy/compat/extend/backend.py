@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from jiffy._engine.api.compiling.jit import (
-    _wrappers,
     clear_caches as clear_backends,
     clear_caches as clear_in_memory_compilation_cache,
+    clear_with_caches,
 )
 from jiffy._engine.topology.devices import Client, Device, default_device, local_devices
 
@@ -18,7 +18,7 @@ class ClearedWithCaches:
 
     def __init__(self, clear: Callable[[], None]) -> None:
         self.clear_cache = clear
-        _wrappers[id(self)] = self  # type: ignore[assignment]
+        clear_with_caches(self)
 
 
 _registered: list[ClearedWithCaches] = []

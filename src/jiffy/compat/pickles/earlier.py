@@ -45,6 +45,7 @@ _FILES = {
     "core.pytree_def": ("trees.structure",),
     "core.pytree_registry": ("trees.registry", ".tree_util"),
     "core.transfers": ("runtime.placing.transfers", "primitives.across_devices.constraints"),
+    "transforms.autodiff": ("api.derivatives.autodiff", "api.derivatives.jacobians"),
     "transforms.callbacks": ("api.callback_functions",),
     "transforms.explain": ("._explaining",),
     "transforms.jit": ("api.compiling.jit", "api.compiling.call_plans"),
@@ -55,6 +56,10 @@ _FILES = {
 _STILL_THERE = (f"{_ENGINE}core.array", f"{_ENGINE}core.avals", "jiffy.compat.hook")
 _NEW_NAMES = {
     "core.device.Memory": "DeviceMemory",
+    **{
+        f"transforms.autodiff._{name}": name
+        for name in "Differentiated check_kinds check_reverse_inputs check_reverse_outputs select_arguments".split()
+    },
     "transforms.jit.Traced": "TracedFunction",
     "transforms.programs.where": "flagged",
     "transforms.programs.where_not": "unflagged",

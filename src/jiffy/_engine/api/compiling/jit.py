@@ -48,7 +48,12 @@ from jiffy._engine.transforms.equality import exact_kind
 from jiffy._engine.trees.flattening import tree_flatten, tree_map
 from jiffy._engine.trees.structure import PyTreeDef
 
-_wrappers: weakref.WeakValueDictionary[int, PjitFunction] = weakref.WeakValueDictionary()
+_wrappers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def clear_with_caches(owner: Any) -> None:
+    """For as long as it lives, `clear_caches` calls its `clear_cache`."""
+    _wrappers[id(owner)] = owner
 
 
 def _positions_and_names(fun: Any, option: str, numbers: Any, names: Any) -> tuple[tuple[int, ...], tuple[str, ...]]:
@@ -99,7 +104,7 @@ class PjitFunction(Dispatcher):
         self._traces = self._shared_traces = trace_cache.traces_of(fun)
         if trace_cache.has_state(fun):
             self._traces = trace_cache.Traces()
-        _wrappers[id(self)] = self
+        clear_with_caches(self)
 
     def _take_statics(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Any, tuple[Static, ...]]:
         """The arguments that are not static, and the others."""
