@@ -98,7 +98,8 @@ class _Aliases:
         if package == "jaxlib" and "jax" in self.packages:
             return jaxlib_spec(name, path)
         if name.startswith("jiffy.compat."):
-            return gathering.spec_for(name, name.removeprefix("jiffy.compat."))
+            has_file = getattr(PathFinder.find_spec(name, path), "origin", None)
+            return None if has_file else gathering.spec_for(name, name.removeprefix("jiffy.compat."))
         if package not in self.packages:
             return None
         if not dot:

@@ -27,8 +27,8 @@ from jiffy.lax._hints import laid_out, placed_like
 def _filled(shape: Shape, value: ArrayLike, dtype: Any, weak_type: bool) -> Array:
     if dtype == dtypes.float0:
         return zeros(shaped(shape, dtype))
-    if dtype is dtypes.key_dtype and not isinstance(value, Array):
-        value = constant(int(value) * (2**32 + 1), dtype)
+    if dtypes.is_key(dtype) and not isinstance(value, Array):
+        value = constant(np.full(dtype.words, value, np.uint32).view(dtypes.storage(dtype))[0], dtype)
     scalar = convert(value, dtype, weak_type)
     if scalar.aval.shape:
         raise type_error("full", f"fills with a scalar, but got shape {scalar.shape}")

@@ -82,7 +82,9 @@ def fill_value_for(x: Array, fill_value: Any) -> Any:
         return fill_value if type(fill_value) in dtypes.PYTHON_SCALARS else value.item()
     if dtypes.is_inexact(x.dtype):
         return math.nan
-    return dtypes.lowest(x.dtype) if kind_of(x) == "i" else dtypes.highest(dtypes.storage(x.dtype))
+    if kind_of(x) == "k":
+        return 2**64 - 1
+    return dtypes.lowest(x.dtype) if kind_of(x) == "i" else dtypes.highest(x.dtype)
 
 
 def static_slice(x: Array, entries: list[Any]) -> Array:

@@ -4,6 +4,7 @@ ml_dtypes is slow to import, so its types are known here by name until a program
 """
 
 import importlib
+import math
 from functools import cache
 from typing import Any
 
@@ -48,32 +49,89 @@ class prng_key(extended):
 
 
 class ExtendedDType:
-    """A dtype whose elements are opaque to NumPy, and are stored as `_storage`."""
+    """A dtype whose elements are opaque to NumPy, and are stored as `_storage`.
 
-    _storage: np.dtype
+    A library's subclass has `_rules`, whose `physical_element_aval` names the real number that stores an element. With
+    `tangent_dtype` there it has derivatives, and with `add` and `zero` it can be a tangent itself.
+    """
+
     name: str
     type: Any
+    _rules: Any
+    kind = "V"
+
+    @property
+    def _storage(self) -> np.dtype:
+        element = self._rules.physical_element_aval(self)
+        if element.shape or kind(element.dtype) not in "iuf":
+            raise NotImplementedError(f"{here()}: {self} must be stored as one integer or float, not as {element}.")
+        return element.dtype
+
+    @property
+    def itemsize(self) -> int:
+        return self._storage.itemsize
 
 
 class KeyDType(ExtendedDType):
-    """A threefry key. Its two words share one uint64 (the first in the low half), so keys move like any number."""
+    """The keys of one generator, each of which is some uint32 words.
 
-    _storage = uint64
-    name = "key<fry>"
+    One or two words are stored as an integer (the first in the low half), so those keys move like any number. More are
+    a record. `functions` are those of a user's generator: seed, split, random_bits and fold_in.
+    """
+
     type = prng_key
-    itemsize = 8
+    _storage: np.dtype = uint64
+
+    def __init__(self, generator: str, tag: str, key_shape: tuple[int, ...], functions: tuple[Any, ...] = ()) -> None:
+        self.generator, self.tag, self.key_shape, self.functions = generator, tag, key_shape, functions
+        self.usual, self._hash = self, hash(generator)  # A pickle of JAX's gives a copy. Arrays have the `usual` one.
+        self.name, self.words = f"key<{tag}>", math.prod(key_shape)
+        record = [(f"word{n}", uint32) for n in range(self.words)]
+        self._storage = {1: uint32, 2: uint64}.get(self.words) or np.dtype(record, align=True)
 
     def __repr__(self) -> str:
         return self.name
 
-    def __reduce__(self) -> str:
-        return "key_dtype"
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, KeyDType) and self.usual is other.usual
 
-    def __setstate__(self, state: Any) -> None:
-        """JAX's pickles go on to name the generator."""
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> Any:
+        if self is key_dtype:
+            return "key_dtype"
+        return key_dtype_of, (self.generator, self.tag, self.key_shape, self.functions)
 
 
-key_dtype = KeyDType()
+@cache
+def key_dtype_of(generator: str, tag: str, key_shape: tuple[int, ...], functions: tuple[Any, ...], /) -> KeyDType:
+    """The one dtype with these fields, so that `is` compares them."""
+    return KeyDType(generator, tag, key_shape, functions)
+
+
+KEY_DTYPES = {
+    generator: key_dtype_of(generator, tag, (words,), ())
+    for generator, tag, words in (
+        ("threefry2x32", "fry", 2), ("threefry4x32", "fry4", 4), ("philox2x32", "phx2", 1), ("philox4x32", "phx4", 2),
+        ("rbg", "rbg", 4), ("unsafe_rbg", "urbg", 4),
+    )
+}  # fmt: skip
+key_dtype = KEY_DTYPES["threefry2x32"]
+
+
+def is_key(dtype: DType) -> bool:
+    return type(dtype) is KeyDType
+
+
+def is_wide_key(dtype: DType) -> bool:
+    """Whether an element is more words than one integer holds."""
+    return type(dtype) is KeyDType and dtype.words > 2
+
+
+def has_rules(dtype: DType) -> bool:
+    """Whether it is a library's extended dtype."""
+    return isinstance(dtype, ExtendedDType) and type(dtype) is not KeyDType
 
 
 @cache
@@ -92,7 +150,7 @@ def named(name: str) -> np.dtype:
 def to_dtype(spec: Any) -> DType:
     """Turn anything that names a dtype into that dtype, without narrowing it."""
     if isinstance(spec, (np.dtype, ExtendedDType)):
-        return spec
+        return spec.usual if type(spec) is KeyDType else spec
     return named(spec) if isinstance(spec, str) else np.dtype(spec)
 
 
@@ -161,8 +219,6 @@ def requested(spec: Any, function: str) -> DType:
     asked = to_dtype(spec)
     if kind(asked) == "?":
         raise unsupported(asked)
-    if kind(asked) == "k" and asked is not key_dtype:
-        raise NotImplementedError(f"{function} was asked for {asked}, but jiffy's only extended dtype is that of keys.")
     given = canonicalize_dtype(asked, allow_extended_dtype=True)
     if given.itemsize != asked.itemsize and not (isinstance(spec, type) and spec in PYTHON_SCALARS):
         warn(
@@ -208,7 +264,14 @@ def to_real(dtype: DType) -> DType:
 
 
 def tangent_dtype(dtype: DType) -> DType:
-    return dtype if kind(dtype) in "fc" else float0
+    if kind(dtype) in "fc":
+        return dtype
+    rule = getattr(dtype._rules, "tangent_dtype", None) if has_rules(dtype) else None
+    return float0 if rule is None else to_dtype(rule(dtype))
+
+
+def has_tangents(dtype: DType) -> bool:
+    return kind(dtype) in "fc" or (has_rules(dtype) and tangent_dtype(dtype) != float0)
 
 
 def dtype_and_weakness(value: Any) -> tuple[DType, bool]:

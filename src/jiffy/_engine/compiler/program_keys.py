@@ -85,7 +85,7 @@ class _Describer:
         if type(aval) is not ShapedArray or aval.cut:
             raise _Unknown
         if aval not in self._types:
-            self._types[aval] = f"{aval} {sorted(map(repr, map(self.value, aval.vma)))}"
+            self._types[aval] = f"{aval} {aval.storage} {sorted(map(repr, map(self.value, aval.vma)))}"
         return self._types[aval]
 
     def _constant(self, array: Any) -> Any:
@@ -117,8 +117,8 @@ class _Describer:
             return self._jaxpr(value)
         if kind is ShapedArray:
             return "type", self._type(value)
-        if isinstance(value, np.dtype) or value is dtypes.key_dtype:
-            return "dtype", str(value)
+        if isinstance(value, (np.dtype, dtypes.ExtendedDType)):
+            return "dtype", str(value), str(dtypes.storage(value))
         if (isinstance(value, np.generic) or kind in _PLAIN or kind is np.ndarray) and not (
             array := np.asarray(value)
         ).dtype.hasobject:

@@ -41,6 +41,8 @@ def sealed(value: np.ndarray) -> np.ndarray:
         return np.asarray(seal)
     if not value.itemsize:
         return np.ndarray(value.shape, value.dtype, b"")
+    if value.dtype.names:  # A record of a key's words.
+        return sealed(value.reshape(-1).view(np.uint32)).view(value.dtype).reshape(value.shape)
     return sealed(as_bits(value)).view(value.dtype)  # The capsule can name only NumPy's own dtypes.
 
 

@@ -16,7 +16,7 @@ _BY_GROUP: dict[str, dict[str, Any]] = {
     },
     "mul": {"out_dtype": None},
     "reshape": {"dimensions": None, "sharding": None},
-    "reduce_sum": {"out_sharding": None},
+    "reduce_sum rng_bit_generator": {"out_sharding": None},
     "scan": {"unroll": 1},
     "cond": {"branches_platforms": None},
     "jit": dict.fromkeys(_JIT.split()) | {"keep_unused": False, "inline": False, "compiler_options_kvs": ()},

@@ -189,6 +189,7 @@ class MappedAxis(NamedTuple):
     size: int
     spmd_name: Any = None
     devices: Members | None = None  # For `pmap` and `shard_map`.
+    has_idle: bool = False  # Whether some examples may be outside this branch, or done with this loop.
 
     @property
     def is_devices(self) -> bool:

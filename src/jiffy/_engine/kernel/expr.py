@@ -253,6 +253,8 @@ def select(condition: Expr, if_true: Any, if_false: Any) -> Any:
     """Both sides are computed, so both must be safe to compute."""
     if type(if_true) is Pair:
         return Pair(*(select(condition, a, b) for a, b in zip(if_true, if_false)))
+    if type(if_true) is Words:
+        return Words(select(condition, a, b) for a, b in zip(if_true, if_false))
     if_true, if_false = _alike(if_true, if_false)
     if type(condition) is Const:
         return if_true if condition.value else if_false
@@ -409,6 +411,10 @@ class Pair(NamedTuple):
         return Pair(-self.re, -self.im)
 
 
+class Words(tuple[Expr, ...]):
+    """The uint32 words of a key that is too wide for one integer. They are only moved, chosen among and compared."""
+
+
 def is_opaque(dtype: DType) -> bool:
     """Whether kernels can only move elements of this dtype (the 8-bit floats and sub-byte integers)."""
     return dtypes.kind(dtype) in "iuf" and dtype.itemsize == 1 and dtype.kind not in "iu"
@@ -416,13 +422,16 @@ def is_opaque(dtype: DType) -> bool:
 
 def memory_dtype(dtype: DType) -> DType:
     """The dtype of the words that a kernel loads and stores for elements of `dtype`."""
-    kind = dtypes.kind(dtype)
+    if dtypes.is_wide_key(dtype):
+        return uint32
+    kind = dtypes.kind(dtype := dtypes.storage(dtype))
     if kind in "b0" or is_opaque(dtype):
         return dtypes.uint8
-    return uint16 if kind == "f" and dtype.itemsize == 2 else dtypes.to_real(dtypes.storage(dtype))
+    return uint16 if kind == "f" and dtype.itemsize == 2 else dtypes.to_real(dtype)
 
 
 def from_memory(word: Expr, dtype: DType) -> Expr:
+    dtype = dtypes.storage(dtype)
     if dtype == bool_:
         return word.ne(0)
     if word.dtype != uint16 or dtype == uint16:
@@ -432,6 +441,7 @@ def from_memory(word: Expr, dtype: DType) -> Expr:
 
 def to_memory(x: Expr, dtype: DType) -> Expr:
     """The stored form of a value. Narrow floats round to nearest even, by integer operations that need no library."""
+    dtype = dtypes.storage(dtype)
     if dtype == bool_:
         return cast(x, dtypes.uint8)
     if x.dtype.kind != "f" or dtype.itemsize != 2:
@@ -472,19 +482,23 @@ def rounded(x: Any, dtype: DType) -> Any:
 
 def scalar(value: Any, dtype: DType) -> Any:
     """A constant element of an array of any dtype."""
-    kind = dtypes.kind(dtype)
+    if dtypes.is_wide_key(dtype):
+        return Words(const(word, uint32) for word in ((value,) * dtype.words if type(value) is int else value))
+    kind = dtypes.kind(dtype := dtypes.storage(dtype))
     if kind == "c":
         return Pair(*(const(part, dtypes.to_real(dtype)) for part in (complex(value).real, complex(value).imag)))
     if kind == "0":
         return const(0, dtypes.uint8)
     if is_opaque(dtype):
         return const(np.array(value, dtype).view(np.uint8), dtypes.uint8)
-    return const(value, float32 if dtypes.is_narrow_float(dtype) else dtypes.storage(dtype))
+    return const(value, float32 if dtypes.is_narrow_float(dtype) else dtype)
 
 
 def convert(x: Any, dtype: DType) -> Any:
     """An element as an element of `dtype`, with JAX's values at the edges."""
     kind = dtypes.kind(dtype)
+    if kind == "k":  # Only from the dtype that stores it.
+        return x
     if kind == "c":
         part = dtypes.to_real(dtype)
         return Pair(cast(x.re, part), cast(x.im, part)) if type(x) is Pair else Pair(cast(x, part), const(0, part))

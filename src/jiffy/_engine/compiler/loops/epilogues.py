@@ -41,4 +41,4 @@ def epilogue_of(product: Operation, elements: Elements) -> Operation | None:
             elif type(node.base) is not Constant and node.base not in elements.buffers:
                 return None
     is_simple = cost + root.form.cost <= MOST_OPERATIONS and not root.seams and not fits_registers(root)
-    return root if is_simple and root.aval.dtype.kind != "c" else None
+    return root if is_simple and root.aval.dtype.kind != "c" and not root.aval.storage.names else None

@@ -18,7 +18,7 @@ from jiffy._engine.compiler.loops.loop_orders import region_nest
 from jiffy._engine.compiler.loops.schedule import Buffer, BufferKind, Load, Nest, Store
 from jiffy._engine.core import ShapedArray
 from jiffy._engine.kernel import expr as ex, index as ix
-from jiffy._engine.kernel.expr import Expr, Pair
+from jiffy._engine.kernel.expr import Expr, Pair, Words
 from jiffy._engine.kernel.forms import Pointwise, Put, View
 from jiffy._engine.kernel.index import IndexLike, Position
 from jiffy._engine.topology.target import Target
@@ -33,11 +33,14 @@ def word(buffer: Buffer, at: IndexLike) -> Load:
 def read(buffer: Buffer, dtype: DType, at: IndexLike, load: Callable[[Buffer, Any], Expr] = word) -> Any:
     if dtypes.kind(dtype) == "c":
         return Pair(load(buffer, at * 2), load(buffer, at * 2 + 1))
+    if dtypes.is_wide_key(dtype):
+        return Words(load(buffer, at * dtype.words + n) for n in range(dtype.words))
     return ex.from_memory(load(buffer, at), dtype)
 
 
 def write(buffer: Buffer, dtype: DType, at: IndexLike, value: Any, readable: bool = False) -> list[Store]:
-    words = [(at * 2, value.re), (at * 2 + 1, value.im)] if type(value) is Pair else [(at, ex.to_memory(value, dtype))]
+    parts = value if type(value) in (Pair, Words) else [ex.to_memory(value, dtype)]
+    words = [(at * len(parts) + n, part) for n, part in enumerate(parts)] if len(parts) > 1 else [(at, parts[0])]
     return [Store(buffer, place, stored, word(buffer, place) if readable else None) for place, stored in words]
 
 
@@ -57,7 +60,7 @@ class Elements:
         self.sources: set[Source | None] = set()
 
     def new_buffer(self, aval: ShapedArray, kind: BufferKind = "temporary", position: int = 0) -> Buffer:
-        words = {"c": 2, "0": 0}.get(dtypes.kind(aval.dtype), 1)
+        words = aval.storage.itemsize // ex.memory_dtype(aval.dtype).itemsize
         buffer = Buffer(ex.memory_dtype(aval.dtype), aval.size * words, next(self.numbers), kind, position)
         buffer.aval = aval
         return buffer

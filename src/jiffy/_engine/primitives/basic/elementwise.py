@@ -15,7 +15,7 @@ from jiffy._engine.core import Array, ConcreteArray, ShapedArray, as_array, shap
 from jiffy._engine.core.concrete import constant, without_mask
 from jiffy._engine.core.tracing import Zero, evaluate_on_host
 from jiffy._engine.kernel import expr as ex
-from jiffy._engine.kernel.expr import Expr, Pair
+from jiffy._engine.kernel.expr import Expr, Pair, Words
 from jiffy._engine.kernel.maths.complex_arithmetic import complex_divide, complex_sqrt, hypot
 from jiffy._engine.primitives.basic.families import (
     Elementwise,
@@ -354,6 +354,8 @@ clz = Elementwise("clz", "iu", _numpy_clz, ex.count_leading_zeros, cost=4)
 
 
 def _equal(x: Any, y: Any) -> Expr:
+    if type(x) is Words:
+        return reduce(operator.and_, map(_equal, x, y))
     return x.re.eq(y.re) & x.im.eq(y.im) if type(x) is Pair else x.eq(y)
 
 
@@ -369,8 +371,8 @@ def _comparison(name: str, evaluate: Any, element: Any, kinds: str = "biufc") ->
     return Elementwise(name, kinds, evaluate, element, result=lambda _: bool_)
 
 
-eq = _comparison("eq", np.equal, _equal, "biufck")
-ne = _comparison("ne", np.not_equal, lambda x, y: ~_equal(x, y) if type(x) is Pair else x.ne(y), "biufck")
+eq = _comparison("eq", operator.eq, _equal, "biufck")
+ne = _comparison("ne", operator.ne, lambda x, y: ~_equal(x, y) if isinstance(x, tuple) else x.ne(y), "biufck")
 lt: Elementwise = _comparison("lt", np.less, _less)
 le = _comparison("le", np.less_equal, _less_or_equal)
 gt: Elementwise = _comparison("gt", np.greater, lambda x, y: _less(y, x))

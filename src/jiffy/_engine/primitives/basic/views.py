@@ -502,6 +502,9 @@ def _bitcast_type(x: ShapedArray, new_dtype: DType) -> ShapedArray:
     for dtype in (x.dtype, new_dtype):
         check_kind("bitcast_convert_type", dtype, "iufk")
     old, new = x.dtype.itemsize, new_dtype.itemsize
+    if x.dtype != new_dtype and dtypes.uint32 not in (x.dtype, new_dtype):
+        if dtypes.is_wide_key(x.dtype) or dtypes.is_wide_key(new_dtype):
+            raise type_error("bitcast_convert_type", f"cannot make {new_dtype} from {x.dtype}")
     if new > old and x.shape[-1:] != (new // old,):
         raise type_error("bitcast_convert_type", f"needs a last axis of {new // old} to make {new_dtype} from {x}")
     return shaped(x.shape if old == new else (*x.shape, old // new) if old > new else x.shape[:-1], new_dtype)
@@ -514,6 +517,13 @@ def _numpy_bitcast(x: np.ndarray, new_dtype: DType) -> np.ndarray:
 
 
 def _bitcast_element(index: Position, x: Operand, new_dtype: DType) -> Any:
+    if dtypes.is_wide_key(new_dtype):
+        return x[index] if x.dtype is new_dtype else ex.Words(x[(*index, n)] for n in range(new_dtype.words))
+    if dtypes.is_wide_key(x.dtype):
+        chosen, *others = x[index[:-1]]
+        for n, other in enumerate(others, 1):
+            chosen = ex.select(ex.index_between(index[-1], n, len(others)), other, chosen)
+        return chosen
     old, new = np.dtype(f"u{x.dtype.itemsize}"), np.dtype(f"u{new_dtype.itemsize}")
 
     def bits(at: Position) -> ex.Expr:

@@ -68,7 +68,7 @@ def _numpy_gather(
     windows = layout.numpy_read(x, corners)
     if inside is not None:
         windows = np.array(windows)
-        windows[~inside] = np.asarray(fill_value).astype(x.dtype)
+        windows[~inside] = fill_value if type(fill_value) is tuple else np.asarray(fill_value).astype(x.dtype)
     return windows.transpose(views.inverse_permutation(layout.order))
 
 

@@ -234,7 +234,7 @@ def _batch(axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], **p
     # Whatever a device computes in a branch of its own is its own, even from replicated values.
     depths = [depth + (depth > 0 or dim is not None or axis.is_devices) for depth, dim in zip(depths, dims)]
     args = [batch_at(x, dim, axis.size) if depth else x for x, dim, depth in zip(args, dims, depths)]
-    axes = (MappedAxis(*axis), *axes)
+    axes = (MappedAxis(*axis)._replace(has_idle=True), *axes)
     # Only a residual that comes from shared operands alone stays shared.
     result_depths = [depth + (depth > 0 or len(axes) == 1 or acts(jaxpr)) for depth in result_depths]
     if not acts(jaxpr):

@@ -97,6 +97,7 @@ def _batch(
     if not examples_diverge:
         body, _ = batch_program(body_jaxpr, axis, body_dims + carry_dims, flags)
         return _bind(cond, body, cond_consts, body_consts, init), carry_dims
+    axis = MappedAxis(*axis)._replace(has_idle=True)
     cond, _ = batch_program(cond_jaxpr, axis, cond_dims + carry_dims, True)
     step, _ = prune(body_jaxpr, changes, keep_inputs=True)
 

@@ -13,6 +13,8 @@ MOST_READABLE_ELEMENTS = 16  # A larger constant is written as its bytes.
 
 def element_type(dtype: DType) -> str:
     """A key is its 64 bits, and float0, which holds nothing, takes the smallest type there is."""
+    if dtypes.is_wide_key(dtype):
+        raise NotImplementedError(f"StableHLO has no type for {dtype}. Use a generator whose keys fit in 64 bits.")
     dtype = dtypes.storage(dtype)
     kind, name = dtypes.kind(dtype), dtype.name
     if kind in "b0":
