@@ -10,4 +10,5 @@ from jiffy.numpy._unique import UniqueAllResult, UniqueCountsResult, UniqueInver
 from jiffy.numpy._updates import IndexedArray, Indexer
 from jiffy.numpy.linalg._decompositions import EighResult, EigResult, QRResult, SVDResult
 from jiffy.numpy.linalg._determinants import SlogdetResult
+from jiffy.random._implementations import PRNGImpl
 from jiffy.scipy.stats._summaries import ModeResult

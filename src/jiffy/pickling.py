@@ -5,7 +5,7 @@ They are for unpicklers, and not for programs to call. Arrays name `jiffy._resto
 
 from typing import Any
 
-from jiffy._engine.base.dtypes import KeyDType, key_dtype
+from jiffy._engine.base.dtypes import KeyDType, key_dtype, key_dtype_of
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.concrete import ConcreteArray
 from jiffy._engine.topology.devices import DeviceMemory, _cpu_device as cpu_device, first_device
@@ -15,7 +15,7 @@ from jiffy._naming import publish_all
 
 __all__ = [
     "ConcreteArray", "DeviceMemory", "KeyDType", "ShapedArray", "Unconstrained", "Unmerged", "cpu_device",
-    "first_device", "key_dtype",
+    "first_device", "key_dtype", "key_dtype_of",
 ]  # fmt: skip
 
 publish_all(globals())

@@ -4,10 +4,6 @@ from typing import Any
 
 from jiffy._engine.base.config import Option, anything, boolean, one_of
 
-# There is one generator, and both kinds of key are always accepted.
-default_prng_impl = Option("jax_default_prng_impl", "threefry2x32", one_of("threefry2x32"))
-legacy_prng_key = Option("jax_legacy_prng_key", "allow", one_of("allow"))
-
 
 def _only_off(value: Any) -> bool:
     if boolean(value):
@@ -40,7 +36,6 @@ for _flag in """
 for _flag in ("divide", "nan", "oob"):
     Option(f"jax_error_checking_behavior_{_flag}", "ignore", one_of("ignore"))
 Option("jax_explicit_x64_dtypes", "warn", lambda value: one_of("warn")(getattr(value, "name", value)))
-Option("jax_random_seed_offset", 0, lambda value: int(one_of("0")(str(value))))
 Option("jax_sort_devices_by_process_index", True, _only_on)
 Option("jax_cuda_visible_devices", "all", one_of("all"))  # CUDA_VISIBLE_DEVICES chooses them.
 

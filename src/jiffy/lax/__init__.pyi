@@ -51,6 +51,7 @@ from ._arithmetic import (
     stop_gradient as stop_gradient,
     sub as sub,
 )
+from ._bit_generator import RandomAlgorithm as RandomAlgorithm, rng_bit_generator as rng_bit_generator
 from ._collectives import (
     all_gather as all_gather,
     all_to_all as all_to_all,

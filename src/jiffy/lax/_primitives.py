@@ -26,7 +26,7 @@ _COMPOSED = {
 # These have no function that takes their parameters.
 _KEYS_ONLY = {
     *("after_all", "approx_top_k", "create_token", "dce_sink", "device_put", "eq_to", "le_to", "lt_to", "reduce"),
-    *("ragged_all_to_all", "reduce_window", "rng_bit_generator", "select_and_gather_add", "select_and_scatter"),
+    *("ragged_all_to_all", "reduce_window", "select_and_gather_add", "select_and_scatter"),
     *("select_and_scatter_add", "sharding_constraint"),
 }
 

@@ -50,4 +50,5 @@ from ._keys import (
     wrap_key_data as wrap_key_data,
 )
 from ._multivariate import ball as ball, multivariate_normal as multivariate_normal, orthogonal as orthogonal
+from ._primitives import random_gamma_p as random_gamma_p
 from ._uniform import bits as bits, randint as randint, uniform as uniform

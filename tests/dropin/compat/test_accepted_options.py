@@ -11,9 +11,6 @@ from jax.experimental import hijax
 
 REFUSED = {
     "jax_debug_key_reuse": True,
-    "jax_legacy_prng_key": "error",
-    "jax_default_prng_impl": "rbg",
-    "jax_random_seed_offset": 1,
     "jax_explicit_x64_dtypes": "allow",
     "jax_error_checking_behavior_nan": "raise",
     "jax_check_static_indices": True,

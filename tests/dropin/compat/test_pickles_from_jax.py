@@ -115,9 +115,11 @@ def test_a_model_computes_what_a_fresh_one_does(written, models, pickler, name):
         assert_allclose(ours, theirs, rtol=1e-5)
 
 
-def test_what_jiffy_lacks_is_refused_by_name(written):
-    with pytest.raises(NotImplementedError, match="rbg"):
-        opened(written, "pickle", "rbg key")
+def test_a_key_of_another_generator(written):
+    assert opened(written, "pickle", "rbg key") == jax.random.key(0, impl="rbg")
+
+
+def test_what_jiffy_lacks_is_refused_by_name():
     with pytest.raises(NotImplementedError, match="jax._src.pallas.core.BlockSpec"):
         pickle.loads(b"cjax._src.pallas.core\nBlockSpec\n)\x81.")
 

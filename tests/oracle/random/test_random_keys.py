@@ -107,7 +107,7 @@ def test_counters_past_32_bits_use_both_words():
         (lambda: random.key(1.5), TypeError, "integer"),
         (lambda: random.key(np.arange(3)), TypeError, "vmap"),
         (lambda: random.key(2**64), OverflowError, "int64"),
-        (lambda: random.key(0, impl="rbg"), NotImplementedError, "rbg"),
+        (lambda: random.bits(random.PRNGKey(0, impl="rbg")), TypeError, r"uint32\[4\]"),
         (lambda: random.PRNGKey(0, impl="mersenne"), ValueError, "mersenne"),
         (lambda: random.fold_in(KEY, -1), OverflowError, "uint32"),
         (lambda: random.fold_in(KEY, np.arange(2)), TypeError, "scalar"),

@@ -254,6 +254,14 @@ log_compiles = Option("jax_log_compiles", False)
 explain_cache_misses = Option("jax_explain_cache_misses", False)
 threefry_partitionable = Option("jax_threefry_partitionable", True, reach=Reach.PROGRAMS)
 enable_custom_prng = Option("jax_enable_custom_prng", False, reach=Reach.PROGRAMS)  # PRNGKey gives typed keys.
+default_prng_impl = Option(
+    "jax_default_prng_impl",
+    "threefry2x32",
+    one_of("threefry2x32", "threefry4x32", "philox2x32", "philox4x32", "rbg", "unsafe_rbg"),
+    Reach.PROGRAMS,
+)
+legacy_prng_key = Option("jax_legacy_prng_key", "allow", one_of("allow", "warn", "error"), Reach.PROGRAMS)
+random_seed_offset = Option("jax_random_seed_offset", 0, lambda value: int(str(value)), Reach.PROGRAMS)
 high_dynamic_range_gumbel = Option("jax_high_dynamic_range_gumbel", False, reach=Reach.PROGRAMS)
 numpy_dtype_promotion = Option("jax_numpy_dtype_promotion", "standard", one_of("standard", "strict"), Reach.PROGRAMS)
 numpy_rank_promotion = Option("jax_numpy_rank_promotion", "allow", one_of("allow", "warn", "raise"), Reach.PROGRAMS)

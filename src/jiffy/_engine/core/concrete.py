@@ -76,7 +76,9 @@ class ConcreteArray(Exporter, Array):
 
     def _numbers(self) -> np.ndarray:
         if self.aval.storage is not self.aval.dtype:
-            raise TypeError(f"An array of {self.dtype} holds no numbers. jax.random.key_data gives a key's words.")
+            is_key = dtypes.is_key(self.dtype)
+            way = "jax.random.key_data gives a key's words" if is_key else f"Convert it to {self.aval.storage} first"
+            raise TypeError(f"An array of {self.dtype} holds no numbers. {way}.")
         return self._value
 
     def _scalar(self, wanted: str) -> Any:
@@ -144,11 +146,11 @@ class ConcreteArray(Exporter, Array):
         return self._value.ctypes.data
 
     def __str__(self) -> str:
-        return repr(self) if self.dtype is dtypes.key_dtype else str(self._value)
+        return repr(self) if dtypes.is_key(self.dtype) else str(self._value)
 
     def __repr__(self) -> str:
-        if self.dtype is dtypes.key_dtype:
-            words = self._value.reshape(-1).view(np.uint32).reshape(*self.shape, 2)
+        if dtypes.is_key(self.dtype):
+            words = self._value.reshape(-1).view(np.uint32).reshape(self.shape + self.dtype.key_shape)
             return f"Array({self.shape}, dtype={self.dtype}) overlaying:\n{words}"
         suffix = f"dtype={self.dtype.name}{', weak_type=True' * self.weak_type})"
         if self.size == 0:
@@ -158,7 +160,7 @@ class ConcreteArray(Exporter, Array):
         return text + (" " if fits else "\n      ") + suffix
 
     def __format__(self, spec: str) -> str:
-        if not spec and (self.ndim or self.dtype is dtypes.key_dtype):
+        if not spec and (self.ndim or self.aval.storage is not self.dtype):
             return str(self)
         return format(self._numbers()[()], spec)
 
@@ -169,14 +171,21 @@ class ConcreteArray(Exporter, Array):
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore_array, (1, sealed(self._value), self.dtype is dtypes.key_dtype, self.weak_type)
+        if self.aval.storage is self.dtype or self.dtype is dtypes.key_dtype:
+            return _restore_array, (1, sealed(self._value), self.dtype is dtypes.key_dtype, self.weak_type)
+        return _restore_array, (2, sealed(self._value), self.dtype, self.weak_type)
 
 
-def _restore_array(version: int, value: np.ndarray, is_key: bool, weak_type: bool) -> ConcreteArray:
-    """Stored pickles name this function as `jiffy._restore_array`, so that name and these arguments must last."""
-    if version != 1:
+def _restore_array(version: int, value: np.ndarray, extended: Any, weak_type: bool) -> ConcreteArray:
+    """Stored pickles name this function as `jiffy._restore_array`, so that name and these arguments must last.
+
+    In format 1, `extended` says whether these are threefry2x32 keys. In format 2 it is the dtype.
+    """
+    if version not in (1, 2):
         raise ValueError(f"This array was pickled in format {version}, by a newer jiffy. Upgrade to read it.")
-    return constant(value, dtypes.key_dtype if is_key else dtypes.canonicalize_dtype(value.dtype), weak_type)
+    if version == 2:
+        return constant(value, extended, weak_type)
+    return constant(value, dtypes.key_dtype if extended else dtypes.canonicalize_dtype(value.dtype), weak_type)
 
 
 _restore_array.__module__ = "jiffy"

@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 
 from jiffy.compat import paths
-from jiffy.compat.extend import backend, core, linear_util, source_info_util
+from jiffy.compat.extend import backend, core, linear_util, random, source_info_util
 
 
 def __getattr__(name: str) -> ModuleType:

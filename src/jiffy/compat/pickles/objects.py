@@ -31,8 +31,7 @@ from jiffy._engine.trees import registry as pytree_registry
 from jiffy._engine.trees.flattening import tree_map
 from jiffy._engine.trees.structure import NoneType, PyTreeDef
 from jiffy.compat import unsupported
-
-_GENERATOR = "threefry2x32"
+from jiffy.random._implementations import PRNGImpl
 
 
 def _made_by(make: Callable[..., Any]) -> type:
@@ -94,26 +93,34 @@ class _ArrayClass(type):
         return isinstance(instance, Array)
 
 
-def _generator(*fields: Any) -> str:
-    if fields[-1] != "fry":
-        unsupported.refuse(f"keys of the generator {fields[-1]!r}", f"It has only {_GENERATOR!r}.")
-    return _GENERATOR
+def _generator(*fields: Any) -> dtypes.KeyDType:
+    """The dtype of its keys, from their shape, four functions, a name (not in older releases) and a tag."""
+    shape, *functions = fields[:5]
+    if not any(_home_of(function).startswith("jax.") for function in functions):
+        return dtypes.key_dtype_of(fields[-2], fields[-1], tuple(shape), tuple(functions))
+    found = [dtype for dtype in dtypes.KEY_DTYPES.values() if dtype.tag == fields[-1]]
+    return found[0] if found else unsupported.refuse(f"keys of the generator {fields[-1]!r}")
 
 
-class _GeneratorName(str):
-    def __new__(cls) -> _GeneratorName:
-        return super().__new__(cls, _GENERATOR)
-
+class _Generator(PRNGImpl):
     def __setstate__(self, state: Any) -> None:
-        """Any other generator has been refused by now."""
+        vars(self)["dtype"] = state[1]["_impl"]
+        object.__setattr__(self, "__class__", PRNGImpl)
+
+
+class _KeyType(dtypes.KeyDType):
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__class__ = dtypes.KeyDType  # type: ignore[assignment]
+        vars(self).update(vars(state["_impl"]))
 
 
 class _Keys(ConcreteArray):
     __slots__ = ()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        words = np.asarray(state["_base_array"], np.uint32, order="C")
-        super().__init__(shaped(words.shape[:-1], dtypes.key_dtype), words.view(np.uint64)[..., 0].copy())
+        words, dtype = np.array(state["_base_array"], np.uint32, order="C"), state["_impl"]
+        shape = words.shape[: words.ndim - len(dtype.key_shape)]
+        super().__init__(shaped(shape, dtype), words.reshape(-1).view(dtypes.storage(dtype)).reshape(shape))
         self.__class__ = ConcreteArray  # type: ignore[assignment]
 
 
@@ -256,8 +263,8 @@ _ROWS: dict[str, Any] = {
     "TypedInt TypedFloat TypedComplex": _Number,
     "PRNGKeyArray PRNGKeyArrayImpl": _Keys,
     "PRNGImpl": _made_by(_generator),
-    "PRNGSpec": _GeneratorName,
-    "KeyTy": _made_by(lambda: dtypes.key_dtype),
+    "PRNGSpec": _Generator,
+    "KeyTy": _KeyType,
     "PyTreeDef": _Tree,
     "_HashableCallableShim": _InnerPartial,
     "unpickle_pspec": lambda entries, unreduced, reduced: PartitionSpec(*entries, unreduced=unreduced, reduced=reduced),

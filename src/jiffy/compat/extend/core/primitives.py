@@ -7,6 +7,7 @@ from jiffy._engine.api.derivatives import remat
 from jiffy._engine.core.tracing import Primitive, builtin_primitives
 from jiffy._engine.primitives.basic.threefry import threefry2x32 as threefry2x32_p
 from jiffy.compat.custom_derivatives import custom_vjp_call_p
+from jiffy.random._primitives import random_bits_p, random_gamma_p, random_seed_p, random_split_p
 
 # Programs that jiffy traces never hold these, but libraries key their own tables by them.
 call_p = Primitive("call")
