@@ -7,6 +7,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.sizes import Shape, has_negative, is_symbolic
 from jiffy._engine.base.source import here
