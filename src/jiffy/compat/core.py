@@ -35,6 +35,7 @@ from jiffy._engine.core.types_of import type_finders, typeof
 from jiffy._engine.transforms.batching import BatchTrace
 from jiffy._naming import publish_all
 from jiffy.compat import unsupported
+from jiffy.compat.call_primitives import CallPrimitive, call_impl
 from jiffy.compat.traces import Trace, TraceTag
 from jiffy.ref import Ref, empty_ref, free_ref, freeze, new_ref
 
@@ -53,7 +54,6 @@ JaxprEqnContext = unsupported.class_("jax.core.JaxprEqnContext")
 physical_aval = unsupported.function("jax.core.physical_aval")
 no_axis_name = None
 array_types = {np.ndarray, np.generic, *np.sctypeDict.values()}
-CallPrimitive = unsupported.class_("jax.core.CallPrimitive")
 
 
 def max_dim(d1: Any, d2: Any) -> Any:

@@ -32,7 +32,7 @@ def _flatten(piece: Slice) -> tuple[list[Any], tuple[Any, ...]]:
     return [] if is_fixed else [piece.start], (*[piece.start] * is_fixed, piece.size, piece.stride)
 
 
-register_pytree_node(Slice, _flatten, lambda fixed, start: Slice(*start, *fixed))
+register_pytree_node(Slice, _flatten, lambda fixed, start: Slice(*[*start, *fixed]))
 
 
 def ds(start: Any, size: int | None = None, stride: int | None = None) -> Any:

@@ -58,7 +58,8 @@ def result_cuts(
     sums = PartitionSpec(unreduced=unreduced, reduced=reduced - unreduced)
 
     def cut_of(result: ShapedArray) -> NamedSharding | None:
-        labels, entries = _padded(split.result if split else (), result.ndim), [()] * result.ndim
+        labels = _padded(split.result if split else (), result.ndim)
+        entries: list[tuple[Hashable, ...]] = [()] * result.ndim
         for x, own in zip(operands, of_operands):
             stays = x.ndim == result.ndim and primitive not in _MOVE_AXES
             for axis, entry in enumerate(x.cut.spec if x.cut and x.cut.mesh.shape == mesh.shape else ()):

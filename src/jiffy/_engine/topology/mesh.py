@@ -6,7 +6,7 @@ import enum
 import math
 import threading
 from collections import Counter, OrderedDict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import ContextDecorator, contextmanager
 from functools import cached_property
 from operator import attrgetter
@@ -90,7 +90,7 @@ class PartitionSpec:
                 raise ValueError(f"{here()}: a mesh axis is cutting, reduced or unreduced, and not None: got {spec}.")
         return spec
 
-    def update(self, partitions: Sequence[Any] | None = None, **reductions: Any) -> PartitionSpec:
+    def update(self, partitions: Iterable[Any] | None = None, **reductions: Any) -> PartitionSpec:
         reductions = {"unreduced": self.unreduced, "reduced": self.reduced} | reductions
         return PartitionSpec(*(self if partitions is None else partitions), **reductions)
 
@@ -200,10 +200,9 @@ class AbstractMesh(_Axes):
         super().__init__(axis_sizes, axis_names, axis_types)
         self.abstract_device = abstract_device
 
-    def update(self, axis_sizes: Any = None, axis_names: Any = None, axis_types: Any = None, **kwargs: Any) -> Any:
-        given = zip((axis_sizes, axis_names, axis_types), (self.axis_sizes, self.axis_names, self.axis_types))
-        fields = [old if new is None else new for new, old in given]
-        return AbstractMesh(*fields, **{"abstract_device": self.abstract_device} | kwargs)
+    def update(self, **changes: Any) -> AbstractMesh:
+        fields = {name: getattr(self, name) for name in ("axis_sizes", "axis_names", "axis_types", "abstract_device")}
+        return AbstractMesh(**fields | changes)
 
     def update_axis_types(self, name_to_type: dict[Hashable, AxisType]) -> AbstractMesh:
         if unknown := set(name_to_type).difference(self.axis_names):

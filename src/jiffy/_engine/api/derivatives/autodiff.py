@@ -211,14 +211,16 @@ def _pull_back(linear: Linear, in_tree: PyTreeDef, out_tree: PyTreeDef, residual
 class VJP(Partial):
     """What `vjp` returns."""
 
+    func: Any
+
     @property
     def jaxpr(self) -> Jaxpr:
         """The linear program that it transposes."""
-        return self.func.args[0].jaxpr  # type: ignore[attr-defined]
+        return self.func.args[0].jaxpr
 
     def with_refs(self, *maybe_ct_refs: Any) -> Callable[[Any], Any]:
         """The same function, except that it adds each primal's cotangent to the Ref that is given here, if one is."""
-        return partial(_accumulate, *self.func.args, *self.args, maybe_ct_refs)
+        return partial(_accumulate, *[*self.func.args, *self.args, maybe_ct_refs])
 
 
 register_pytree_node(VJP, lambda f: (f.args, f.func), lambda func, args: VJP(func, *args))

@@ -149,7 +149,9 @@ def _cut_of_batch(leaves: list[Any], dims: list[Any]) -> tuple[Any, Any] | None:
 def _with_cut_batch(x: Array, axis: int, mesh: Any, entry: Any) -> Array:
     """A nested program is typed for one example, and so forgets how the batch was cut."""
     entries = only_axes(x.aval.cut.spec if x.aval.cut else [None] * x.ndim, set(mesh.axis_names) - {*mesh_axes(entry)})
-    return cut_like(x, cut_as(mesh, [*entries[:axis], entry, *entries[axis + 1 :]], x.aval.cut and x.aval.cut.spec))
+    return cut_like(
+        x, cut_as(mesh, [*entries[:axis], entry, *entries[axis + 1 :]], x.aval.cut.spec if x.aval.cut else None)
+    )
 
 
 def _gathered_by_library(trace: BatchTrace, value: Any, target: Any) -> Any:

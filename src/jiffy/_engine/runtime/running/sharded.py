@@ -59,7 +59,7 @@ def _with_devices(sharding: NamedSharding, mesh: Mesh) -> NamedSharding | None:
 
 def result_shardings(program: ClosedJaxpr, mesh: Mesh, given: Sequence[Any]) -> list[NamedSharding]:
     """Types say where the explicit axes go. Each other mesh axis is followed through the program by itself."""
-    asked = [each and _with_devices(each, mesh) for each in asked_for(program)]
+    asked: list[Any] = [each and _with_devices(each, mesh) for each in asked_for(program)]
     if all(asked):
         return asked
     typed = [NamedSharding(mesh, _typed_spec(aval, mesh)) for aval in program.out_avals]
