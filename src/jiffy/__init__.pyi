@@ -29,6 +29,7 @@ from . import (
     image as image,
     interpreters as interpreters,
     lax as lax,
+    memory as memory,
     monitoring as monitoring,
     nn as nn,
     numpy as numpy,
@@ -68,6 +69,7 @@ from ._engine.api.derivatives.autodiff import (
     value_and_grad as value_and_grad,
     vjp as vjp,
 )
+from ._engine.api.derivatives.halves import fwd_and_bwd as fwd_and_bwd
 from ._engine.api.derivatives.jacobians import hessian as hessian, jacfwd as jacfwd, jacrev as jacrev
 from ._engine.api.derivatives.remat import checkpoint as checkpoint, checkpoint_policies as checkpoint_policies
 from ._engine.api.maps.device_maps import pmap as pmap, shard_map as shard_map
@@ -89,6 +91,7 @@ from ._engine.base.config import (
     explain_cache_misses as explain_cache_misses,
     legacy_prng_key as legacy_prng_key,
     log_compiles as log_compiles,
+    make_user_context as make_user_context,
     numpy_dtype_promotion as numpy_dtype_promotion,
     numpy_rank_promotion as numpy_rank_promotion,
     threefry_partitionable as threefry_partitionable,

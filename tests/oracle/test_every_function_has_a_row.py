@@ -62,6 +62,7 @@ def rows_by_name():
     yield from (("scipy.special", row.name) for row in load("special_rows").ROWS)
     yield from (("random", row.values[0]) for row in load("test_random_streams").ROWS)
     yield from ((f"scipy.stats.{module}", name) for module, name in load("test_scipy_stats").FUNCTIONS)
+    yield "lax", "ragged_all_to_all"  # JAX cannot run it on a CPU, so test_tokens_and_ragged.py has a loop to compare.
     nn = load("test_nn")
     yield from (("nn", name) for name in (*nn.ACTIVATIONS, *(row[0] for row in nn.CALLS)))
     yield from (("nn.initializers", row[0]) for row in nn.INITIALIZERS)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from jiffy._engine.api.derivatives import remat as _remat
 from jiffy._engine.api.derivatives.remat import checkpoint_name, checkpoint_policies
+from jiffy._engine.api.derivatives.residuals import print_saved_residuals, saved_residuals
 from jiffy._naming import publish_all
 from jiffy._recipes import pickled_as_call
 
@@ -18,5 +19,14 @@ class Offloadable(NamedTuple):
     dst: str
 
 
-__all__ = ["Offloadable", "Recompute", "Saveable", "checkpoint", "checkpoint_name", "checkpoint_policies"]
+__all__ = [
+    "Offloadable",
+    "Recompute",
+    "Saveable",
+    "checkpoint",
+    "checkpoint_name",
+    "checkpoint_policies",
+    "print_saved_residuals",
+    "saved_residuals",
+]
 publish_all(globals())

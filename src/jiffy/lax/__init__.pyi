@@ -67,6 +67,7 @@ from ._collectives import (
     psum as psum,
     psum_scatter as psum_scatter,
     pswapaxes as pswapaxes,
+    ragged_all_to_all as ragged_all_to_all,
 )
 from ._control_flow import (
     cond as cond,
@@ -251,3 +252,4 @@ from ._sorting import (
     top_k as top_k,
 )
 from ._stateful_random import rng_uniform as rng_uniform
+from ._tokens import after_all as after_all, create_token as create_token, dce_sink as dce_sink

@@ -203,6 +203,44 @@ def all_to_all(
     return tree_map(exchange, x)
 
 
+def ragged_all_to_all(
+    operand: Any,
+    output: Any,
+    input_offsets: Any,
+    send_sizes: Any,
+    output_offsets: Any,
+    recv_sizes: Any,
+    *,
+    axis_name: Any,
+    axis_index_groups: Groups = None,
+) -> Array:
+    """`output`, with runs of rows written over it that the members cut from their `operand`.
+
+    The four vectors have the same number of entries for each member, in order. An entry of the first three says where a
+    run starts here, its length, and where it starts in the receiver. One of `recv_sizes` is the length that arrives.
+    """
+    operand, output, size = as_array(operand), as_array(output), _group_size(axis_name, axis_index_groups)
+    plan = list(map(as_array, (input_offsets, send_sizes, output_offsets, recv_sizes)))
+    runs = plan[0].size
+    if not runs or runs % size or any(x.shape != (runs,) or not dtypes.is_integer(x.dtype) for x in plan):
+        raise ValueError(
+            f"{here()}: ragged_all_to_all needs offsets and sizes that are integer vectors of one length, a multiple "
+            f"of {size}, but got {', '.join(x.aval.str_short() for x in plan)}."
+        )
+    if min(operand.ndim, output.ndim) < 1 or (operand.shape[1:], operand.dtype) != (output.shape[1:], output.dtype):
+        raise ValueError(f"{here()}: ragged_all_to_all cannot write rows of {operand.aval} into {output.aval}.")
+    index = dtypes.index_dtype(size * len(operand), len(output))
+    *told, expected = (el.convert(x, index) for x in plan)
+    starts, lengths, places = all_to_all(told, axis_name, 0, 0, axis_index_groups=axis_index_groups, tiled=True)
+    starts = el.add(starts, el.mul(el.div(views.iota(index, (runs,), 0), runs // size), len(operand)))
+    starts, lengths, places = (views.reshape(x, (1, runs)) for x in (starts, el.min_(lengths, expected), places))
+    within = el.sub(views.iota(index, (len(output), 1), 0), places)
+    arrives = el.and_(el.ge(within, 0), el.lt(within, lengths))
+    sources = reduce_max(el.select(arrives, el.add(starts, within), -1), (1,))
+    received = rows(collapse(_stacked(operand, axis_name, axis_index_groups), 0, 2), sources)
+    return el.select(views.broadcast_in_dim(el.ge(sources, 0), output.shape, (0,)), received, output)
+
+
 def pswapaxes(x: Any, axis_name: Any, axis: int, *, axis_index_groups: Groups = None) -> Any:
     """Exchange a named axis with a positional one of the same length."""
     return all_to_all(x, axis_name, axis, axis, axis_index_groups=axis_index_groups)

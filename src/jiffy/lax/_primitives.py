@@ -21,12 +21,12 @@ _FUNCTIONS = {
 _RENAMED = {"fma": "fused_multiply_add"}
 _COMPOSED = {
     *("copy", "fmuladd", "mulhi", "polynomial", "rng_uniform", "squeeze", "stack", "stage", "tile", "unstack"),
-    *("lu", "lu_pivots_to_permutation", "symmetric_product"),
+    *("lu", "lu_pivots_to_permutation", "symmetric_product", "create_token", "ragged_all_to_all"),
 }
 # These have no function that takes their parameters.
 _KEYS_ONLY = {
-    *("after_all", "approx_top_k", "create_token", "dce_sink", "device_put", "eq_to", "le_to", "lt_to", "reduce"),
-    *("ragged_all_to_all", "reduce_window", "select_and_gather_add", "select_and_scatter"),
+    *("approx_top_k", "device_put", "eq_to", "le_to", "lt_to", "reduce"),
+    *("reduce_window", "select_and_gather_add", "select_and_scatter"),
     *("select_and_scatter_add", "sharding_constraint"),
 }
 

@@ -31,6 +31,8 @@ def _filled(shape: Shape, value: ArrayLike, dtype: Any, weak_type: bool) -> Arra
         return zeros(shaped(shape, dtype))
     if dtypes.is_key(dtype) and not isinstance(value, Array):
         value = constant(np.full(dtype.words, value, np.uint32).view(dtypes.storage(dtype))[0], dtype)
+    if dtypes.has_rules(dtype) and getattr(value, "dtype", None) != dtype:
+        value = convert(value, dtypes.storage(dtype))
     scalar = convert(value, dtype, weak_type)
     if scalar.aval.shape:
         raise type_error("full", f"fills with a scalar, but got shape {scalar.shape}")

@@ -15,6 +15,7 @@ from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.tracing import Tracer, eval_trace, state
 from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy._engine.runtime.placing.transfers import device_put
+from jiffy.dtypes import itemsize_bits
 from jiffy.numpy import (
     _arithmetic,
     _bitwise,
@@ -92,15 +93,17 @@ def view(self: Array, dtype: Any = None, type: None = None) -> Array:
     dtype = self.dtype if dtype is None else dtypes.requested(dtype, "view")
     if dtype == self.dtype:
         return self
-    if not self.ndim and dtype.itemsize == self.itemsize:
+    old, new = itemsize_bits(self.dtype), itemsize_bits(dtype)  # Two int4 count as one byte.
+    if not self.ndim and old == new:
         return reshaped(view(reshaped(self, (1,)), dtype), ())
-    if not self.ndim or self.shape[-1] * self.itemsize % dtype.itemsize:
+    if not self.ndim or self.shape[-1] * old % new:
         raise ValueError(f"{here()}: the last axis of a {self.aval.str_short()} is not a whole number of {dtype}.")
     words, batch = _as_words(self), self.shape[:-1]
     target = dtypes.uint8 if dtypes.kind(dtype) == "b" else dtypes.to_real(dtype)
-    length = words.shape[-1] * words.itemsize // target.itemsize
-    if target.itemsize > words.itemsize:
-        words = reshaped(words, (*batch, length, target.itemsize // words.itemsize))
+    old, new = itemsize_bits(words.dtype), itemsize_bits(target)
+    length = words.shape[-1] * old // new
+    if new > old:
+        words = reshaped(words, (*batch, length, new // old))
     words = reshaped(lax.bitcast_convert_type(words, target), (*batch, length))
     return lax.complex(words[..., ::2], words[..., 1::2]) if dtypes.kind(dtype) == "c" else convert(words, dtype)
 

@@ -36,7 +36,7 @@ def test_key_reuse_checks_are_refused_as_a_context_too():
             pass
 
 
-@pytest.mark.parametrize("variable", ["JAX_DEBUG_KEY_REUSE", "JAX_RANDOM_SEED_OFFSET"])
+@pytest.mark.parametrize("variable", ["JAX_DEBUG_KEY_REUSE"])
 def test_the_environment_cannot_ask_for_one(variable):
     with pytest.raises(AssertionError, match=f"{variable} cannot be"):
         child("", **{variable: "1"})

@@ -35,8 +35,8 @@ def library(tmp_path, monkeypatch):
         "from jax._src.numpy.vectorize import _absent as found",
         "from jax._src.interpreters.batching import absent as found",
         "from jax._src.no_such.module import absent as found",
-        "from jax.lax import create_token as found",
-        "import jax; found = jax.fwd_and_bwd",
+        "from jax.lax import psend as found",
+        "import jax; found = jax.lax.precv",
         "import jax\nclass Holder:\n  kind = jax.core.Absent\nfound = Holder.kind",
         "import contextlib\nwith contextlib.nullcontext():\n  from jax.extend.core import absent as found",
     ],
@@ -58,7 +58,7 @@ def test_the_error_waits_until_the_name_is_used(library, source):
         "from contextlib import suppress\nfound = None\nwith suppress(AttributeError):\n  found = jax.core.absent",
         "try:\n  import jax._src.nor_this as found\nexcept ImportError:\n  found = None",
         "found = getattr(jax.core, 'absent', None)",
-        "found = hasattr(jax.lax, 'create_token') or None",
+        "found = hasattr(jax.lax, 'psend') or None",
     ],
 )
 def test_a_library_that_asks_learns_that_it_is_absent(library, source):

@@ -10,7 +10,7 @@ import pytest
 import jiffy
 
 # These are listed as missing in the documentation.
-MISSING = "after_all create_token dce_sink precv psend ragged_all_to_all"
+MISSING = "precv psend"
 
 
 def floats(*shape):
@@ -164,6 +164,7 @@ CASES = {
         floats(2, 3, 12, 4),
     ),
     "rng_bit_generator": (call("rng_bit_generator", (2, 3), "uint8"), np.arange(4, dtype=np.uint32)),
+    "tokens": (lambda m, x: (m.lax.after_all(m.lax.create_token()), m.lax.dce_sink(x), x)[1:], X),
     "fft of reals": (call("fft", "fft", (6,)), X),
     "platform_dependent": (lambda m, x: m.lax.platform_dependent(x, cpu=m.lax.neg, default=m.lax.abs), X),
     "composite": (lambda m, x: m.lax.composite(lambda v, *, by: v * by, name="my.scale")(x, by=3.0), X),

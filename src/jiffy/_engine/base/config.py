@@ -190,6 +190,31 @@ class Option:
         raise TypeError(f"{self.name} is a setting, not its value. Read `.value`.")
 
 
+def _hashable(value: Any) -> Any:
+    hash(value)
+    return value
+
+
+class UserContext(Option):
+    """A program's own setting. What `jit` traced under one value is not used under another."""
+
+    def get_global(self) -> Any:
+        """The value outside any `with` block."""
+        return getattr(_Settings, self.attribute)
+
+    set_global = Option.set
+
+
+_user_contexts = itertools.count()
+
+
+def make_user_context(default_value: Any = None) -> UserContext:
+    """A new setting with hashable values: `with context(value)` changes it, and `context.value` reads it."""
+    return UserContext(
+        f"jiffy_user_context_{next(_user_contexts)}", _hashable(default_value), _hashable, Reach.PROGRAMS
+    )
+
+
 def follow_environment() -> None:
     """JAX reads its variables on `import jax`, which can come long after `import jiffy`."""
     for option in _options.values():
@@ -216,7 +241,7 @@ class Config:
 
     @property
     def values(self) -> dict[str, Any]:
-        return {option.name: option.value for option in _options.values()}
+        return {option.name: option.value for option in _options.values() if type(option) is not UserContext}
 
     @property
     def x64_enabled(self) -> bool:

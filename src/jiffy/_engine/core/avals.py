@@ -134,7 +134,7 @@ class ShapedArray(AbstractValue):
     def to_tangent_aval(self) -> ShapedArray:
         if dtypes.kind(self.dtype) in "fc":
             return self
-        return shaped(self.shape, dtypes.float0, False, self.vma, self.cut)
+        return shaped(self.shape, dtypes.tangent_dtype(self.dtype), False, self.vma, self.cut)
 
     def to_ct_aval(self) -> ShapedArray:
         cut = self.cut and self.cut.update(

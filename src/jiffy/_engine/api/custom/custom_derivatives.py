@@ -197,11 +197,11 @@ class custom_jvp(_CustomRule):
         result, tangent = site.pair(self.jvp(*site.fixed, *given), "result, tangent")
         results = site.results(result)
         if isinstance(result, Array) and isinstance(tangent, Array) and tangent.aval.matches(result.aval):
-            return results, [tangent if dtypes.is_inexact(result.dtype) else zero_tangent(result)]
+            return results, [tangent if dtypes.has_tangents(result.dtype) else zero_tangent(result)]
         leaves, tree = tree_flatten(tangent)
         leaves = [Zero(x.aval) if type(x) in (SymbolicZero, Zero) else as_array(x) for x in leaves]
         if tree == site.out_tree:
-            leaves = [t if dtypes.is_inexact(x.dtype) else zero_tangent(x) for x, t in zip(results, leaves)]
+            leaves = [t if dtypes.has_tangents(x.dtype) else zero_tangent(x) for x, t in zip(results, leaves)]
         wanted = site.out_tree, [x.aval.to_tangent_aval() for x in results]
         if problem := differences("the tangent", (tree, [x.aval for x in leaves]), wanted, "{} but should be {}"):
             raise site.error(problem)
@@ -295,11 +295,9 @@ def _checked_cotangents(site: _Call, returned: Any, avals: Sequence[ShapedArray]
         if cotangent.shape != avals[n].shape:
             problem = f"{site.paths()[n]} is {avals[n]}, but the backward rule gave it a {cotangent.aval}"
             raise site.error(problem, ValueError)
-        is_wider = (
-            dtypes.kind(cotangent.dtype) == dtypes.kind(avals[n].dtype) == "f"
-            and cotangent.itemsize > avals[n].storage.itemsize
-        )
-        dtype = cotangent.dtype if is_wider and not cotangent.weak_type else avals[n].dtype
+        dtype = dtypes.tangent_dtype(avals[n].dtype)
+        is_wider = dtypes.kind(cotangent.dtype) == dtypes.kind(dtype) == "f" and cotangent.itemsize > dtype.itemsize
+        dtype = cotangent.dtype if is_wider and not cotangent.weak_type else dtype
         checked.append(None if cotangent.dtype == dtypes.float0 else el.convert(cotangent, dtype))
     return checked
 

@@ -197,7 +197,7 @@ def _cotangents(linear: Linear, out_tree: PyTreeDef, cotangent: Sequence[Any]) -
     leaves, tree = tree_flatten(cotangent[0])
     if tree == out_tree:  # The cotangent of an integer result carries nothing, so any stand-in will do.
         ignored = (
-            None if dtypes.is_inexact(a.dtype) else for_user(Zero(a.to_tangent_aval())) for a in linear.out_avals
+            None if dtypes.has_tangents(a.dtype) else for_user(Zero(a.to_tangent_aval())) for a in linear.out_avals
         )
         cotangent = (tree.unflatten([leaf if zero is None else zero for leaf, zero in zip(leaves, ignored)]),)
     return _from_user(cotangent[0], out_tree, linear.out_avals, "the cotangent", ValueError)
@@ -354,7 +354,7 @@ def select_arguments(
 
 def check_kinds(name: str, role: str, values: Sequence[Array], paths: Paths, kinds: str, advice: str) -> None:
     for n, value in enumerate(values):
-        if dtypes.kind(value.aval.dtype) not in kinds:
+        if dtypes.kind(value.aval.dtype) not in kinds and not (kinds == "fc" and dtypes.has_tangents(value.dtype)):
             wanted = {"c": "complex", "f": "real-valued", "fc": "real- or complex-valued"}[kinds]
             found = f"{paths()[n]} is {value.aval.str_short()}"
             raise TypeError(f"{here()}: {name} requires {wanted} {role}s, but {found}. {advice}")

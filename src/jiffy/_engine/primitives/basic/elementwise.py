@@ -430,7 +430,9 @@ def select(condition: Any, if_true: Any, if_false: Any) -> Array:
 
 def _convert_type(x: ShapedArray, new_dtype: DType, weak_type: bool) -> ShapedArray:
     if x.dtype != new_dtype and (dtypes.kind(x.dtype) in "k0" or dtypes.kind(new_dtype) in "k0"):
-        raise ValueError(f"An array of {x.dtype} cannot be converted to {new_dtype}.")
+        extended, other = (x.dtype, new_dtype) if dtypes.has_rules(x.dtype) else (new_dtype, x.dtype)
+        if not dtypes.has_rules(extended) or dtypes.storage(extended) != other:
+            raise ValueError(f"An array of {x.dtype} cannot be converted to {new_dtype}.")
     return shaped(x.shape, new_dtype, weak_type)
 
 
@@ -442,13 +444,15 @@ def _numpy_convert(x: np.ndarray, new_dtype: DType, weak_type: bool) -> Any:
         x, limits = x.astype(np.float32) if x.itemsize < 4 else x, dtypes.iinfo(new_dtype)
         inside = np.where(x <= limits.min, np.array(limits.min, new_dtype), np.where(x == x, x, 0).astype(new_dtype))
         return np.where(x >= float(limits.max + 1), np.array(limits.max, new_dtype), inside)
-    if ex.is_opaque(x.dtype) and x.dtype != new_dtype:
+    if ex.is_opaque(x.dtype) and x.dtype != dtypes.storage(new_dtype):
         x = x.astype(np.float32)  # ml_dtypes has no direct casts among its own types.
     return x.astype(dtypes.storage(new_dtype), copy=False)
 
 
 def _convert_partial(g: Array, out: Array, x: Array, new_dtype: DType, weak_type: bool) -> Any:
-    return convert(g, new_dtype, weak_type) if dtypes.is_inexact(new_dtype) else zero_tangent(out)
+    return (
+        convert(g, dtypes.tangent_dtype(new_dtype), weak_type) if dtypes.has_tangents(new_dtype) else zero_tangent(out)
+    )
 
 
 convert_element_type = Elementwise(

@@ -14,7 +14,7 @@ from jiffy._engine.base.sizes import is_symbolic
 from jiffy._engine.base.symbolic.size import SymbolicSize
 from jiffy._engine.core import Array, ConcreteArray, Primitive, ShapedArray, as_array, shaped, state
 from jiffy._engine.core.concrete import constant
-from jiffy._engine.core.tracing import Rule, UndefinedPrimal, Zero, builtin_primitives
+from jiffy._engine.core.tracing import Rule, UndefinedPrimal, Zero, builtin_primitives, eval_trace, use_trace
 from jiffy._engine.kernel.forms import Pointwise
 
 _KIND_NAMES = {"b": "boolean", "i": "signed integer", "u": "unsigned integer", "f": "floating", "c": "complex"}
@@ -55,6 +55,9 @@ def broadcast_shape(name: str, avals: Sequence[ShapedArray]) -> Shape:
 
 @cache
 def _small_constant(value: int, dtype: DType, weak_type: bool) -> Array:
+    if value == 0 and dtypes.has_rules(dtype) and hasattr(dtype._rules, "zero"):  # As a tangent, it need not be 0.
+        with use_trace(eval_trace):
+            return dtype._rules.zero(dtype)
     return constant(value, dtype, weak_type)
 
 
@@ -120,7 +123,10 @@ def zero_tangent(x: Array) -> Zero:
 
 
 def add_tangents(a: Any, b: Any) -> Any:
-    return b if type(a) is Zero else a if type(b) is Zero else builtin_primitives["add_any"].bind(a, b)
+    if type(a) is Zero or type(b) is Zero:
+        return b if type(a) is Zero else a
+    dtype = getattr(a, "dtype", None)
+    return dtype._rules.add(dtype, a, b) if dtypes.has_rules(dtype) else builtin_primitives["add_any"].bind(a, b)
 
 
 def unbroadcast(cotangent: Array, aval: ShapedArray) -> Array:

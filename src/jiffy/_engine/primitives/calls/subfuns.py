@@ -35,7 +35,7 @@ def _taken_back(values: Sequence[Any]) -> tuple[list[Array], list[Any]]:
     primals, tangents = split(values, len(values) // 2)
     primals = list(map(as_array, primals))
     return primals, [
-        zero_tangent(x) if type(t) in (SymbolicZero, Zero) or not dtypes.is_inexact(x.dtype) else as_array(t)
+        zero_tangent(x) if type(t) in (SymbolicZero, Zero) or not dtypes.has_tangents(x.dtype) else as_array(t)
         for x, t in zip(primals, tangents)
     ]
 

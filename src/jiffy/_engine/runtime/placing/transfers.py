@@ -21,6 +21,7 @@ from jiffy._engine.topology.sharding import (
     check_placement,
     is_spread,
 )
+from jiffy._engine.topology.spaces import Space
 from jiffy._engine.trees.flattening import broadcast_prefix, is_none, tree_flatten, tree_leaves, tree_map
 
 
@@ -39,7 +40,7 @@ def _spread(array: Any, sharding: NamedSharding) -> Array:
 
 
 def _put(array: Array, placement: Any) -> Array:
-    placement = check_placement(placement, array.shape)
+    placement = check_placement(None if type(placement) is Space else placement, array.shape)
     if isinstance(placement, NamedSharding) and isinstance(placement.mesh, AbstractMesh):
         mesh = concrete_mesh(placement.mesh)
         own = getattr(array.aval.cut or (array.device if type(array) is PlacedArray else None), "mesh", None)

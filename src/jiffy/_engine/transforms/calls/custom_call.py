@@ -111,7 +111,7 @@ def _batch(axis: MappedAxis, operands: Sequence[Array], dims: Sequence[Dim], cal
             # The rule may yet give a batched tangent for any inexact result, unless that is known to be replicated.
             mapped = any(are_batched([*dims, *result_dims])) and not axis.is_checked
             for x, dim, tangent_dim in zip(results, result_dims, result_dims if axis.is_checked else tangent_dims):
-                batched.append(dim is not None or tangent_dim is not None or (mapped and dtypes.is_inexact(x.dtype)))
+                batched.append(dim is not None or tangent_dim is not None or (mapped and dtypes.has_tangents(x.dtype)))
         return list(map(place, results, result_dims, batched))
 
     def place(x: Any, dim: Dim, is_batched: bool) -> Any:

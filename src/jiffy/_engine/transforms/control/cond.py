@@ -99,7 +99,7 @@ def _with_shared(branch: ClosedJaxpr, values: Sequence[Array], shared: Sequence[
 
 def _transpose(cotangents: Sequence[Any], index: Array, *args: Any, branches: Sequence[ClosedJaxpr]) -> list[Any]:
     linear, flags = list(map(is_linear, args)), nonzero(cotangents)
-    in_flags = [is_input and dtypes.is_inexact(x.aval.dtype) for is_input, x in zip(linear, args)]
+    in_flags = [is_input and dtypes.has_tangents(x.aval.dtype) for is_input, x in zip(linear, args)]
     totals = take_totals(args)
     has_total = [total is not None for total in totals]
     programs = tuple(transpose_program(branch, linear, flags, in_flags, False, has_total)[0] for branch in branches)

@@ -47,7 +47,7 @@ class JVPTrace(Trace):
     def join(self, primal: Any, tangent: Any) -> Array:
         if not isinstance(primal, Array):
             primal = as_array(primal)
-        if type(tangent) is Zero or dtypes.kind(primal.aval.dtype) not in "fc":
+        if type(tangent) is Zero or not dtypes.has_tangents(primal.aval.dtype):
             return primal
         return JVPTracer(self, primal, tangent if isinstance(tangent, Array) else as_array(tangent))
 

@@ -12,8 +12,8 @@ from jiffy._engine.core import Array, ClosedJaxpr, as_array, state
 from jiffy._engine.core.jaxpr import Literal, Var
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import UndefinedPrimal, Zero
-from jiffy._engine.primitives.basic.elementwise import add_any, convert, convert_element_type
-from jiffy._engine.primitives.basic.families import instantiate, is_linear
+from jiffy._engine.primitives.basic.elementwise import convert, convert_element_type
+from jiffy._engine.primitives.basic.families import add_tangents, instantiate, is_linear
 from jiffy._engine.primitives.calls.control import custom_lin_p
 from jiffy._engine.transforms.derivatives.jvp import nonzero, with_zeros
 
@@ -58,7 +58,7 @@ def backward_pass(
         if total is not None and total.aval.dtype != cotangent.aval.dtype:
             wider = max(total, cotangent, key=lambda x: x.itemsize).dtype
             total, cotangent = convert(total, wider), convert(cotangent, wider)
-        totals[atom] = cotangent if total is None else add_any(total, cotangent)
+        totals[atom] = cotangent if total is None else add_tangents(total, cotangent)
 
     def cotangent_of(var: Var, may_be_wide: bool) -> Any:
         total = totals.pop(var, None)

@@ -38,3 +38,4 @@ from jiffy.compat.core import (
     valid_jaxtype,
 )
 from jiffy.compat.extend.core import primitives
+from jiffy.compat.extend.core._tokens import AbstractToken, Token
