@@ -8,6 +8,7 @@ from typing import Any
 import jiffy.numpy as jnp
 from jiffy import lax
 from jiffy._engine.base import dtypes
+from jiffy._engine.base.sizes import is_symbolic
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis
@@ -38,8 +39,7 @@ def between(start: Array, end: Array, fraction: Array) -> Array:
 
 
 def _part(x: Array, axis: int, start: int | None, stop: int | None) -> Array:
-    start, stop, _ = slice(start, stop).indices(x.shape[axis])
-    return lax.slice_in_dim(x, start, max(start, stop), axis=axis)
+    return x[(*[slice(None)] * axis, slice(start, stop))]
 
 
 def _one_period(xp: Array, fp: Array, period: Array) -> tuple[Array, Array]:
@@ -111,7 +111,7 @@ def diff(
         pieces = ensure_arrays("diff", *(piece for piece in (prepend, x, append) if piece is not None))
         x = jnp.concatenate([piece if piece.ndim else jnp.broadcast_to(piece, slab) for piece in pieces], axis)
     subtract = lax.ne if kind_of(x) == "b" else lax.sub
-    for _ in range(min(n, x.shape[axis])):
+    for _ in range(n if is_symbolic(x.shape[axis]) else min(n, x.shape[axis])):
         x = subtract(_part(x, axis, 1, None), _part(x, axis, None, -1))
     return x
 

@@ -24,6 +24,7 @@ from jiffy._engine.api.leaks import leak_checked
 from jiffy._engine.api.refs.passing import DidntWant, DontWant, GradRef, Loan, refuse_aliases
 from jiffy._engine.api.refs.ref import Ref, any_refs
 from jiffy._engine.base import dtypes, flagged, here
+from jiffy._engine.base.sizes import is_symbolic
 from jiffy._engine.base.source import api_boundary
 from jiffy._engine.core import Array, ClosedJaxpr, ShapedArray, as_array, state
 from jiffy._engine.core.jaxpr import Jaxpr, call, live_equations
@@ -76,7 +77,7 @@ def _cut_as(tangent: Any, primal: ShapedArray) -> Any:
 
 
 def for_user(tangent: Any) -> Any:
-    if type(tangent) is Zero and tangent.aval.dtype == dtypes.float0:
+    if type(tangent) is Zero and tangent.aval.dtype == dtypes.float0 and not is_symbolic(tangent.aval.size):
         return np.zeros(tangent.aval.shape, dtypes.float0)
     return renewed(cut_like(zeros(tangent.aval), tangent.aval.cut) if type(tangent) is Zero else tangent)
 
