@@ -9,6 +9,7 @@ from jiffy._engine.base import here
 from jiffy._engine.base.sizes import surely_at_most
 from jiffy._engine.base.symbolic.polynomials import Polynomial, combined
 from jiffy._engine.base.symbolic.scope import Scope
+from jiffy._engine.base.symbolic.size import ASSUMED_LIMIT
 from jiffy._engine.base.symbolic.substitution import Substitution
 from jiffy._engine.core import ShapedArray
 from jiffy._engine.trees.structure import leaf_paths
@@ -76,8 +77,12 @@ class Solver:
             sizes.values[number] = ((avals[place[0]].shape[place[1]] if place else 0) - sizes.value(rest)) // times
             if not surely_at_most(1, sizes.values[number]):
                 raise refusal(f"needs {scope.unknowns[number].text} >= 1")
-        for fact in scope.constraints + [size.terms for size in symbolic_sizes(function.assumptions)]:
-            if not surely_at_most(0, sizes.value(fact)):
+        assumed = [size.terms for size in symbolic_sizes(function.assumptions)]
+        # Asked in this way, a symbolic caller takes the assumption over.
+        holds = [ASSUMED_LIMIT - 1 - sizes.value(fact) < ASSUMED_LIMIT for fact in assumed]
+        holds += [surely_at_most(0, sizes.value(fact)) for fact in scope.constraints]
+        for fact, is_met in zip(assumed + scope.constraints, holds):
+            if not is_met:
                 sides = [{term: abs(fact[term]) for term in fact if fact[term] * sign > 0} for sign in (1, -1)]
                 raise refusal(f"needs {scope.text(sides[0])} >= {scope.text(sides[1])}")
         for n, (given, wanted) in enumerate(zip(avals, function.in_avals)):

@@ -24,7 +24,7 @@ CASES = {
     "moments": lambda x: (x.mean(), x.var(0), (x + W[:, 0]).std(), jnp.average(x, 0), nn.standardize(x)),
     "products": lambda x: (x @ W, x @ x.T, jnp.einsum("ij,kj,kl->il", x, x, x), jnp.outer(x, x), jnp.linalg.norm(x)),
     "joining": lambda x: (jnp.concatenate([x, x[1:]]), jnp.stack([x, x], 1), jnp.split(jnp.vstack([x, x]), 2)),
-    "cutting": lambda x: (jnp.split(x, [2]), jnp.roll(x, 2, 0), jnp.flip(x)),
+    "cutting": lambda x: (jnp.split(x, [2]), jnp.roll(x, 2, 0), jnp.flip(x), jnp.diff(x, axis=0)),
     "slices": lambda x: (x[1:] - x[:-1], x[2:] * x[:-2], x[:3], x[-2:], x[::2], x[1::3], x[: x.shape[0] // 2]),
     "slices backwards": lambda x: (x[::-1], x[::-2], x[3:0:-1], x[-2::-3]),
     "integers as indices": lambda x: (x[0], x[-1], x[2], x[x.shape[0] - 1], x[:, 1], x[jnp.array([0, -1])]),
@@ -54,6 +54,7 @@ CASES = {
     "sorting": lambda x: (jnp.sort(x, 0), jnp.take_along_axis(x, jnp.argsort(x, 0), 0), lax.top_k(x.T, 1)),
     "random": lambda x: x * random.normal(random.key(0), x.shape) * random.bernoulli(random.key(1), 0.5, x.shape),
     "matrices": lambda x: jnp.linalg.solve(x[:, None] * x[:, :, None] + 4 * jnp.eye(4), x[..., None]),
+    "integers in a VJP": lambda x: jax.vjp(lambda x, i: x[i], x, picks(x))[1](x[picks(x)])[0],
     "scan": lambda x: lax.scan(lambda c, row: (jnp.tanh(c + row), c * x.shape[0]), x[0], x),
     "cond and while": lambda x: (
         lax.cond(x.sum() > 0, lambda: x * 2, lambda: x - x.shape[0]),
@@ -137,8 +138,9 @@ def test_a_check_that_tracing_left_open_is_made_by_the_call():
 
 def test_the_width_of_indices_is_checked_by_the_call():
     loaded = export.deserialize(export.export(jax.jit(lambda x: x[x[0, 0].astype(int)]))(rows()).serialize())
-    with pytest.raises(ValueError, match="needs 2147483646 >= n"):
-        jax.eval_shape(loaded.call, jax.ShapeDtypeStruct((2**31, 4), jnp.float32))
+    for exported, name in ((loaded, "n"), (export.export(jax.jit(loaded.call))(rows("m")), "m")):
+        with pytest.raises(ValueError, match=f"needs 2147483646 >= {name}"):
+            jax.eval_shape(exported.call, jax.ShapeDtypeStruct((2**31, 4), jnp.float32))
 
 
 @pytest.mark.parametrize(
