@@ -32,6 +32,7 @@ from jiffy.export._trees import read_tree, write_tree
 MOST_SIZES, MOST_CONSTRAINTS = 2**14, 256  # Each entry in the table takes a search, through the constraints.
 _ARITHMETIC: dict[str, Any] = {"add": operator.add, "mul": operator.mul, "floordiv": operator.floordiv, "max": max_size}
 _OPAQUE_DTYPES = {"float0": dtypes.float0, "threefry_key": dtypes.key_dtype}
+_OPAQUE_DTYPES |= {f"{generator}_key": dtype for generator, dtype in dtypes.KEY_DTYPES.items()}
 _DTYPE_NAMES = {dtype.name for dtype in dtypes.NUMPY_DTYPES} | dtypes.ML_DTYPE_NAMES
 _FIELDS = {
     "name": str, "in_tree": PyTreeDef, "in_avals": [ShapedArray], "in_layouts": [tuple, type(None)],
@@ -97,6 +98,8 @@ class _Writer:
                 return {"type": self.value((value.dtype, value.shape, value.weak_type))}
             case PyTreeDef():
                 return {"tree": write_tree(value)}
+        if dtypes.kind(value) == "k" and value not in _OPAQUE_DTYPES.values():
+            raise NotImplementedError(f"A function that uses the dtype {value} cannot be serialised.")
         return {"dtype": next((name for name, dtype in _OPAQUE_DTYPES.items() if dtype == value), value.name)}
 
 

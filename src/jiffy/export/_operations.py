@@ -17,7 +17,7 @@ import numpy as np
 from jiffy._engine.base import dtypes
 from jiffy._engine.core import Array, ConcreteArray, Primitive, shaped
 from jiffy._engine.core.jaxpr import JaxprEqn
-from jiffy._engine.primitives.basic import cumulative, elementwise as el, families, reductions, threefry, views
+from jiffy._engine.primitives.basic import ciphers, cumulative, elementwise as el, families, reductions, threefry, views
 from jiffy._engine.primitives.calls import control
 from jiffy._engine.primitives.functions import elementary, log_sums, special
 from jiffy._engine.primitives.indices import dynamic_slices, indexing, sorting
@@ -67,6 +67,9 @@ _list_plain(elementary, 2, "atan2 pow_")
 _list_plain(special, 1, "erf erfc erfcx erf_inv lgamma digamma bessel_i0e bessel_i1e")
 _list_plain(threefry, 2, "random_fold_in random_word")
 _list_plain(threefry, 4, "threefry2x32")
+_list_plain(ciphers, 3, "philox2x32")
+_list_plain(ciphers, 6, "philox4x32")
+_list_plain(ciphers, 8, "threefry4x32")
 STORED_AS[el.add_any] = OPERATIONS["add"]
 _list("select", el.select_n, None)
 _list("barrier", control.optimization_barrier_p, None)
@@ -173,7 +176,8 @@ def _bind_gather(x: Array, indices: Array, axes: Any, sizes: Any, fill: Any, **p
 def _take_gather(eqn: JaxprEqn, slice_sizes: Any, mode: Any, fill_value: Any, **params: Any) -> dict[str, Any]:
     aval, fill = shaped((), eqn.outvars[0].aval.dtype), None
     if mode is FILL_OR_DROP and aval.dtype != dtypes.float0:
-        fill = ConcreteArray(aval, np.asarray(fill_value).astype(aval.storage))
+        record = aval.storage if type(fill_value) is tuple else None  # A wide key's words.
+        fill = ConcreteArray(aval, np.asarray(fill_value, record).astype(aval.storage))
     return _indexed(**params) | {"sizes": slice_sizes, "fill": fill}
 
 

@@ -29,6 +29,8 @@ def filled(shape: Shape, value: Any, dtype: DType, weak_type: bool = False) -> A
     """An array of one Python number, in exactly this dtype."""
     if dtypes.kind(dtype) == "0":
         return families.zeros(shaped(shape, dtype))
+    if dtypes.kind(dtype) == "k":
+        return lax.full(shape, value, dtype)
     element = scalar(value, dtype, weak_type)
     return broadcast_in_dim_p.bind(element, shape=shape, broadcast_dimensions=()) if shape else element
 

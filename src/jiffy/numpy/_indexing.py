@@ -82,8 +82,6 @@ def fill_value_for(x: Array, fill_value: Any) -> Any:
         return fill_value if type(fill_value) in dtypes.PYTHON_SCALARS else value.item()
     if dtypes.is_inexact(x.dtype):
         return math.nan
-    if kind_of(x) == "k":
-        return 2**64 - 1
     return dtypes.lowest(x.dtype) if kind_of(x) == "i" else dtypes.highest(x.dtype)
 
 

@@ -58,7 +58,8 @@ def parameters(function: str, shape: Any, dtype: DType, *values: ArrayLike) -> t
 def wants_more_bits(function: str, mode: str) -> bool:
     """Read a sampler's `mode`."""
     if mode not in ("low", "high"):
-        raise ValueError(f"{here()}: {function} takes mode='low' or mode='high', but got {mode!r}.")
+        modes = "'low', 'high' or 'highest'" if function == "gumbel" else "'low' or 'high'"
+        raise ValueError(f"{here()}: {function}'s mode is {modes}, but got {mode!r}.")
     return mode == "high"
 
 

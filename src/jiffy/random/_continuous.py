@@ -146,12 +146,27 @@ def exponential(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_shard
     return laid_out(convert(standard_exponentials(key, as_shape(shape), working_dtype(dtype)), dtype), out_sharding)
 
 
+def _finest_gumbels(key: Array, shape: Shape, dtype: DType) -> Array:
+    """Two words make one long fraction. Its distance from the nearer of 0 and 1 keeps its digits in either tail."""
+    step = 2.0 ** -(8 * dtype.itemsize)
+    high, low = draw_bits(key, (2, *shape), dtypes.to_dtype(f"u{dtype.itemsize}"))
+    is_small = lax.clz(high) > 0
+    high, low = (convert(select(is_small, word, ~word), dtype) for word in (high, low))
+    distance = (high + select(is_small, lax.max(low, 0.5), low + 1) * step) * step
+    return -lax.log(-select(is_small, lax.log1p(-distance), lax.log(distance)))
+
+
 def gumbel(
     key: ArrayLike, shape: Any = (), dtype: Any = None, mode: str | None = None, *, out_sharding: Any = None
 ) -> Array:
-    """Standard Gumbel numbers. `mode="high"` draws twice the bits, to reach twice as far into the upper tail."""
+    """Standard Gumbel numbers. `mode="high"` draws twice the bits, to reach twice as far into the upper tail.
+
+    `mode="highest"` spends those bits on both tails.
+    """
     key, shape, dtype = one_key("gumbel", key), as_shape(shape), result_dtype("gumbel", dtype)
     working = working_dtype(dtype)
+    if mode == "highest":
+        return laid_out(convert(_finest_gumbels(key, shape, working), dtype), out_sharding)
     if not (settings.high_dynamic_range_gumbel if mode is None else wants_more_bits("gumbel", mode)):
         return laid_out(convert(-lax.log(-lax.log(positive_floats(key, shape, working))), dtype), out_sharding)
     limits = dtypes.finfo(working)

@@ -51,6 +51,7 @@ def test_it_maps_and_moves_and_has_its_own_zero(run):
     x, weights = tagged([[1, 2], [3, 4]]), jnp.array([[1.0, 4.0], [3.0, 2.0]])
     assert_array_equal(plain(run(jax.vmap(jax.grad(uses), (0, None)))(x, weights)), [[3, 4]] * 2)
     assert_array_equal(plain(run(jax.grad(lambda x: 1.0))(x)), np.full((2, 2), -np.inf))
+    assert plain(run(jnp.zeros_like)(x)).tolist() == [[0, 0], [0, 0]]
     moved = run(lambda x: jnp.concatenate([x.T, jnp.full((1, 2), 7, x.dtype)]))(x)
     assert_array_equal(plain(pickle.loads(pickle.dumps(moved))), [[1, 3], [2, 4], [7, 7]])
 
@@ -87,3 +88,15 @@ def test_a_view_packs_narrow_integers_lowest_first(run):
     assert run(lambda x: x.view(jnp.uint2))(nibbles).astype(int).tolist() == [[1, 0, 2, 0, 0, 2, 3, 3]]
     with pytest.raises(ValueError, match="whole number"):
         nibbles[:, :3].view(jnp.uint8)
+
+
+def test_uint32_and_a_signed_integer_promote_to_64_bits_only_if_those_are_on():
+    assert jnp.promote_types("uint32", "int8") == jnp.int32 and jnp.promote_types("uint32", "int64") == jnp.int64
+    with jax.enable_x64(True):
+        assert jnp.promote_types("uint32", "int8") == jnp.int64
+
+
+def test_derivatives_that_need_ordinary_sums_are_refused():
+    for part in (lambda x: x[:1], lambda x: jnp.broadcast_to(x, (3, 2))):
+        with pytest.raises(TypeError):
+            jax.grad(lambda x, part=part: plain(part(x)).sum())(tagged([1, 2]))

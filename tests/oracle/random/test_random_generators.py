@@ -232,3 +232,26 @@ def test_stablehlo_has_no_wide_keys():
     assert "stablehlo" in jiffy.jit(random.bits).lower(random.key(0, impl="philox4x32")).as_text()
     with pytest.raises(NotImplementedError, match="key<rbg>"):
         jiffy.jit(random.bits).lower(random.key(0, impl="rbg")).as_text()
+
+
+@pytest.mark.parametrize("name", ["rbg", "philox2x32", "threefry2x32"])
+def test_filled_keys(name):
+    keys = random.split(random.key(0, impl=name))
+    assert (random.key_data(jnp.full_like(keys, 7)) == 7).all() and (random.key_data(jnp.ones_like(keys)) == 1).all()
+    assert (random.key_data(jiffy.jit(lambda x: x.at[9].get(mode="fill"))(keys)) == 2**32 - 1).all()
+    with pytest.raises(TypeError, match="no common dtype"):
+        keys + 1
+
+
+def test_exported_functions_keep_their_generator():
+    keys = [random.key(0, impl=name) for name in ("rbg", "threefry4x32", "philox2x32")]
+    draw = jiffy.jit(lambda keys: [random.bits(random.split(key)[1], (3,)) for key in keys])
+    assert_array_equal(jiffy.export.deserialize(jiffy.export.export(draw)(keys).serialize()).call(keys), draw(keys))
+    own = random.key(0, impl=extend.define_prng_impl(**counting((3,))))
+    with pytest.raises(NotImplementedError, match="cannot be serialised"):
+        jiffy.export.export(jiffy.jit(random.key_data))(own).serialize()
+
+
+def test_the_finest_gumbel_numbers():
+    ours, theirs = (r.gumbel(r.key(1), (2000,), mode="highest") for r in (random, jax.random))
+    assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)

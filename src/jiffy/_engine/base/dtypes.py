@@ -63,9 +63,9 @@ class ExtendedDType:
     @property
     def _storage(self) -> np.dtype:
         element = self._rules.physical_element_aval(self)
-        if element.shape or kind(element.dtype) not in "iuf":
+        if element.shape or kind(stored := to_dtype(element.dtype)) not in "iuf":
             raise NotImplementedError(f"{here()}: {self} must be stored as one integer or float, not as {element}.")
-        return element.dtype
+        return stored
 
     @property
     def itemsize(self) -> int:
@@ -333,6 +333,10 @@ def _join(nodes: set[str], strict: bool) -> str:
     raise TypePromotionError(f"{names} have no implicit common dtype under {rules}. Convert one with .astype().")
 
 
+class _NotNumbers(TypePromotionError, TypeError):
+    """Arithmetic on a key is a TypeError, whatever the other operand is."""
+
+
 @cache
 def _promote(types: tuple[tuple[DType, bool], ...], rules: str) -> tuple[DType, bool]:
     distinct = {dtype for dtype, _ in types}
@@ -340,7 +344,7 @@ def _promote(types: tuple[tuple[DType, bool], ...], rules: str) -> tuple[DType, 
     if len(set(types)) == 1:
         dtype = types[0][0]
     elif any(kind(dtype) in "k0?" for dtype in distinct):
-        raise TypePromotionError(f"{' and '.join(sorted(map(str, distinct)))} have no common dtype.")
+        raise _NotNumbers(f"{' and '.join(sorted(map(str, distinct)))} have no common dtype.")
     elif all_weak:
         node = _join({dtype.name for dtype in distinct}, strict=False)
         dtype = _WEAK_DEFAULTS.get(node) or named(node)
@@ -371,7 +375,9 @@ def result_type(*args: Any, return_weak_type_flag: bool = False) -> Any:
 def promote_types(a: Any, b: Any) -> DType:
     """The smallest dtype that both `a` and `b` promote to."""
     types = tuple((to_dtype(x), isinstance(x, type) and x in (int, float, complex)) for x in (a, b))
-    return _promote(types, settings.numpy_dtype_promotion)[0]
+    dtype = _promote(types, settings.numpy_dtype_promotion)[0]
+    is_widened = dtype == int64 and all(each.itemsize < 8 for each, _ in types)  # uint32 with a signed integer.
+    return narrow(dtype) if is_widened else dtype
 
 
 _ABSTRACT_TYPES = (
@@ -416,7 +422,9 @@ def lowest(dtype: DType) -> Any:
 
 
 def highest(dtype: DType) -> Any:
-    """The identity of `min`."""
+    """The identity of `min`. For a key, what sets all its bits."""
+    if is_key(dtype):
+        return 2**64 - 1 if dtype.words == 2 else 2**32 - 1
     return True if kind(dtype) == "b" else iinfo(dtype).max if is_integer(dtype) else np.inf
 
 
