@@ -6,6 +6,7 @@ from jiffy._engine.api.custom.custom_derivatives import CustomVJPPrimal
 from jiffy._engine.core.tracing import SymbolicZero
 from jiffy.experimental._dtypes import PrimalTangentDType
 from jiffy.experimental.checkify._errors import DivisionByZeroError, FailedCheckError, NaNError, OOBError, Site
+from jiffy.nn._quantising import BlockScaleConfig
 from jiffy.numpy._array_api import ArrayNamespaceInfo
 from jiffy.numpy._unique import UniqueAllResult, UniqueCountsResult, UniqueInverseResult
 from jiffy.numpy._updates import IndexedArray, Indexer

@@ -63,6 +63,7 @@ def rows_by_name():
     yield from (("random", row.values[0]) for row in load("test_random_streams").ROWS)
     yield from ((f"scipy.stats.{module}", name) for module, name in load("test_scipy_stats").FUNCTIONS)
     yield "lax", "ragged_all_to_all"  # JAX cannot run it on a CPU, so test_tokens_and_ragged.py has a loop to compare.
+    yield "nn", "get_scaled_dot_general_config"  # Likewise, in test_quantised_products.py.
     nn = load("test_nn")
     yield from (("nn", name) for name in (*nn.ACTIVATIONS, *(row[0] for row in nn.CALLS)))
     yield from (("nn.initializers", row[0]) for row in nn.INITIALIZERS)

@@ -38,4 +38,5 @@ from ._normalising import (
     softmax as softmax,
     standardize as standardize,
 )
+from ._quantising import get_scaled_dot_general_config as get_scaled_dot_general_config
 from ._scaled_products import scaled_dot_general as scaled_dot_general, scaled_matmul as scaled_matmul

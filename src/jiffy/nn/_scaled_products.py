@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import jiffy.numpy as jnp
 from jiffy import lax
+from jiffy._engine.api.compiling.jit import eval_shape
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.primitives.basic.elementwise import convert
+from jiffy.nn._quantising import quantised_product
 from jiffy.numpy._promotion import ensure_arrays
 
 
@@ -38,6 +43,13 @@ def scaled_matmul(
     return convert(product, dtypes.requested(preferred_element_type, "scaled_matmul"))
 
 
+def _as_matrices(x: Array, summed: Sequence[int], batch: Sequence[int]) -> Array:
+    """With three axes: the batch, the rest, and what is summed over."""
+    groups = batch, [axis for axis in range(x.ndim) if axis not in (*summed, *batch)], summed
+    sizes = [math.prod([x.shape[axis] for axis in group]) for group in groups]
+    return x.transpose([axis for group in groups for axis in group]).reshape(sizes)
+
+
 def scaled_dot_general(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -46,9 +58,12 @@ def scaled_dot_general(
     configs: Any = None,
     implementation: str | None = None,
 ) -> Array:
-    """`lax.dot_general`. Quantising the operands with `configs` is not supported, and `implementation` is obsolete."""
-    if configs is not None:
-        raise NotImplementedError(
-            f"{here()}: scaled_dot_general cannot quantise with `configs`. Quantise first, and use scaled_matmul."
-        )
-    return lax.dot_general(lhs, rhs, dimension_numbers, preferred_element_type=preferred_element_type)
+    """`lax.dot_general`, with the operands quantised as three `configs` say. `implementation` is obsolete."""
+    product = partial(lax.dot_general, dimension_numbers=dimension_numbers)
+    if configs is None:
+        return product(lhs, rhs, preferred_element_type=preferred_element_type)
+    operands = [convert(x, dtypes.float32) for x in ensure_arrays("scaled_dot_general", lhs, rhs)]
+    shape = eval_shape(product, *operands).shape
+    left, right = map(_as_matrices, operands, *dimension_numbers)
+    result = quantised_product(left, right, configs)
+    return convert(result.reshape(shape), dtypes.requested(preferred_element_type, "scaled_dot_general"))

@@ -233,7 +233,7 @@ def test_initializers_of_constants_and_of_nothing():
         (lambda: nn.dot_product_attention(QUERY, KEYS, VALUES, np.ones((6, 5))), ValueError, "bias"),
         (lambda: nn.dot_product_attention(QUERY[:, :, :3], KEYS, VALUES), ValueError, "multiple"),
         (lambda: nn.dot_product_attention(QUERY, KEYS, VALUES, implementation="cudnn"), NotImplementedError, "cudnn"),
-        (lambda: nn.scaled_dot_general(1, 1, (), configs=[]), NotImplementedError, "configs"),
+        (lambda: nn.scaled_dot_general(1, 1, (((), ()), ((), ())), configs=[]), ValueError, "three configs"),
         (lambda: nn.initializers.he_normal()(random.key(0), (3,)), ValueError, "in_axis"),
     ],
 )
@@ -244,5 +244,6 @@ def test_bad_input_is_refused_with_its_cause(call, error, text):
 
 def test_every_public_name_has_a_row():
     tested = {*ACTIVATIONS, *(call[0] for call in CALLS), "one_hot", "scaled_matmul", "initializers"}
+    tested.add("get_scaled_dot_general_config")  # In test_quantised_products.py.
     assert set(nn.__all__) == tested
     assert set(nn.initializers.__all__) == {*(row[0] for row in INITIALIZERS), "Initializer", "zeros", "ones"}

@@ -125,7 +125,7 @@ def zero_tangent(x: Array) -> Zero:
 def add_tangents(a: Any, b: Any) -> Any:
     if type(a) is Zero or type(b) is Zero:
         return b if type(a) is Zero else a
-    dtype = getattr(a, "dtype", None)
+    dtype: DType = getattr(a, "dtype", None)
     return dtype._rules.add(dtype, a, b) if dtypes.has_rules(dtype) else builtin_primitives["add_any"].bind(a, b)
 
 
