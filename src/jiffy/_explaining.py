@@ -12,13 +12,15 @@ from typing import Any
 
 from jiffy._engine.api.compiling.jit import PjitFunction
 from jiffy._engine.api.functions import check_callable, flatten_arrays
-from jiffy._engine.backends.cpu.measuring import Measurement, StepReport, measure
+from jiffy._engine.backends.cpu.measuring import measure
 from jiffy._engine.base import here
 from jiffy._engine.base.source import api_boundary
+from jiffy._engine.compiler.loops.reports import Measurement, StepReport
 from jiffy._engine.core import state
 from jiffy._engine.core.tracing import eval_trace, has_side_effects
 from jiffy._engine.runtime.placing.placement import choose_device
 from jiffy._engine.runtime.running import execution, sharded
+from jiffy._engine.runtime.running.measuring import measure_on_gpus
 
 _COLUMNS = (
     "#",
@@ -149,11 +151,14 @@ def explain(fun: Callable[..., Any]) -> Callable[..., Report]:
         program = jitted.trace(*args, **kwargs).jaxpr
         trace_seconds = time.perf_counter() - start
         inputs, _ = flatten_arrays(jitted._take_statics(args, kwargs)[:2], "(args, kwargs)")
-        mesh = execution.mesh_of(program, choose_device(inputs)[0])
+        device, repeat = choose_device(inputs)[0], not has_side_effects(program.effects)
+        mesh, whole, args_of_whole = execution.mesh_of(program, device), program, inputs
         if mesh is not None and mesh.is_multi_process:
             program, inputs, _ = sharded.own_share(program, mesh, inputs)
-        values = [x._value for x in inputs]
-        measurement = measure(program, jitted._name, values, not has_side_effects(program.effects))
+        if (device if mesh is None else mesh.home).platform == "gpu":
+            measurement = measure_on_gpus(whole, jitted._name, args_of_whole, repeat)
+        else:
+            measurement = measure(program, jitted._name, [x._value for x in inputs], repeat)
         boundary = sum(aval.size * aval.storage.itemsize for aval in program.in_avals + program.out_avals)
         return Report(jitted._name, trace_seconds, measurement, boundary)
 

@@ -39,7 +39,7 @@ def initialize(
     if "gpu" in allowed_platforms():
         _choose_card(cards[0] if cards else job.machine.rank)
     if len(cards) > 1 and default_backend() == "gpu":
-        raise NotImplementedError(f"A process uses one GPU, but local_device_ids is {cards}. Start one for each.")
+        raise NotImplementedError(f"In a job a process has one GPU, but got {cards}. Start one process for each.")
     kinds = job.world.allgather((default_backend(), len(roster.cpu_devices())))
     if len(set(kinds)) > 1 or kinds[0][0] not in ("cpu", "gpu"):
         raise RuntimeError(
@@ -52,13 +52,15 @@ def initialize(
 
 
 def _choose_card(number: int) -> None:
-    """The driver reads the variable when it is first used. A launcher may already have left this process one card."""
+    """A launcher may already have left this process one card.
+
+    It is too late to set CUDA_VISIBLE_DEVICES, since an MPI that knows of CUDA has started the driver.
+    """
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is not None and "," not in visible:
-        return
-    if number and isinstance(roster.opened.get("gpu"), Device):
+    number = 0 if visible is not None and "," not in visible else number
+    if isinstance(first := roster.opened.get("gpu"), Device) and first.id != number:
         raise RuntimeError("Call distributed.initialize before anything uses the GPU, so that it can choose the card.")
-    os.environ["CUDA_VISIBLE_DEVICES"] = str(number) if visible is None else "".join(visible.split(",")[number:][:1])
+    roster.chosen["gpu"] = number
 
 
 def is_initialized() -> bool:

@@ -8,16 +8,14 @@ from jiffy._engine.base import dtypes
 from jiffy._engine.base.source import here
 from jiffy._engine.core import capsules
 from jiffy._engine.core.array import Array
-from jiffy._engine.core.concrete import ConcreteArray
+from jiffy._engine.core.concrete import ConcreteArray, as_array
 from jiffy._engine.core.types_of import typeof
-from jiffy._engine.runtime.placing.backends import backend_of
-from jiffy._engine.runtime.placing.placement import holding, moved
+from jiffy._engine.runtime.placing.foreign import copied_from_gpu, is_on_a_gpu
+from jiffy._engine.runtime.placing.placement import moved
 from jiffy._engine.runtime.placing.transfers import device_put
-from jiffy._engine.topology.devices import CPU, first_device
+from jiffy._engine.topology.devices import CPU
 
 __all__ = ["from_dlpack", "is_supported_dtype"]
-
-_CUDA = 2  # DLPack's number for that kind of memory.
 
 
 def _cannot_share(reason: str) -> ValueError:
@@ -44,13 +42,14 @@ def from_dlpack(external_array: Any, device: Any = None, copy: bool | None = Non
         return device_put(external_array, device, may_alias=not copy)
     if not hasattr(external_array, "__dlpack__"):
         raise TypeError(f"from_dlpack needs an object with __dlpack__, but got a {type(external_array).__name__}.")
-    if external_array.__dlpack_device__()[0] == _CUDA:
+    if is_on_a_gpu(external_array):
         if copy is False:
             raise _cannot_share("jiffy manages its own memory on a GPU")
-        gpu = first_device("gpu")
-        return device_put(holding(*backend_of(gpu).from_dlpack(external_array), gpu, False), device)
+        return device_put(copied_from_gpu(external_array), device)
     value = capsules.view_of(external_array)
-    return _shared(value, device) if copy is False else device_put(value, device)
+    if copy is False:
+        return _shared(value, device)
+    return device_put(moved(as_array(value), CPU, False)) if device is None else device_put(value, device)
 
 
 def is_supported_dtype(dtype: Any) -> bool:

@@ -1,4 +1,4 @@
-"""In this group the default device is a GPU: the simulator, unless JIFFY_TEST_GPU=real asks for a real one."""
+"""In this group the devices are GPUs: four simulated ones, unless JIFFY_TEST_GPU=real asks for real ones."""
 
 import importlib
 import os
@@ -8,9 +8,14 @@ import pytest
 
 os.environ["JAX_PLATFORMS"] = "cuda"
 if os.environ.get("JIFFY_TEST_GPU") != "real":
+    os.environ["JIFFY_TEST_CARDS"] = "4"
     os.environ["PYTHONPATH"] = os.environ["PYTHONPATH_WITH_SIMULATOR"]
     sys.path.append(os.environ["PYTHONPATH"].split(os.pathsep)[-1])
     importlib.import_module("gpu_simulator")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("filterwarnings", "error:A CUDA graph could not be recorded")
 
 
 @pytest.fixture(autouse=True, scope="session")

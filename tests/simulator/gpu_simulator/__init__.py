@@ -1,13 +1,16 @@
-"""Importing this makes the platform "gpu" a simulated card, by the interface that any back end plugs in through."""
+"""Importing this makes the platform "gpu" simulated cards, by the interface that any back end plugs in through.
 
-from jiffy._engine.backends.cuda.backend import CudaBackend
+There is one, or as many as JIFFY_TEST_CARDS says.
+"""
+
+from jiffy._engine.backends.cuda.backend import open_cards
 from jiffy._engine.runtime.placing.backends import register_backend
 
 
 def _open():
     from gpu_simulator.card import Simulator
 
-    return CudaBackend(Simulator())
+    return open_cards(Simulator)
 
 
 register_backend("gpu", _open)

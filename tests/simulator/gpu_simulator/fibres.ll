@@ -162,3 +162,10 @@ finished:
 done:
   ret void
 }
+
+; The handle of a graph's condition is the address of its value.
+define void @cudaGraphSetConditional(i64 %handle, i32 %value) {
+  %place = inttoptr i64 %handle to ptr
+  store i32 %value, ptr %place
+  ret void
+}

@@ -2,13 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jiffy._engine.core import ClosedJaxpr, ConcreteArray, ShapedArray
 
 Memory = Any  # A back end's own handle on an array's contents. On the CPU it is a NumPy array.
+
+
+class Transfer(NamedTuple):
+    """`nbytes` of `source`, from its byte `start`, go to the byte `place` of other memory."""
+
+    source: Memory
+    start: int
+    place: int
+    nbytes: int
 
 
 class Executable(ABC):
@@ -24,11 +33,24 @@ class Executable(ABC):
         It deletes the `donated` arrays first, as soon as it has all the memory that it needs.
         """
 
+    @staticmethod
+    def run_together(
+        parts: Sequence[Any], inputs: Sequence[Sequence[Memory]], donated: Iterable[ConcreteArray] = ()
+    ) -> list[list[Memory]]:
+        """As `run`, for programs on several devices of this process that exchange arrays with each other."""
+        raise NotImplementedError
+
+    def latest_call(self) -> list[Any]:
+        """A `StepReport` for each step, if it came from `compile_with_clocks`."""
+        raise NotImplementedError
+
 
 class Backend(ABC):
-    """A platform's compiler and memory."""
+    """A device's compiler and memory. The CPU's devices share one."""
 
     device_kind: str
+    number = 0  # Among the machine's devices of its platform.
+    survives_fork = True
 
     @abstractmethod
     def compile(self, program: ClosedJaxpr, name: str, donated: tuple[int, ...]) -> Executable: ...
@@ -40,11 +62,14 @@ class Backend(ABC):
     def download(self, memory: Memory, aval: ShapedArray) -> np.ndarray: ...
 
     @abstractmethod
-    def synchronize(self) -> None:
-        """Wait for all the work that has been started."""
+    def wait(self, memory: Memory) -> None:
+        """For the work that fills it."""
 
     @abstractmethod
-    def is_idle(self) -> bool: ...
+    def is_ready(self, memory: Memory) -> bool: ...
+
+    def compile_with_clocks(self, program: ClosedJaxpr, name: str) -> Executable:
+        raise NotImplementedError
 
     def address(self, memory: Memory) -> int:
         return memory.ptr
@@ -53,9 +78,16 @@ class Backend(ABC):
         """An array that other libraries can read."""
         return self.download(memory, aval)
 
-    def from_dlpack(self, external: Any) -> tuple[Memory, ShapedArray]:
+    def copy_of(self, external: Any) -> tuple[Memory, ShapedArray]:
         """A copy of another library's array that is on this device."""
-        raise NotImplementedError(f"{self.device_kind} cannot take arrays through DLPack.")
+        raise NotImplementedError(f"{self.device_kind} cannot take other libraries' arrays.")
+
+    def assemble(self, nbytes: int, transfers: Sequence[Transfer]) -> Memory:
+        """New memory, filled from that of this platform's devices."""
+        raise NotImplementedError
+
+    def duplicate(self, memory: Memory) -> Memory:
+        return self.assemble(memory.nbytes, [Transfer(memory, 0, 0, memory.nbytes)])
 
     def unshared(self, array: ConcreteArray) -> Memory:
         """The contents, in memory that nothing else can see once `array` is deleted."""

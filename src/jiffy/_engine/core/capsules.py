@@ -1,4 +1,4 @@
-"""DLPack capsules for memory on the host. NumPy makes and reads them, and carries the dtypes that it lacks as bits."""
+"""DLPack capsules. NumPy or CuPy makes and reads them, and carries the dtypes that it lacks as bits."""
 
 import ctypes
 from typing import Any
@@ -31,12 +31,17 @@ def _code(capsule: Any) -> ctypes.c_uint8:
     return ctypes.c_uint8.from_address(_pointer_of(capsule, name) + _CODE_OFFSETS[name])
 
 
+def labelled(capsule: Any, dtype: np.dtype) -> Any:
+    """A capsule of this dtype, which if NumPy lacks it was made from unsigned integers."""
+    if dtype.name in FLOAT_CODES:
+        _code(capsule).value = FLOAT_CODES[dtype.name]
+    return capsule
+
+
 def export(value: np.ndarray, max_version: Any = None, copy: bool | None = None, **options: Any) -> Any:
     """A capsule that is marked read-only. Before version 1.0 there is no such mark, so the capsule holds a copy."""
     if value.dtype.name in FLOAT_CODES:
-        capsule = export(as_bits(value), max_version, copy, **options)
-        _code(capsule).value = FLOAT_CODES[value.dtype.name]
-        return capsule
+        return labelled(export(as_bits(value), max_version, copy, **options), value.dtype)
     if max_version is not None and max_version[0] >= 1:
         return sealed(value).__dlpack__(max_version=max_version, copy=copy, **options)
     if copy is False:
@@ -44,7 +49,7 @@ def export(value: np.ndarray, max_version: Any = None, copy: bool | None = None,
     return value.copy().__dlpack__(**options)
 
 
-class _AsBits:
+class AsBits:
     """Another library's array, with any float that NumPy lacks labelled as an unsigned integer."""
 
     dtype: Any = None
@@ -62,6 +67,6 @@ class _AsBits:
 
 def view_of(source: Any) -> np.ndarray:
     """The memory of any object with `__dlpack__`, not copied."""
-    bits = _AsBits(source)
+    bits = AsBits(source)
     value = np.from_dlpack(bits)
     return value if bits.dtype is None else value.view(bits.dtype)

@@ -90,10 +90,18 @@ class ConcreteArray(Exporter, Array):
         return np.array(sealed(self._numbers()), dtype=dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
+        if self.device.platform == "gpu":
+            return upper.on_its_gpu(self).__dlpack__(**options)
         return capsules.export(self._numbers(), **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._value.__dlpack_device__()
+        return (upper.on_its_gpu(self) if self.device.platform == "gpu" else self._value).__dlpack_device__()
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.device.platform != "gpu":
+            raise AttributeError("Only an array on a GPU has __cuda_array_interface__.")
+        return upper.on_its_gpu(self).__cuda_array_interface__
 
     def __bool__(self) -> bool:
         return bool(self._numbers())

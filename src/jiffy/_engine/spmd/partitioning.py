@@ -1,4 +1,4 @@
-"""From a program on whole arrays to the program that each of several processes runs on its own pieces.
+"""From a program on whole arrays to the program that each of several processes, or GPUs, runs on its own pieces.
 
 An array is either whole in every process, or cut evenly along one axis. An operation keeps the cut if it can be
 computed piece by piece, and a reduction along the cut adds up the partial results. Anything else first gathers.
@@ -28,6 +28,7 @@ from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import move_axis, zeros
 from jiffy._engine.primitives.basic.reductions import reduce_or, reduce_sum
 from jiffy._engine.primitives.calls import control
+from jiffy._engine.primitives.calls.callbacks import CALLBACKS
 from jiffy._engine.primitives.indices import indexing
 from jiffy._engine.spmd.running_apart import side_by_side_p
 from jiffy._engine.spmd.split_rules import Split, split_of
@@ -131,11 +132,25 @@ class Partitioner(Trace):
             own = move_axis(own, 0, axis)
         return self._join(own, axis)
 
+    def _on_first_card(self, callback: Primitive, args: Sequence[Any], params: Params) -> list[Array]:
+        """The cards share one process, which should see one call. The others are sent its results."""
+        operands = [self._recut(x, None) for x in args]
+        avals = [x.aval for x in operands]
+        skipped = trace_flat(lambda *_: list(map(zeros, params["result_avals"])), avals)
+        called = trace_flat(lambda *xs: callback.bind(*xs, **params), avals)
+        is_first = constant(self.line.number == 0, dtypes.int32)
+        results = control.cond_p.bind(is_first, *operands, branches=(skipped, called))
+        everyones = [exchanges.all_gather_p.bind(y, line=self.line) for y in results]
+        return [views.reshape(views.slice_axis(rows, 0, 0, 1), rows.shape[1:]) for rows in everyones]
+
     def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         rule = _HOLDERS.get(primitive)
         if primitive is deal_p and params["axis_name"] == self.name and not args[0].shape[params["axis"]] % self.pieces:
             with use_trace(self.parent):
                 return self._deal(*args, **params)
+        if primitive in CALLBACKS and self.line.cards:
+            with use_trace(self.parent):
+                return self._on_first_card(primitive, args, params)
         if primitive is one_copy_p and _cut_of(args[0]) == params["axis"]:  # This process's own copy will do.
             return bind_on(self.parent, primitive, [args[0].own], params)
         if rule is None and primitive is not sharding_constraint_p:

@@ -1,4 +1,4 @@
-"""The devices of this process and of the others of a job: the CPU's, and at most one accelerator each."""
+"""The devices of this process and of the others of a job: the CPU's, and accelerators."""
 
 from __future__ import annotations
 
@@ -65,7 +65,9 @@ class Device:
         return f"{str(self).partition(':')[0].capitalize()}Device(id={self.id})"
 
     def __reduce__(self) -> Any:
-        return (_cpu_device, (self.id,)) if self.on_host and self is not CPU else (first_device, (self.platform,))
+        if self.on_host:
+            return (first_device, ("cpu",)) if self is CPU else (_cpu_device, (self.id,))
+        return _accelerator, (self.platform, self.id)
 
 
 CPU = Device(0)  # This process's first.
@@ -94,8 +96,10 @@ class _Roster:
 
     def __init__(self) -> None:
         self.cpus = [CPU]
-        self.openers: dict[str, Callable[[], Device | str]] = {}  # By platform. Each gives its device, or why not.
+        self.openers: dict[str, Callable[[], Device | str]] = {}  # By platform. Each gives its first, or why not.
         self.opened: dict[str, Device | str] = {}
+        self.accelerators: dict[str, list[Device]] = {}  # This process's, by platform.
+        self.chosen: dict[str, int] = {}  # The number of the only one that it is to open.
         self.gpus_of_job: list[Device] = []
         self._lock = forks.guarded_lock()
 
@@ -117,6 +121,11 @@ class _Roster:
             with self._lock:
                 self.opened[platform] = self.opened.get(platform) or self.openers[platform]()
         return self.opened[platform]
+
+    def lose(self, platform: str, why: str) -> None:
+        """From now on, work goes to the next platform."""
+        self.opened[platform] = why
+        plain_calls.clear()
 
     @property
     def has_accelerator(self) -> bool:
@@ -145,6 +154,11 @@ roster = _Roster()
 
 def _cpu_device(id: int) -> Device:
     return next((device for device in roster.cpu_devices() if device.id == id), CPU)
+
+
+def _accelerator(platform: str, id: int) -> Device:
+    own = local_devices(backend=platform)
+    return next((device for device in own if device.id == id), own[0])
 
 
 @cache
@@ -192,7 +206,7 @@ plain_calls = _PlainCalls()
 def devices(backend: str | None = None) -> list[Device]:
     """All the devices of a platform."""
     device = first_device(backend)
-    return roster.cpu_devices() if device is CPU else list(roster.gpus_of_job or [device])
+    return roster.cpu_devices() if device is CPU else list(roster.gpus_of_job or roster.accelerators[device.platform])
 
 
 def local_devices(

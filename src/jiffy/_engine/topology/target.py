@@ -5,7 +5,7 @@ class Target:
     """The defaults are those of an x86 core, and serve a GPU's thread too."""
 
     vector_bytes = 0  # Only a thread that works on whole vectors gains from tiles and from split loops.
-    reuses_donated = False  # Whether a kernel may write a result over the operand that it is reading.
+    has_teams = False  # Whether several threads may share a step of a kernel's outer loops, and so race within it.
     most_block_bytes = 0  # What one step of a loop over blocks may touch. With none, there are no such loops.
     has_fma = True  # Without the instruction, LLVM would call the C library for each lane.
     line_bytes = 64  # A cache line, which buffers are aligned to.

@@ -4,20 +4,17 @@ import copy
 import gc
 import os
 import pickle
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from on_any_card import python
 
 import jiffy
 import jiffy.numpy as jnp
-from jiffy._engine.runtime.placing.backends import backend_of
 
 CPU, GPU = jiffy.devices("cpu")[0], jiffy.devices("gpu")[0]
-SIMULATED = os.environ.get("JIFFY_TEST_GPU") != "real"
 WAYS = {"eager": lambda f: f, "jit": jiffy.jit}
 
 
@@ -26,7 +23,7 @@ def where(x):
 
 
 def test_the_gpu_is_the_default():
-    assert jiffy.devices() == jiffy.devices("cuda") == [GPU]
+    assert jiffy.devices() == jiffy.devices("cuda") and jiffy.devices()[0] is GPU
     assert (str(GPU), repr(GPU), GPU.platform) == ("cuda:0", "CudaDevice(id=0)", "gpu")
     for x in (jnp.ones(3), jnp.asarray(1.0), jnp.arange(10_000), jiffy.random.key(0), jiffy.device_put([1, 2])[0]):
         assert (*where(x), x.devices(), x.sharding.device_set) == (GPU, False, {GPU}, {GPU})
@@ -97,29 +94,6 @@ def test_threads_share_the_device():
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(8))) == [[n] * 10 for n in range(8)]
-
-
-@pytest.mark.skipif(not SIMULATED, reason="only the simulator counts replays")
-def test_launches_on_addresses_seen_before_replay_as_a_graph():
-    before = backend_of(GPU).runtime.replays
-    jiffy.jit(lambda x: jiffy.lax.fori_loop(0, 2048, lambda i, y: y[::-1] + 1, x))(jnp.ones(17_000))
-    assert 0 < backend_of(GPU).runtime.replays - before < 64
-
-
-@pytest.mark.skipif(SIMULATED, reason="needs CuPy")
-def test_memory_is_shared_with_other_gpu_libraries():
-    import cupy
-
-    x = jiffy.jit(lambda: jnp.arange(5000.0))()
-    for theirs in (cupy.from_dlpack(x), cupy.asarray(x)):
-        assert theirs.data.ptr == x.unsafe_buffer_pointer() and theirs.sum() == x.sum()
-    back = jnp.from_dlpack((cupy.arange(6, dtype="f4") * 2).reshape(2, 3).T)
-    assert back.device is GPU and back.tolist() == [[0, 6], [2, 8], [4, 10]]
-
-
-def python(source, **environment):
-    done = subprocess.run([sys.executable, "-c", source], env=os.environ | environment, capture_output=True, text=True)
-    return done.stdout + done.stderr
 
 
 def test_the_memory_fraction_limits_the_pool():

@@ -18,7 +18,11 @@ def mpi_works():
 PROCESSES = {
     "one device": {"JAX_NUM_CPU_DEVICES": "1"},
     "two devices": {"JAX_NUM_CPU_DEVICES": "2"},
-    "a simulated GPU": {"JAX_PLATFORMS": "cuda", "PYTHONPATH": os.environ["PYTHONPATH_WITH_SIMULATOR"]},
+    "a simulated GPU": {
+        "JAX_PLATFORMS": "cuda",
+        "JIFFY_TEST_CARDS": "4",
+        "PYTHONPATH": os.environ["PYTHONPATH_WITH_SIMULATOR"],
+    },
 }
 
 

@@ -34,10 +34,10 @@ class CpuBackend(Backend):
     def download(self, memory: np.ndarray, aval: ShapedArray) -> np.ndarray:
         return memory
 
-    def synchronize(self) -> None:
+    def wait(self, memory: np.ndarray) -> None:
         """There is never anything to wait for."""
 
-    def is_idle(self) -> bool:
+    def is_ready(self, memory: np.ndarray) -> bool:
         return True
 
     def address(self, memory: np.ndarray) -> int:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,55 +13,27 @@ from jiffy._engine.backends.cpu.codegen.step_writer import LeafStep
 from jiffy._engine.backends.cpu.compiling import compile_program
 from jiffy._engine.backends.cpu.executable import CpuExecutable
 from jiffy._engine.backends.cpu.native.threads import num_threads
-from jiffy._engine.base.source import file_and_line
+from jiffy._engine.compiler.loops.reports import (
+    Measurement,
+    StepReport,
+    fastest,
+    kernels_in,
+    nest_flops,
+    step_places,
+    type_names,
+)
 from jiffy._engine.compiler.loops.schedule import (
     Buffer,
     Call,
     Copy,
     Kernel,
     Loop,
-    Nest,
     Step,
     all_steps,
     nests_in,
     reads_and_writes,
 )
 from jiffy._engine.core import ClosedJaxpr
-from jiffy._engine.kernel.expr import RoutineCall
-
-_FLOPS = {"add": 1, "sub": 1, "mul": 1, "div": 1, "sqrt": 1, "fma": 2, "muladd": 2}
-_MEASURED_SECONDS, _MOST_RUNS = 0.1, 20
-
-
-class StepReport(NamedTuple):
-    """One step of a compiled program. Bytes and FLOPs are for one run of it; `runs` and `seconds` are per call."""
-
-    kind: str  # "kernel", "blocks" (several kernels, block by block), "copy", or the name of a routine or callback.
-    places: tuple[tuple[str, int], ...]
-    reads: tuple[str, ...]
-    writes: tuple[str, ...]
-    bytes_moved: int
-    flops: int
-    vector_width: int
-    shares: int  # How many threads it could keep busy.
-    why_apart: str
-    runs: int = 0
-    seconds: float = 0.0
-
-    @property
-    def threads(self) -> int:
-        return min(self.shares, num_threads())
-
-
-def step_places(step: Step) -> tuple[tuple[str, int], ...]:
-    """The user's files and lines that a step came from."""
-    sources = [step.source] if type(step) is Call and step.source else []
-    sources += [source for kernel in _kernels(step) for source in kernel.sources]
-    return tuple(sorted(set(map(file_and_line, sources))))
-
-
-def _kernels(step: Step) -> list[Kernel]:
-    return [inner for inner in all_steps([step]) if isinstance(inner, Kernel)]
 
 
 def outside_buffers(step: Step) -> Sequence[Collection[Buffer]]:
@@ -73,16 +43,6 @@ def outside_buffers(step: Step) -> Sequence[Collection[Buffer]]:
     private, sides = step.tasks.private, zip(*map(reads_and_writes, all_steps(step.body)))
     reads, writes = ({b.home: b for each in side for b in each if b.home not in private} for side in sides)
     return [buffer for home, buffer in reads.items() if home not in writes], list(writes.values())
-
-
-def _flops(nest: Nest) -> int:
-    lengths = nest.lengths
-    total = sum(len(fold.args) for fold in nest.folds if fold.dtype.kind == "f") * math.prod(lengths)
-    for expr in nest.exprs:
-        if expr.dtype.kind == "f":
-            each = expr.routine.cost if type(expr) is RoutineCall else _FLOPS.get(expr.op, 0)
-            total += each * math.prod(lengths[: expr.loops.bit_length()])
-    return total
 
 
 class _TimedWriter(ProgramWriter):
@@ -109,13 +69,12 @@ class _TimedWriter(ProgramWriter):
 
     def _describe(self, step: LeafStep) -> StepReport:
         reads, writes = outside_buffers(step)
-        types = (tuple(b.aval.str_short(True) if b.aval else "packed" for b in buffers) for buffers in (reads, writes))
         moved = 0 if type(step) is Copy and step.swap else sum(buffer.nbytes for buffer in (*reads, *writes))
-        report = StepReport("copy", step_places(step), next(types), next(types), moved, 0, 1, 1, "")
+        report = StepReport("copy", step_places(step), type_names(reads), type_names(writes), moved, 0, 1, 1, "")
         if type(step) is Loop:
             assert step.tasks
-            kernels = _kernels(step)
-            flops = sum(_flops(nest) * kernel.runs for kernel in kernels for nest in nests_in(kernel.body))
+            kernels = kernels_in(step)
+            flops = sum(nest_flops(nest) * kernel.runs for kernel in kernels for nest in nests_in(kernel.body))
             widths = [
                 width
                 for kernel in kernels
@@ -132,17 +91,12 @@ class _TimedWriter(ProgramWriter):
             if type(step) is Call:
                 return report._replace(kind=step.primitive.name)
             return report._replace(shares=max(self.target.copy_shares(moved // 2), 1))
-        report = report._replace(kind="kernel", flops=sum(map(_flops, nests_in(step.body))), why_apart=step.why_apart)
+        report = report._replace(
+            kind="kernel", flops=sum(map(nest_flops, nests_in(step.body))), why_apart=step.why_apart
+        )
         if (plan := self.module.plans.get(step)) is None:
             return report
         return report._replace(vector_width=max(plan.widths.values(), default=1), shares=max(plan.shares, 1))
-
-
-class Measurement(NamedTuple):
-    steps: list[StepReport]
-    compile_seconds: float
-    call_seconds: float
-    temporary_bytes: int
 
 
 def measure(program: ClosedJaxpr, name: str, values: Sequence[np.ndarray], repeat: bool) -> Measurement:
@@ -156,19 +110,19 @@ def measure(program: ClosedJaxpr, name: str, values: Sequence[np.ndarray], repea
     start = time.perf_counter()
     executable = CpuExecutable(compile_program(program, name, write=write), program.out_avals)
     compile_seconds, writer = time.perf_counter() - start, writers[-1]
-    calls: list[tuple[float, list[list[int]]]] = []
-    while not calls or (
-        repeat and len(calls) < _MOST_RUNS and (len(calls) < 2 or sum(c[0] for c in calls) < _MEASURED_SECONDS)
-    ):
+
+    def call() -> tuple[float, list[list[int]]]:
         for clock in writer.clocks:
             clock[:] = 0
         start = time.perf_counter()
         executable.run(list(values))
-        calls.append((time.perf_counter() - start, [clock.tolist() for clock in writer.clocks]))
-    seconds, clocks = min(calls)
+        return time.perf_counter() - start, [clock.tolist() for clock in writer.clocks]
+
+    seconds, clocks = fastest(call, repeat)
     # The counter's rate is unknown, so the call's time is shared out in proportion to it.
     per_tick = seconds / max(sum(ticks for ticks, _ in clocks), 1)
     steps = [
-        report._replace(runs=runs, seconds=ticks * per_tick) for report, (ticks, runs) in zip(writer.reports, clocks)
+        report._replace(runs=runs, seconds=ticks * per_tick, threads=min(report.shares, num_threads()))
+        for report, (ticks, runs) in zip(writer.reports, clocks)
     ]
     return Measurement(steps, compile_seconds, seconds, executable.temporary_bytes)

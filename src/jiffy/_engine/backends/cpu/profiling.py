@@ -7,7 +7,6 @@ and its times. The ordinary code has no trace of this.
 from __future__ import annotations
 
 import ctypes
-import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
@@ -20,17 +19,17 @@ from jiffy._engine.backends.cpu.codegen.program_writer import ProgramWriter
 from jiffy._engine.backends.cpu.codegen.step_writer import LeafStep
 from jiffy._engine.backends.cpu.compiling import compile_program
 from jiffy._engine.backends.cpu.executable import CpuExecutable
-from jiffy._engine.backends.cpu.measuring import outside_buffers, step_places
+from jiffy._engine.backends.cpu.measuring import outside_buffers
 from jiffy._engine.backends.cpu.native import linking, support
 from jiffy._engine.base import timeline
 from jiffy._engine.base.c_api import address_of, immortal
 from jiffy._engine.base.source import warn
+from jiffy._engine.compiler.loops.reports import RUNS_RECORDED, short_places, step_places
 from jiffy._engine.compiler.loops.schedule import Buffer, Call, Copy
 from jiffy._engine.core import ClosedJaxpr
 from jiffy._engine.core.concrete import ConcreteArray
 
 MOST_RECORDS = 250_000
-RUNS_RECORDED = 100  # Of each step in each call, so that one long loop cannot fill the log.
 
 _LOG = f"""
 declare i64 @llvm.readcyclecounter()
@@ -144,7 +143,7 @@ class _LoggingWriter(ProgramWriter):
     def _label_or_null(self) -> str:
         step, scope = self.current, self.scope
         kind = step.primitive.name if isinstance(step, Call) else "copy" if isinstance(step, Copy) else "kernel"
-        lines = [f"{os.path.basename(file)}:{line}" for file, line in step_places(step)]
+        lines = short_places(step_places(step))
         writes = " ".join(buffer.aval.str_short(True) for buffer in outside_buffers(step)[1] if buffer.aval)
         details = {"function": self.program_name, "lines": " ".join(lines), "writes": writes}
         self.labels.append(_Label(" ".join([kind, *lines[:3]]), details))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import threading
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -63,7 +62,7 @@ class _BufferType(NamedTuple):
 class PjrtBuffer:
     """An array in the device's memory."""
 
-    __slots__ = ("array", "__weakref__")
+    __slots__ = ("array",)
 
     def __init__(self, array: Any) -> None:
         self.array = array
@@ -88,8 +87,6 @@ class XlaBackend(Backend):
             self._client = xla_client.make_c_api_client("tpu")
         self.device = self._client.local_devices()[0]
         self._sharding, self.device_kind = _OnOneDevice(self.device), self.device.device_kind
-        self._pending: weakref.WeakSet[PjrtBuffer] = weakref.WeakSet()
-        self._lock = threading.Lock()
 
     def compile(self, program: ClosedJaxpr, name: str, donated: tuple[int, ...]) -> Executable:
         from jiffy._engine.backends.xla.executable import XlaExecutable  # Listing the devices loads no printer.
@@ -99,17 +96,11 @@ class XlaBackend(Backend):
     def memory_stats(self) -> dict[str, int] | None:
         return self.device.memory_stats()
 
-    def _started(self, arrays: Sequence[Any]) -> list[PjrtBuffer]:
-        buffers = list(map(PjrtBuffer, arrays))
-        with self._lock:
-            self._pending.update(buffers)
-        return buffers
-
     def upload(self, value: np.ndarray) -> PjrtBuffer:
         value = np.zeros(value.shape, bool) if value.dtype == dtypes.float0 else value
         typed = _BufferType(value.shape, value.dtype)
         array = xla_client.batched_device_put(typed, self._sharding, [value], [self.device], enable_x64=True)
-        return self._started([array])[0]
+        return PjrtBuffer(array)
 
     def download(self, buffer: PjrtBuffer, aval: ShapedArray) -> np.ndarray:
         if aval.dtype == dtypes.float0:
@@ -118,17 +109,11 @@ class XlaBackend(Backend):
             value, _ = buffer.array._single_device_array_to_np_array_did_copy()
         return np.array(value, order="C")
 
-    def synchronize(self) -> None:
-        with self._lock:
-            pending = list(self._pending)
-        for buffer in pending:
-            buffer.array.block_until_ready()
-        with self._lock:
-            self._pending.difference_update(pending)
+    def wait(self, buffer: PjrtBuffer) -> None:
+        buffer.array.block_until_ready()
 
-    def is_idle(self) -> bool:
-        with self._lock:
-            return all([buffer.array.is_ready() for buffer in self._pending])
+    def is_ready(self, buffer: PjrtBuffer) -> bool:
+        return buffer.array.is_ready()
 
     def load(
         self, text: str, results: Sequence[ShapedArray]
@@ -145,6 +130,8 @@ class XlaBackend(Backend):
         handlers = [xla_client.array_result_handler(typed, self._sharding, True, True) for typed in types]
 
         def start(args: Sequence[PjrtBuffer]) -> list[PjrtBuffer]:
-            return self._started(loaded.execute_sharded([x.array for x in args]).consume_with_handlers(handlers))
+            return list(
+                map(PjrtBuffer, loaded.execute_sharded([x.array for x in args]).consume_with_handlers(handlers))
+            )
 
         return start, loaded.get_compiled_memory_stats().temp_size_in_bytes

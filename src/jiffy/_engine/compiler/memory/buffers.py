@@ -280,7 +280,7 @@ def plan_buffers(schedule: Schedule, donated: Sequence[int], target: Target) -> 
             shared_until = last if loop.tasks and loop.tasks.can_share else 0
     schedule.arena_bytes = _pack(spans, target)
     _drop_idle_steps(schedule.steps)
-    if donated and target.reuses_donated:
-        reuse_donated(schedule, donated)
+    if donated:
+        reuse_donated(schedule, donated, target)
     written = {b.home for step in all_steps(schedule.steps if donated else []) for b in reads_and_writes(step)[1]}
     schedule.overwritten = [n for n in donated if schedule.inputs[n] in written]

@@ -21,6 +21,7 @@ from jiffy._engine.compiler.loops.schedule import (
     reads_and_writes,
 )
 from jiffy._engine.kernel.expr import walk
+from jiffy._engine.topology.target import Target
 
 FEWEST_BYTES = 4096  # For less, checking that nothing else sees the operand takes longer than finding new memory.
 
@@ -30,7 +31,7 @@ def _with_loops(body: Sequence[For | Nest], around: tuple[For, ...] = ()) -> Ite
         yield from [(item, around)] if isinstance(item, Nest) else _with_loops(item.body, (*around, item))
 
 
-def _overwrite(step: Step, operand: Buffer, result: Buffer) -> bool:
+def _overwrite(step: Step, operand: Buffer, result: Buffer, target: Target) -> bool:
     """If each part of the operand can be read by the time that the result reaches it, see that it is."""
     if not isinstance(step, Kernel) or type(step) is Twin:
         return False
@@ -38,6 +39,8 @@ def _overwrite(step: Step, operand: Buffer, result: Buffer) -> bool:
     writers = [n for n, (nest, _) in enumerate(nests) if any(store.buffer.home is result for store in nest.stores)]
     (writer, loops), early = nests[writers[0]], []
     if len(writers) > 1 or not writer.fills:
+        return False
+    if target.has_teams and (step.scratch_bytes or any(nest.folds or around != loops for nest, around in nests)):
         return False
     for n, (nest, around) in enumerate(nests):
         shared = sum(a is b for a, b in zip(loops, around))
@@ -52,7 +55,7 @@ def _overwrite(step: Step, operand: Buffer, result: Buffer) -> bool:
     return True
 
 
-def reuse_donated(schedule: Schedule, donated: Sequence[int]) -> None:
+def reuse_donated(schedule: Schedule, donated: Sequence[int], target: Target) -> None:
     first_touch: dict[Buffer, int] = {}
     last_touch: dict[Buffer, int] = {}
     members: dict[Buffer, set[Buffer]] = {}
@@ -74,7 +77,7 @@ def reuse_donated(schedule: Schedule, donated: Sequence[int]) -> None:
         for operand in operands:
             if (last := last_touch.get(operand, -1)) > clock:
                 break
-            if last == clock and not _overwrite(schedule.steps[clock], operand, result):
+            if last == clock and not _overwrite(schedule.steps[clock], operand, result, target):
                 continue
             operands.remove(operand)
             for member in (result, *members[result]):

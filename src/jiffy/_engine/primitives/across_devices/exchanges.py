@@ -1,4 +1,4 @@
-"""What a process's part of a program exchanges with the other processes of a `Line`."""
+"""What a process's part of a program exchanges with the others of a `Line`. Between GPUs, NCCL does it."""
 
 from collections.abc import Callable
 from typing import Any

@@ -55,8 +55,10 @@ def _results(primitive: Primitive, args: Sequence[Any], params: Params) -> list[
 
     device, committed = choose_device(args)
     if not isinstance(device, Device):
-        from jiffy._engine.runtime.running import sharded
+        from jiffy._engine.runtime.running import on_cards, sharded
 
+        if device.mesh.is_on_cards and _repays_a_launch(primitive, args, params):
+            return on_cards.run(_as_program(primitive, args, params, True), args, primitive.name, device.mesh, compiled)
         program = _as_program(primitive, args, params, primitive.form is not None)
         if device.mesh.is_multi_process:
             return sharded.run(program, args, primitive.name, device.mesh, compiled)

@@ -96,11 +96,16 @@ def run(
     """Run where the arguments are."""
     device, committed = choose_device(args)
     mesh, is_debugging = mesh_of(program, device), settings.debug_nans or settings.debug_infs
+    at_once = () if is_debugging else donated  # Debugging reruns the program, on the arguments as they were.
     if mesh is None:
-        at_once = () if is_debugging else donated  # Debugging reruns the program, on the arguments as they were.
         executable = find(program, name, at_once, device)
         with timeline.span(name, "run"):
             results = run_on(device, committed, executable, program, args, at_once)
+    elif mesh.is_on_cards:
+        from jiffy._engine.runtime.running import on_cards
+
+        with timeline.span(name, "run"):
+            results = on_cards.run(program, args, name, mesh, find, at_once)
     else:
         from jiffy._engine.runtime.running import sharded
 

@@ -6,7 +6,6 @@ from jiffy._engine.topology.target import Target
 class CpuTarget(Target):
     """Work is in instructions, roughly."""
 
-    reuses_donated = True
     multiplies_bfloat_pairs = False
     scratch_bytes = 1 << 20  # Each thread's own memory for packed panels and rows: a second-level cache.
     lane_by_lane_cost, horizontal_cost = 2, 8  # Per lane of a scattered access; to combine the lanes of one vector.

@@ -8,7 +8,7 @@ from typing import Any
 
 from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.backends.cuda.codegen.lanes import Lanes, LaneWriter, as_lanes
-from jiffy._engine.backends.cuda.codegen.launches import launches
+from jiffy._engine.backends.cuda.codegen.launches import Launch, launches, within_limits
 from jiffy._engine.backends.cuda.codegen.resident import ResidentWriter, can_reside, homes_of
 from jiffy._engine.base import round_up
 from jiffy._engine.compiler.loops.schedule import Branch, Buffer, Copy, Kernel, Loop, Schedule, all_steps, nests_in
@@ -92,19 +92,23 @@ class Program:
         self.arena_bytes += round_up(buffer.nbytes, GPU.line_bytes)
         return buffer
 
-    def _workspace(self, dtype: Any, count: int) -> Buffer:
+    def workspace(self, dtype: Any, count: int) -> Buffer:
         if (dtype, count) not in self._workspaces:
             self._workspaces[dtype, count] = self._place(Buffer(dtype, count, -1))
         return self._workspaces[dtype, count]
+
+    def _launched(self, launch: Launch, steps: Sequence[Any]) -> list[Launch]:
+        return within_limits(self.module, launch._replace(steps=steps), self.workspace)
 
     def _actions(self, steps: Sequence[Any]) -> list[Any]:
         actions: list[Any] = []
         for step in steps:
             if writer := self._writers.get(id(step)):
                 copies = [Copy(home, self._place(held), 1) for home, held in writer.held_back.items()]
-                actions += [writer.launch(), *copies]
+                actions += [*self._launched(writer.launch(), writer.steps), *copies]
             elif isinstance(step, Kernel):
-                actions += launches(self.module, step, self._workspace)
+                for launch in launches(self.module, step, self.workspace):
+                    actions += self._launched(launch, [step])
             elif type(step) is Loop:
                 actions.append(step._replace(test=self._actions(step.test), body=self._actions(step.body)))
             elif type(step) is Branch:

@@ -5,6 +5,7 @@ from jiffy._engine.topology.target import Target
 
 class GpuTarget(Target):
     oldest_architecture = 80
+    has_teams = True
     warp, block = 32, 256  # Any kernel has registers enough for a block of this size.
     most_blocks = 1 << 22  # Keeps a thread's number within 31 bits.
     access_bytes = 16  # The widest load or store of one thread.

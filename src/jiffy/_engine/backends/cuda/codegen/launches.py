@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.backends.cuda.codegen.team_writer import TeamWriter
 from jiffy._engine.backends.cuda.codegen.teams import TeamPlan
-from jiffy._engine.base.dtypes import uint32
+from jiffy._engine.base.dtypes import uint32, uint64
 from jiffy._engine.compiler.loops.schedule import Buffer, Kernel
 from jiffy._engine.llvm.modules import Module
 
 
 class Launch(NamedTuple):
-    """The function's parameters are the addresses of `operands`."""
+    """The function's parameters are the addresses of `operands`. It does the schedule's `steps`."""
 
     function: str
     blocks: int
     threads: int
     operands: list[Any]
+    steps: Sequence[Any] = ()
 
 
 def _launch(
@@ -43,6 +44,21 @@ def _launch(
     changed = {buffer.home for buffer in (*plan.kernel.writes, *written)}
     parameters = [f"ptr {'noalias readonly ' * (home not in changed)}{name}" for home, name in homes.items()]
     return Launch(writer.finish(parameters), threads // GPU.block, GPU.block, list(homes))
+
+
+def within_limits(module: Module, launch: Launch, workspace: Callable[[Any, int], Buffer]) -> list[Launch]:
+    """With too many operands, their addresses are first written to a table, by launches so that a graph can do it."""
+    if len(launch.operands) <= GPU.most_buffers:
+        return [launch]
+    table, fills = workspace(uint64, len(launch.operands)), []
+    for first in range(0, table.count, GPU.most_buffers - 1):
+        writer, operands = TeamWriter(module, str), launch.operands[first : first + GPU.most_buffers - 1]
+        for n in range(len(operands)):
+            entry = writer.here(f"getelementptr ptr, ptr %table, i64 {first + n}")
+            writer.scopes[0].lines.append(f"store ptr %p{n}, ptr {entry}")
+        function = writer.finish(["ptr %table", *(f"ptr %p{n}" for n in range(len(operands)))])
+        fills.append(Launch(function, 1, 1, [table, *operands]))
+    return [*fills, launch._replace(operands=[table])]
 
 
 def launches(module: Module, kernel: Kernel, workspace: Callable[[Any, int], Buffer]) -> list[Launch]:

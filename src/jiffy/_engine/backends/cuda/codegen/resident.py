@@ -118,7 +118,8 @@ class ResidentWriter(TeamWriter):
         return self._finished(1, self.threads)
 
     def _finished(self, blocks: int, threads: int) -> Launch:
-        constant = {home for home in self.parameters if home is not ARENA and home.kind in ("input", "constant")}
+        given = {home for home in self.parameters if home is not ARENA and home.kind in ("input", "constant")}
+        constant = given - self._written()  # A donated input may be.
         parameters = [f"ptr {'noalias readonly ' * (x in constant)}{p}" for x, p in self.parameters.items()]
         return Launch(self.finish(parameters), blocks, threads, list(self.parameters))
 

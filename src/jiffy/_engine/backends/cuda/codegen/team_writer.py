@@ -149,6 +149,7 @@ class TeamWriter(ThreadWriter):
         for item in body:
             if isinstance(item, Nest):
                 self._folds(item, team)
+                self.read_first(item)
                 self.stores(item.stores)
             elif item in grid:
                 outer = self.scopes
@@ -223,7 +224,9 @@ class TeamWriter(ThreadWriter):
         written = {store.buffer for store in stores}
 
         def each() -> list[str]:
-            self.stores(stores, {(store.buffer, store.at) for store in wide})
+            for nest in nests:
+                self.read_first(nest)
+                self.stores(nest.stores, {(store.buffer, store.at) for store in wide})
             return [self.value(store.value) for store in wide]
 
         loads = dict.fromkeys(load for nest in nests for load in nest.loads if load.buffer not in written)

@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from jiffy._engine.backends.cuda import environment
 from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.compiler.loops.loop_orders import can_collapse, coefficient
 from jiffy._engine.compiler.loops.schedule import Buffer, For, Kernel, Load, Nest, Store, loads_in, nests_in
@@ -51,6 +52,8 @@ def collisions(kernel: Kernel) -> list[Collision]:
         return []
     targets = {store.buffer for store in nest.stores}
     found = [collision for store in nest.stores if (collision := _collision(store, targets))]
+    if any(each.old is not None and each.value.dtype.kind == "f" for each in found) and environment.is_deterministic():
+        return []
     return found if len(found) == len(nest.stores) else []
 
 

@@ -49,8 +49,12 @@ class ThreadWriter(NestWriter):
         return self.at_entry(f"getelementptr i8, ptr %shared, i64 {start}")
 
     def finish(self, parameters: Sequence[str]) -> str:
-        """Define the function, and give its name."""
+        """Define the function, and give its name. If it has too many pointers, it takes a table of them instead."""
         head = self.prologue
+        if len(parameters) > GPU.most_buffers:
+            places = [f"%entry{n} = getelementptr ptr, ptr %table, i64 {n}" for n in range(len(parameters))]
+            loads = [f"{parameter.split()[-1]} = load ptr, ptr %entry{n}" for n, parameter in enumerate(parameters)]
+            head, parameters = [*places, *loads, *head], ["ptr noalias readonly %table"]
         if self.shared_bytes:
             name = f"@shared{self.shared_bytes}"
             self.module.declarations[
