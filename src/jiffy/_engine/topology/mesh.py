@@ -19,11 +19,15 @@ from jiffy._engine.topology.devices import CPU, Device, devices as all_devices, 
 
 
 class Line(NamedTuple):
-    """The processes that one mesh axis runs through: how many, which one this is, and every such line's ranks."""
+    """The processes that one mesh axis runs through: how many, which one this is, and every such line's ranks.
+
+    If it runs through GPUs of this process instead, `cards` has their ids.
+    """
 
     pieces: int
     number: int = 0
     ranks: frozenset[tuple[int, ...]] = frozenset()
+    cards: tuple[int, ...] = ()
 
 
 class AxisType(enum.Enum):
@@ -224,6 +228,7 @@ class Mesh(_Axes, ContextDecorator):
             raise ValueError(f"A device can have one place in a mesh, but got {list(members)}.")
         self.local_devices = [member for member in members if member.process_index == CPU.process_index]
         self.is_multi_process = len(self.local_devices) < self.size
+        self.is_on_cards = self.size > 1 and not self.is_multi_process and all(m.platform == "gpu" for m in members)
         if self.is_multi_process:
             shares = Counter(member.process_index for member in members)
             if len(shares) < process_count() or len(set(shares.values())) > 1:

@@ -98,8 +98,6 @@ class SingleDeviceSharding(Sharding):
 class NamedSharding(Sharding):
     """An array split over the axes of a mesh as `spec` says, and repeated along the others."""
 
-    on_host = True
-
     def __init__(self, mesh: Mesh | AbstractMesh, spec: PartitionSpec, *, memory_kind: str | None = None) -> None:
         if not isinstance(mesh, (Mesh, AbstractMesh)) or not isinstance(spec, PartitionSpec):
             raise TypeError(f"NamedSharding needs a Mesh and a PartitionSpec, but got {mesh!r} and {spec!r}.")
@@ -112,6 +110,10 @@ class NamedSharding(Sharding):
         if others := (spec.unreduced | spec.reduced).difference(mesh.explicit_axes, mesh.manual_axes):
             raise ValueError(f"{here()}: only explicit axes can be reduced or unreduced, but {mesh} has no {others}.")
         self.memory_kind = memory_kind or ("device" if isinstance(mesh, Mesh) else None)
+
+    @property
+    def on_host(self) -> bool:
+        return not (isinstance(self.mesh, Mesh) and self.mesh.is_on_cards)
 
     @cached_property
     def _axis_names(self) -> list[Hashable]:
@@ -176,11 +178,13 @@ class NamedSharding(Sharding):
 
     @cached_property
     def cuts(self) -> dict[Line, int]:
-        """The axis that each of the mesh's lines of processes cuts. They cut in the mesh's order, each into one block
+        return self.cuts_by(self.mesh.lines if isinstance(self.mesh, Mesh) else {})
+
+    def cuts_by(self, lines: dict[Hashable, Line]) -> dict[Line, int]:
+        """The axis that each line of processes or cards cuts. They cut in the mesh's order, each into one block
         of what the one before left. A cut that cannot be made so is left out, and a process then keeps more.
         """
         mesh, found = self.mesh, {}
-        lines = mesh.lines if isinstance(mesh, Mesh) else {}
         for axis, entry in enumerate(self.spec):
             last = -1
             for name in [name for name in mesh_axes(entry) if mesh.shape[name] > 1]:
@@ -199,11 +203,7 @@ class NamedSharding(Sharding):
 
     def own_index(self, shape: Shape) -> Slices:
         """What this process keeps of an array."""
-        spans = [range(length) for length in shape]
-        for line, axis in self.cuts.items():
-            length = len(spans[axis]) // line.pieces
-            spans[axis] = spans[axis][line.number * length : (line.number + 1) * length]
-        return tuple([slice(span.start, span.stop) for span in spans])
+        return block_index(self.cuts, shape)
 
     def with_memory_kind(self, kind: str) -> NamedSharding:
         return self.update(memory_kind=kind)
@@ -243,6 +243,15 @@ class Shard(NamedTuple):
     index: Slices  # type: ignore[assignment]
     replica_id: int
     data: Any  # An array, or None if another process has it.
+
+
+def block_index(cuts: dict[Line, int], shape: Shape) -> Slices:
+    """The part of an array that these cuts leave."""
+    spans = [range(length) for length in shape]
+    for line, axis in cuts.items():
+        length = len(spans[axis]) // line.pieces
+        spans[axis] = spans[axis][line.number * length : (line.number + 1) * length]
+    return tuple([slice(span.start, span.stop) for span in spans])
 
 
 def within(index: Slices, region: Slices) -> Slices:

@@ -109,6 +109,12 @@ def _on_members(x: Array, manual: Sequence[Hashable]) -> Array:
     return x if any(_left_explicit(x, manual)) else unplaced(x)
 
 
+def _on_cards(x: Array, spec: PartitionSpec, mesh: Any, manual: Sequence[Hashable]) -> Array:
+    """Saying how an argument is cut lets each GPU be sent only its own piece."""
+    takes_every_card = isinstance(mesh, Mesh) and mesh.is_on_cards and len(manual) == len(mesh.axis_names)
+    return device_put(x, NamedSharding(mesh, spec)) if takes_every_card else x
+
+
 def _own_share(x: Any, spec: PartitionSpec | None, manual: Sequence[Hashable]) -> Any:
     """Along reduced and unreduced axes a value counts as varying, so that a gradient is left as each device's share.
 
@@ -140,7 +146,9 @@ def _map_over(
             f"{here()}: jiffy keeps only the sum of an unreduced array, so shard_map takes one only with check_vma."
         )
     cut = [
-        (x, []) if spec is None else _cut(_on_members(as_array(x), manual), spec, mesh, manual)
+        (x, [])
+        if spec is None
+        else _cut(_on_cards(_on_members(as_array(x), manual), spec, mesh, manual), spec, mesh, manual)
         for x, spec in zip(leaves, given)
     ]
     out_tree, specs = in_tree, []

@@ -10,7 +10,8 @@ import numpy as np
 from jiffy._engine.base import Shape, dtypes, here
 from jiffy._engine.core import Array, ConcreteArray, as_array
 from jiffy._engine.core.concrete import constant
-from jiffy._engine.runtime.placing.placement import from_own_part, moved
+from jiffy._engine.runtime.placing.cards import cards_of
+from jiffy._engine.runtime.placing.placement import PlacedArray, from_own_part, memory_on, moved
 from jiffy._engine.runtime.placing.transfers import device_put
 from jiffy._engine.topology.devices import Device, roster
 from jiffy._engine.topology.sharding import NamedSharding, Sharding, Slices, is_spread, within
@@ -40,11 +41,15 @@ def make_array_from_single_device_arrays(
     if sharding.spec.unreduced:
         raise NotImplementedError(f"{here()}: jiffy does not make an unreduced array from its terms. Use shard_map.")
     aval, region = pieces[0].aval.update(shape), sharding.own_index(shape)
+    by_device = {x.device: x for x in pieces}  # Pieces that are on those devices say themselves where they belong.
+    if not sharding.on_host and by_device.keys() == indices.keys():
+        if cards_of(sharding).block_shape(shape) == pieces[0].shape:
+            return PlacedArray(
+                aval, sharding, True, None, tuple([memory_on(each, by_device[each]) for each in indices])
+            )
     own_shape = tuple([span.stop - span.start for span in region])
     if pieces[0].shape == own_shape:
         return from_own_part(sharding, aval, pieces[0])
-    # Pieces that are on those devices say themselves where they belong.
-    by_device = {x.device: x for x in pieces}
     values = [x._value for x in (map(by_device.__getitem__, indices) if by_device.keys() == indices.keys() else pieces)]
     if sharding.keeps_only_its_devices_pieces:
         places = [within(index, region) for index in indices.values()]

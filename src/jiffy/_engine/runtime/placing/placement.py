@@ -5,12 +5,13 @@ An operation runs where its committed operands are, or else on the default devic
 A plain `ConcreteArray` counts as uncommitted and on the first device, which is all there is to know on a CPU alone.
 """
 
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from jiffy._engine.backends.interface import Backend, Memory
+from jiffy._engine.backends.interface import Memory
 from jiffy._engine.base import here
 from jiffy._engine.base.config import (
     guards_transfers,
@@ -20,7 +21,7 @@ from jiffy._engine.base.config import (
 from jiffy._engine.core import ConcreteArray, ShapedArray, capsules, upper
 from jiffy._engine.core.avals import explicit_part
 from jiffy._engine.core.concrete import DeletedArray, deleted
-from jiffy._engine.runtime.placing import transfer_guards
+from jiffy._engine.runtime.placing import cards, transfer_guards
 from jiffy._engine.runtime.placing.backends import backend_of
 from jiffy._engine.topology.devices import CPU, Device, current_device, first_device, roster
 from jiffy._engine.topology.mesh import Mesh
@@ -32,8 +33,9 @@ SMALL_ELEMENTS = 4096  # An eager operation this small, on data that the host ha
 class PlacedArray(ConcreteArray):
     """Its contents are on the host, on its device or both, and cross over when they are first needed.
 
-    `device` is a sharding if there are several. If those are GPUs, or cut it among processes, its memory is this
-    process's part, as an array. `_label` is set if it was put on its one device by a sharding that has more to say.
+    `device` is a sharding if there are several. If those span processes, and are GPUs or cut it, its memory is this
+    process's part, as an array. If they are this process's GPUs, it is a block for each. `_label` is set if it was put
+    on its one device by a sharding that has more to say.
     """
 
     __slots__ = ("device", "committed", "_host", "_memory", "_label")
@@ -63,8 +65,8 @@ class PlacedArray(ConcreteArray):
         return super()._numbers()
 
     @property
-    def _backend(self) -> Backend:
-        return backend_of(self.device)
+    def _backend(self) -> Any:
+        return backend_of(self.device) if isinstance(self.device, Device) else cards.cards_of(self.device)
 
     @property
     def own_part(self) -> ConcreteArray:
@@ -84,11 +86,12 @@ class PlacedArray(ConcreteArray):
         if not is_spread(sharding):
             return super().global_shards
         aval, part = self.aval.update(sharding.shard_shape(self.shape)), self.own_part
-        for device, index in sharding.devices_indices_map(self.shape).items():
+        has_shards = not sharding.on_host and self._backend.block_shape(self.shape) == aval.shape
+        for n, (device, index) in enumerate(sharding.devices_indices_map(self.shape).items()):
             data: Any = None
             if device.process_index == CPU.process_index:
-                data = part
-                if aval.shape != part.shape:
+                data = PlacedArray(aval, device, True, None, self.memory()[n]) if has_shards else part
+                if aval.shape != data.shape:
                     place = within(index, sharding.own_index(self.shape))
                     data = ConcreteArray(aval, np.asarray(part._value[place], order="C"))
                 if _holds_no_term(sharding, device):
@@ -117,14 +120,13 @@ class PlacedArray(ConcreteArray):
             self._memory.block_until_ready()
         if self.device.on_host or (self._host is not None and self.aval.size <= SMALL_ELEMENTS):
             return self
-        self.memory()
-        self._backend.synchronize()
+        self._backend.wait(self.memory())
         return self
 
     def is_ready(self) -> bool:
         if isinstance(self._memory, ConcreteArray):
             return self._memory.is_ready()
-        return self._host is not None or self.device.on_host or self._backend.is_idle()
+        return self._host is not None or self.device.on_host or self._backend.is_ready(self.memory())
 
     def delete(self) -> None:
         self._host = self._memory = None
@@ -173,6 +175,9 @@ def moved(x: Any, device: Any, committed: bool) -> ConcreteArray:
     """A new array with the same contents, which are copied only if and when the other device needs them."""
     if type(x) is PlacedArray and x.device is device and not x.is_deleted():
         return PlacedArray(x.aval, device, committed, x._host, x._memory)
+    if type(x) is PlacedArray and x._memory is not None and cards.are_gpus(x.device) and cards.are_gpus(device):
+        if (memory := cards.laid_out_again(x._memory, x.aval, x.device, device)) is not None:
+            return PlacedArray(x.aval, device, committed, x._host, memory)
     # Programs treat a plain scalar as a literal, so scalars stay plain when that says enough.
     if not committed and device is first_device() and (device is CPU or not x.aval.shape):
         return ConcreteArray(x.aval.marked(), x._value)
@@ -204,7 +209,10 @@ def _members(device: Any) -> Any:
 def memory_on(device: Device, x: Any) -> Memory:
     if device.on_host:
         return x._value
-    return x.memory() if type(x) is PlacedArray and x.device is device else backend_of(device).upload(x._value)
+    if type(x) is not PlacedArray:
+        return backend_of(device).upload(x._value)
+    there: Any = x if x.device is device else moved(x, device, True)
+    return there.memory()
 
 
 def holding(memory: Memory, aval: ShapedArray, device: Device, committed: bool) -> ConcreteArray:
@@ -216,7 +224,7 @@ def holding(memory: Memory, aval: ShapedArray, device: Device, committed: bool) 
 
 def from_own_part(sharding: NamedSharding, aval: ShapedArray, part: ConcreteArray) -> ConcreteArray:
     assert isinstance(sharding.mesh, Mesh)
-    if sharding.mesh.home is CPU and not sharding.cuts:
+    if sharding.mesh.is_on_cards or (sharding.mesh.home is CPU and not sharding.cuts):
         return PlacedArray(aval, sharding, True, part._value)
     return PlacedArray(aval, sharding, True, None, moved(part, sharding.mesh.home, True))
 
@@ -245,4 +253,11 @@ def _on_default_device(x: ConcreteArray) -> ConcreteArray:
     return moved(x, current_device(), False)
 
 
-upper.place_new_array = _on_default_device
+def _on_its_gpu(x: ConcreteArray) -> ConcreteArray:
+    """It lasts as long as `x`, since a reader of `__cuda_array_interface__` holds only that."""
+    placed = PlacedArray(x.aval, x.device, False, x._value)
+    weakref.finalize(x, placed.delete)
+    return placed
+
+
+upper.place_new_array, upper.on_its_gpu = _on_default_device, _on_its_gpu

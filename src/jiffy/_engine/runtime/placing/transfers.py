@@ -1,7 +1,7 @@
 """Putting arrays on devices, and getting them back."""
 
 import gc
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -29,6 +29,9 @@ def _spread(array: Any, sharding: NamedSharding) -> Array:
     if isinstance(array, Tracer) or state.trace is not eval_trace:
         return sharding_constraint_p.bind(array, sharding=sharding)
     sharding = sharding.settled
+    if not sharding.on_host:
+        (result := cast(PlacedArray, moved(array, sharding, True))).memory()
+        return result
     before, part = getattr(array.device, "cuts", {}), array.own_part
     if list(before.items()) != list(sharding.cuts.items()):
         whole = part._value
