@@ -9,6 +9,7 @@ import jiffy
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.tracing import builtin_primitives
 from jiffy._engine.primitives.across_devices.replication import one_copy_p
+from jiffy.experimental import sparse
 
 ALL, NUMBERS, REALS, INEXACT = "biufc", "iufc", "iuf", "fc"
 V, M, T = (7,), (3, 5), (2, 3, 4)
@@ -52,6 +53,15 @@ def named(names, *arguments, **options):
 def direct(name, *arguments, params=None, **options):
     """A row for a primitive that only jiffy has."""
     row(name, lambda m, *xs: builtin_primitives[name].bind(*xs, **params or {}), *arguments, in_jax=False, **options)
+
+
+def sparse_product(m, data, x, indices):
+    return sparse.BCOO((data, indices), shape=(5, 4)) @ x
+
+
+def compressed_product(m, data, x, columns):
+    matrix = sparse.BCSR((data, columns, np.int32([0, 2, 2, 3, 5])), shape=(4, 4))
+    return matrix @ x, x.T @ matrix, matrix.todense()
 
 
 def flags(shape):
@@ -391,6 +401,9 @@ row("name", lambda m, x: m.ad_checkpoint.checkpoint_name(x * x, "square"), V, ki
 row("optimization_barrier", lambda m, x: m.lax.optimization_barrier((x * x, x)), V, kinds=NUMBERS)
 row("custom_linear_solve", linear_solve, (3, 3), (3,), narrow=False)
 row("cofactors", lambda m, a: m.grad(m.numpy.linalg.det)(a), (4, 4), narrow=False)
+row("sparse_product", sparse_product, (6,), (4, 3), Fixed((6, 2), -1, 5), kinds=NUMBERS, in_jax=False)
+row("sparse_entry_rows", compressed_product, (6,), (4, 3), Fixed((6,), -1, 5), kinds=NUMBERS, in_jax=False)
+row("todense", lambda m, x: sparse.todense(x * x), V, kinds=NUMBERS, in_jax=False)
 row("resample", lambda m, x: m.image.resize(x, (5, 2), "cubic"), (3, 4))
 row(
     "weighted_sum",

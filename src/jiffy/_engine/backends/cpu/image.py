@@ -12,7 +12,7 @@ from jiffy._engine.backends.cpu.native.linking import Library
 
 
 class Address(NamedTuple):
-    """That of a C function, as `find(*args)` gives it. With None, the image is of no use here."""
+    """That of a C function, or another number of this process, as `find(*args)` gives it. None rules the image out."""
 
     find: Callable[..., int | None]
     args: tuple[Any, ...]

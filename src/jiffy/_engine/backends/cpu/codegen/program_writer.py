@@ -16,8 +16,10 @@ from jiffy._engine.backends.cpu.codegen.library_calls import native_calls
 from jiffy._engine.backends.cpu.codegen.program_module import ProgramModule
 from jiffy._engine.backends.cpu.codegen.step_writer import LeafStep, StepWriter
 from jiffy._engine.backends.cpu.codegen.task_writer import TaskWriter
+from jiffy._engine.backends.cpu.image import Address
 from jiffy._engine.backends.cpu.native.functions import Function
 from jiffy._engine.backends.cpu.native.support import DATA_OFFSET, THREAD_NUMBER_FIELD
+from jiffy._engine.backends.cpu.native.threads import threads_up_to
 from jiffy._engine.backends.host_calls import HostFunction
 from jiffy._engine.base import round_up
 from jiffy._engine.compiler.loops.schedule import (
@@ -124,9 +126,18 @@ class ProgramWriter(StepWriter):
     def run_shares(self, function: str, argument: str, steps: int, shares: int) -> None:
         if shares < 2:
             return super().run_shares(function, argument, steps, shares)
+        self._share_out(function, argument, self.extent(steps), self.extent(shares))
+
+    def run_on_each_thread(self, function: str, argument: str, steps: int, shares: int) -> None:
+        """For a job in which each share has a cost of its own, and whose result does not depend on the shares."""
+        if shares < 2:
+            return self.run_shares(function, argument, steps, shares)
+        self._share_out(function, argument, self.extent(steps), self.imported(Address(threads_up_to, (shares,)), "i64"))
+
+    def _share_out(self, function: str, argument: str, steps: int | str, shares: int | str) -> None:
         self.uses_threads = True
         self.module.declarations["declare void @jiffy_parallel(ptr, ptr, i64, i64, ptr)"] = None
-        sizes = f"i64 {self.extent(steps)}, i64 {self.extent(shares)}"
+        sizes = f"i64 {steps}, i64 {shares}"
         self.scope.lines.append(f"call void @jiffy_parallel(ptr {function}, ptr {argument}, {sizes}, ptr %scratch)")
 
     def _call_step(self, call: Call) -> float:

@@ -34,4 +34,8 @@ def expansion_of(primitive: Any) -> Callable[..., Any] | None:
         from jiffy._engine.backends.cpu.expansions.pooling import expand_pool
 
         return partial(expand_pool, primitive)
+    if name in ("sparse_product", "sparse_entry_rows"):
+        from jiffy._engine.backends.cpu.sparse.calls import expand_entry_rows, expand_sparse_product
+
+        return expand_sparse_product if name == "sparse_product" else expand_entry_rows
     return None

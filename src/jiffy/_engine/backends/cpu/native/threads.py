@@ -77,3 +77,7 @@ def share_machine(cores: int) -> None:
     # SciPy's library may be loaded later.
     for variable in ("OMP_NUM_THREADS", *filter(_count_in, _BLAS_VARIABLES)):
         os.environ[variable] = str(min(_count_in(variable) or most, most))
+
+
+def threads_up_to(most: int) -> int:
+    return min(num_threads(), most)
