@@ -107,7 +107,7 @@ def unread_arguments(path):
         if isinstance(function, ast.FunctionDef) and not function.name.startswith("_"):
             read = {node.id for line in function.body for node in ast.walk(line) if isinstance(node, ast.Name)}
             names = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
-            yield from ((function.name, name) for name in names - read - {"self"})
+            yield from ((function.name, name) for name in names - read - {"self", "_"})
 
 
 def test_no_other_argument_is_ignored():

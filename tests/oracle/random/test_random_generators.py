@@ -220,11 +220,16 @@ def test_pickles_that_jax_wrote():
     script = """if True:
         import pickle, sys, jiffy
         jiffy.install()
-        for name, (keys, dtype) in pickle.load(sys.stdin.buffer).items():
+        built_in, impl, own = pickle.load(sys.stdin.buffer)
+        assert jiffy.random.key_impl(own) == impl and jiffy.random.key_data(own).tolist() == [0, 1, 2]
+        for name, (keys, dtype) in built_in.items():
             assert (keys == jiffy.random.split(jiffy.random.key(1, dtype=dtype))).all()
             assert keys.dtype == dtype == jiffy.random.key_dtype(name)
     """
-    data = pickle.dumps({name: (key, key.dtype) for name, key in keys.items()})
+    define = importlib.import_module("jax.extend.random").define_prng_impl
+    impl = define(key_shape=(3,), seed=abs, split=abs, random_bits=abs, fold_in=abs)
+    own = jax.random.wrap_key_data(np.arange(3, dtype=np.uint32), impl=impl)
+    data = pickle.dumps(({name: (key, key.dtype) for name, key in keys.items()}, impl, own))
     subprocess.run([sys.executable, "-c", script], input=data, check=True)
 
 

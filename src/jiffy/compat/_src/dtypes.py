@@ -22,8 +22,6 @@ from jiffy._engine.base.errors import TypePromotionError
 
 def dtype(x: Any) -> Any:
     """The dtype that a value has as an array."""
-    if x is None:
-        raise ValueError("None has no dtype.")
     return result_type(x)
 
 

@@ -102,6 +102,10 @@ def _generator(*fields: Any) -> dtypes.KeyDType:
     return found[0] if found else unsupported.refuse(f"keys of the generator {fields[-1]!r}")
 
 
+def _generator_in(state: dict[str, Any]) -> dtypes.KeyDType:
+    return state["_impl" if "_impl" in state else "impl"]  # The second is older.
+
+
 class _Generator(PRNGImpl):
     def __setstate__(self, state: Any) -> None:
         vars(self)["dtype"] = state[1]["_impl"]
@@ -111,14 +115,14 @@ class _Generator(PRNGImpl):
 class _KeyType(dtypes.KeyDType):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__class__ = dtypes.KeyDType  # type: ignore[assignment]
-        vars(self).update(vars(state["_impl"]))
+        vars(self).update(vars(_generator_in(state)))
 
 
 class _Keys(ConcreteArray):
     __slots__ = ()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        words, dtype = np.array(state["_base_array"], np.uint32, order="C"), state["_impl"]
+        words, dtype = np.array(state["_base_array"], np.uint32, order="C"), _generator_in(state)
         shape = words.shape[: words.ndim - len(dtype.key_shape)]
         super().__init__(shaped(shape, dtype), words.reshape(-1).view(dtypes.storage(dtype)).reshape(shape))
         self.__class__ = ConcreteArray  # type: ignore[assignment]

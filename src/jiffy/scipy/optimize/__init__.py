@@ -1,7 +1,7 @@
 """Minimisation that runs under `jit` and `vmap`."""
 
 from jiffy._naming import publish_all as _publish_all
-from jiffy.scipy.optimize._minimize import minimize
+from jiffy.scipy.optimize._bfgs import minimize
 from jiffy.scipy.optimize._search import OptimizeResults
 
 __all__ = ["OptimizeResults", "minimize"]
