@@ -148,6 +148,7 @@ MATRIX = sparse.BCOO.fromdense(np.eye(3, dtype="float32"))
     [
         (lambda: MATRIX + 1, NotImplementedError, "larger than the dense one"),
         (lambda: jnp.asarray(MATRIX), TypeError, "todense"),
+        (lambda: sparse.sparsify(lambda a: lax.cond(a.sum() > 0, abs, sparse.todense, a))(MATRIX), TypeError, "BCOO"),
         (lambda: 1 / MATRIX, NotImplementedError, "divides by its zeros"),
         (lambda: sparse.sparsify(jnp.exp)(MATRIX), NotImplementedError, "might not be zero"),
         (lambda: sparse.sparsify(jnp.sort)(MATRIX), NotImplementedError, "no rule"),
@@ -188,12 +189,12 @@ def test_spsolve(dtype):
             assert np.isnan(solve(0 * pattern.data, sides[0])).all()
 
 
-@pytest.mark.parametrize("size", [60, 20_000])
+@pytest.mark.parametrize("size", [60, 200, 20_000])
 def test_lobpcg_finds_the_largest_eigenvalues(size):
     rng = np.random.default_rng(0)
     spectrum = rng.permutation(np.r_[4, 3, 3, 2 * rng.random(size - 3)]).astype("float32")
     mat = sparse.BCSR.from_scipy_sparse(scipy.sparse.diags(spectrum))
-    operator = np.diag(spectrum) if size < 100 else mat
+    operator = np.diag(spectrum) if size < 100 else mat if size > 1000 else lambda x: spectrum[:, None] * x
     values, vectors, steps = lobpcg_standard(operator, rng.normal(size=(size, 3)).astype("float32"))
     np.testing.assert_allclose(values, [4, 3, 3], rtol=1e-5)
     np.testing.assert_allclose(vectors.T @ vectors, np.eye(3), atol=1e-5)

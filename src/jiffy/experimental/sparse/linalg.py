@@ -87,8 +87,9 @@ def lobpcg_standard(A: Any, X: Any, m: int = 100, tol: Any = None) -> tuple[Arra
     X = jnp.asarray(X)
     if X.ndim != 2 or not 0 < 5 * X.shape[1] < X.shape[0]:
         raise ValueError(f"{here()}: lobpcg_standard needs an X of shape (n, k) with 0 < 5 * k < n, but got {X.shape}.")
-    (n, k), times = X.shape, A if callable(A) else (A if isinstance(A, JAXSparse) else jnp.asarray(A)).__matmul__
-    if not callable(A) and (np.shape(A) if not isinstance(A, JAXSparse) else A.shape) != (n, n):
+    n, k = X.shape
+    matrix: Any = A if callable(A) or isinstance(A, JAXSparse) else jnp.asarray(A)
+    if not callable(A) and matrix.shape != (n, n):
         raise ValueError(f"{here()}: for an X of shape {X.shape}, lobpcg_standard needs an A of shape {(n, n)}.")
     if not dtypes.is_inexact(X.dtype):
         raise ValueError(f"{here()}: lobpcg_standard needs an inexact X, but got {X.dtype}.")
@@ -97,7 +98,7 @@ def lobpcg_standard(A: Any, X: Any, m: int = 100, tol: Any = None) -> tuple[Arra
     def best_in(span: Array) -> tuple[Array, Array, Array, Array, Array]:
         """The Ritz values and vectors, their residuals and the parts that are new, and whether that will do."""
         basis = jnp.linalg.qr(span)[0]
-        image = times(basis)
+        image = A(basis) if callable(A) else matrix @ basis
         if (image.shape, image.dtype) != (basis.shape, basis.dtype):
             raise ValueError(f"{here()}: A must keep the type of {basis.aval.str_short()}, but gave {image.aval}.")
         values, turns = jnp.linalg.eigh(basis.conj().T @ image)
