@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.backends.cuda.codegen.team_writer import TeamWriter
-from jiffy._engine.backends.cuda.codegen.teams import TeamPlan
+from jiffy._engine.backends.cuda.codegen.teams import TeamPlan, guards_of
 from jiffy._engine.base.dtypes import uint32, uint64
 from jiffy._engine.compiler.loops.schedule import Buffer, Kernel
 from jiffy._engine.llvm.modules import Module
@@ -62,6 +62,8 @@ def within_limits(module: Module, launch: Launch, workspace: Callable[[Any, int]
 
 
 def launches(module: Module, kernel: Kernel, workspace: Callable[[Any, int], Buffer]) -> list[Launch]:
+    if guards := guards_of(kernel):
+        return [_launch(module, plan := TeamPlan(kernel, 1), lambda writer: writer.where_any(guards, plan.nests[0]))]
     plan = TeamPlan(kernel)
     if not plan.collisions:
         return [_launch(module, plan)]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
@@ -280,6 +282,11 @@ class TeamWriter(ThreadWriter):
         carried = [(type_of(fold.dtype), self.identity(fold)) for fold in folds]
         totals = self.strided(depths, (self.lane, math.prod(lengths), team), step, carried)
         return [self.across_team(fold, total, team) for fold, total in zip(folds, totals)]
+
+    def where_any(self, guards: Sequence[Expr], nest: Nest) -> None:
+        """Run the nest on this thread alone, unless all the guards are false."""
+        with self.only_if(self.value(reduce(operator.or_, guards))):
+            self._body([nest], 1, set())
 
     def atomically(self, collision: Collision) -> None:
         """Combine a value into a word that other threads may be changing."""

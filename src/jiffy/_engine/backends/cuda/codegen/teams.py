@@ -57,6 +57,17 @@ def collisions(kernel: Kernel) -> list[Collision]:
     return found if len(found) == len(nest.stores) else []
 
 
+def guards_of(kernel: Kernel) -> list[Expr]:
+    """For a kernel that sums only to replace some of the words that are there: which each store replaces."""
+    nest, *others = nests_in(kernel.body)
+    if others or nest.ordered or not nest.folds or not nest.loops:
+        return []
+    for store in nest.stores:
+        if store.value.op != "select" or getattr(store.value.args[2], "access", None) != (store.buffer, store.at):
+            return []
+    return [store.value.args[0] for store in nest.stores]
+
+
 def perfect_chain(loop: For) -> list[For]:
     """The loop, and those inside it for as long as each is alone in its parent."""
     chain = [loop]
