@@ -10,6 +10,7 @@ class Target:
     has_fma = True  # Without the instruction, LLVM would call the C library for each lane.
     line_bytes = 64  # A cache line, which buffers are aligned to.
     large_elements = 1 << 16  # Storing this many leaves the fastest caches.
+    remade_operations = 0  # Up to this many, a large array is made again from a narrower one and not stored.
     row_bytes = 64 << 10  # What a kernel can keep of one row in a thread's own memory, and still find in cache.
     most_streams = 24  # Arrays that one loop can walk at once before prefetching and address registers run out.
 

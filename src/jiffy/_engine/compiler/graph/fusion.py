@@ -12,6 +12,7 @@ from jiffy._engine.compiler.graph.nodes import COPY, SAME_WORDS, ArrayNode, Node
 from jiffy._engine.kernel.expr import UNROLLED_FOLD
 from jiffy._engine.kernel.forms import Contraction, Pointwise, Reduction, View, Writer
 from jiffy._engine.primitives.basic.views import concatenate_p, joins_in_one_loop, transpose_p
+from jiffy._engine.topology.target import Target
 
 CHEAP_OPERATIONS, CHEAP_READS = 4, 2  # Recomputing this much beats storing and loading it.
 MOST_PLACES = 4  # Each place is another copy of the code.
@@ -82,10 +83,26 @@ def _widens_much(node: ArrayNode, reads: frozenset[ArrayNode]) -> bool:
     return node.aval.size >= node.region.target.large_elements and narrow < node.aval.dtype.itemsize
 
 
+def _worth_remaking(nodes: Sequence[Node], target: Target) -> set[ArrayNode]:
+    """The large nodes that come of narrower ones by work which the target does sooner than it would store them."""
+    found: dict[ArrayNode, frozenset[ArrayNode]] = {}  # With each, its operations and what those read.
+    for node in nodes if target.remade_operations else ():
+        if type(node) is Operation and type(node.form) is Pointwise and node.aval.size >= target.large_elements:
+            large = [arg for arg in node.args if arg.aval.size == node.aval.size]
+            members = frozenset([node]).union(*[found.get(arg, [arg]) for arg in large])
+            reads = [x for x in members if x is not node and x not in found]
+            width = 4 if node.aval.dtype.kind == "b" else node.aval.dtype.itemsize  # A test goes with what it tests.
+            is_wider = width >= 4 and 0 < sum(x.aval.dtype.itemsize for x in reads) < width
+            if is_wider and sum(x.form.cost for x in members.difference(reads)) <= target.remade_operations:
+                found[node] = members
+    return set(found)
+
+
 def choose_stored(top: Region) -> None:
     nodes = list(top.walk())
     cheap = _cheap_nodes([node for node in nodes if type(node) is Operation])
     widening = {node for node, (_, reads) in cheap.items() if _widens_much(node, reads)}
+    remade = _worth_remaking(nodes, top.target)
     places: dict[ArrayNode, Places] = {}
     depths: dict[ArrayNode, int] = {}
     deepest_user: dict[ArrayNode, int] = {}
@@ -110,6 +127,7 @@ def choose_stored(top: Region) -> None:
                     and not (
                         node in widening and len(reached) <= MOST_PLACES and sum(reached.values()) < PRODUCT_READS * own
                     )
+                    and not (node in remade and not in_inner_region and sum(reached.values()) <= MOST_PLACES * own)
                     and _worth_storing(node, reached, own, node in cheap, in_inner_region)
                 )
             )

@@ -11,6 +11,7 @@ class GpuTarget(Target):
     access_bytes = 16  # The widest load or store of one thread.
     most_buffers = 480  # A kernel's parameters take 4 kB at most.
 
+    remade_operations = 64  # Writing and reading a float32 takes as long as a hundred or more.
     enough_rows = 4096  # With this many, a thread each keeps the device busy.
     enough_threads = 1 << 16  # With fewer, some multiprocessors wait for memory with nothing else to run.
     fewest_runs = 1 << 14  # Below this many threads, more of them are worth more than wide accesses.
