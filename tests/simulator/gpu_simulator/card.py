@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from gpu_simulator import hardware
+from gpu_simulator import hardware, libraries
 from jiffy._engine.backends.cuda.cupy_runtime import CupyRuntime
 from jiffy._engine.backends.cuda.ptx import to_ptx
 from jiffy._engine.base.config import settings
@@ -24,6 +24,7 @@ STAND_INS = {
     "cupyx.scipy.linalg": "scipy.linalg",
     "cupy.cuda.nccl": "gpu_simulator.nccl",
     "cuda.bindings.driver": "gpu_simulator.driver",
+    **libraries.MODULES,
 }
 
 

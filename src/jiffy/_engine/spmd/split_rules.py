@@ -19,7 +19,7 @@ from jiffy._engine.primitives.basic.families import Elementwise
 from jiffy._engine.primitives.indices import dynamic_slices, indexing, sorting
 from jiffy._engine.primitives.indices.index_layout import gather_layout, scatter_layout
 from jiffy._engine.primitives.linalg.family import MatrixPrimitive
-from jiffy._engine.primitives.products import convolution, dot, windows
+from jiffy._engine.primitives.products import attention, convolution, dot, windows
 from jiffy._engine.primitives.products.fourier import fft_p
 from jiffy._engine.spmd.running_apart import side_by_side_p
 
@@ -42,6 +42,14 @@ def _except(rank: int, whole: Any) -> Labels:
 def _alike(shapes: Sequence[Shape], whole: Any, **sized: Any) -> Split:
     labels = _except(len(shapes[0]), whole)
     return Split([labels if shape else () for shape in shapes], labels, dict.fromkeys(sized, labels))
+
+
+def _attention(shapes: Sequence[Shape], out: Shape, options: attention.Attention, **_: Any) -> Split:
+    labels = [0, None, 2 if shapes[0][2] == shapes[1][2] else None]  # A head that shares its keys stays with them.
+    operands = [labels[: len(shape)] for shape in shapes]
+    if options.has_bias:
+        operands[3] = [label if n > 1 else None for label, n in zip(labels[::2], shapes[3])]
+    return Split(operands, labels)
 
 
 def _changed(a: Shape, b: Shape) -> list[int]:
@@ -135,6 +143,9 @@ _RULES: dict[Primitive, Callable[..., Split | None]] = {
     dynamic_slices.dynamic_update_slice_p: lambda shapes, out: _alike(shapes, _changed(*shapes[:2])),
     dot.dot_general_p: _dot,
     convolution.conv_general_dilated_p: _convolution,
+    attention.attention_p: _attention,
+    attention.attention_tangent_p: _attention,
+    attention.attention_cotangents_p: _attention,
     indexing.gather_p: _gather,
     windows.sliding_windows_p: _sliding,
     sorting.sort_p: lambda shapes, out, dimension, **_: _alike(shapes, [dimension]),

@@ -9,7 +9,9 @@ import jiffy
 from jiffy._engine.core.avals import ShapedArray
 from jiffy._engine.core.tracing import builtin_primitives
 from jiffy._engine.primitives.across_devices.replication import one_copy_p
+from jiffy._engine.primitives.products.attention import Attention
 from jiffy.experimental import sparse
+from jiffy.nn._attention_rules import attention
 
 ALL, NUMBERS, REALS, INEXACT = "biufc", "iufc", "iuf", "fc"
 V, M, T = (7,), (3, 5), (2, 3, 4)
@@ -508,3 +510,13 @@ matrix("eig", lambda m, a: m.numpy.sort(abs(m.numpy.linalg.eigvals(a))), S, kind
 matrix("schur", schur_product, S, order=0)
 matrix("hessenberg", lambda m, a: m.lax.linalg.hessenberg(a), S, order=0)
 matrix("tridiagonal", lambda m, a: m.lax.linalg.tridiagonal(hermitian(m, a))[1:3], S, order=0)
+
+
+def attended(*operands):
+    return attention(*operands, options=Attention(0.5, True, (1, 0)))[0]
+
+
+HEADS = (2, 3, 2, 2), (2, 4, 1, 2), (2, 4, 1, 2)
+row("attention", lambda m, *xs: attended(*xs), *HEADS, in_jax=False)
+row("attention_tangent", lambda m, *xs: m.jvp(attended, xs, xs)[1], *HEADS, in_jax=False)
+row("attention_cotangents", lambda m, *xs: m.vjp(attended, *xs)[1](xs[0]), *HEADS, in_jax=False)

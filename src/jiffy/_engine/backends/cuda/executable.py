@@ -13,8 +13,9 @@ from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.backends.cuda.codegen.launches import Launch
 from jiffy._engine.backends.cuda.codegen.resident import ARENA
 from jiffy._engine.backends.cuda.libraries import nccl, routines
+from jiffy._engine.backends.cuda.libraries.jobs import WITH_NO_CARD, Planner
+from jiffy._engine.backends.cuda.libraries.planning import libraries_of
 from jiffy._engine.backends.cuda.lowering.expansions import GpuLowering
-from jiffy._engine.backends.cuda.lowering.products import gemm_p
 from jiffy._engine.backends.cuda.timing import Clock
 from jiffy._engine.backends.interface import Executable, Memory
 from jiffy._engine.base.dtypes import int32
@@ -31,9 +32,11 @@ _FINISHED = object()
 
 
 @compilation
-def program_and_schedule(program: ClosedJaxpr, name: str, donated: Sequence[int] = ()) -> tuple[Program, Any]:
+def program_and_schedule(
+    program: ClosedJaxpr, name: str, donated: Sequence[int] = (), planner: Planner = WITH_NO_CARD
+) -> tuple[Program, Any]:
     dump = dumper(name)
-    schedule = make_schedule(program, GpuLowering(GPU), donated, dump)
+    schedule = make_schedule(program, GpuLowering(GPU, planner), donated, dump)
     built = Program(schedule)
     dump("llvm.ll", built.text)
     return built, schedule
@@ -113,7 +116,7 @@ class _Linker:
 
         if call.primitive in (*CALLBACKS, side_by_side_p):  # The user's code may wait for a thread that needs the card.
             return Action(without_the_lock)
-        return launching(run) if call.primitive is gemm_p else Action(run)
+        return launching(run) if routines.can_be_recorded(call) else Action(run)
 
 
 class CudaExecutable(Executable):
@@ -121,7 +124,7 @@ class CudaExecutable(Executable):
         self, backend: Any, program: ClosedJaxpr, name: str, donated: Sequence[int] = (), clock: Clock | None = None
     ) -> None:
         self._runtime, self._clock = backend.runtime, clock
-        built, schedule = program_and_schedule(program, name, donated)
+        built, schedule = program_and_schedule(program, name, donated, libraries_of(self._runtime))
         self._constants = list(map(backend.upload, schedule.constants))
         # An output that has a donated input's memory needs none of its own.
         self._sizes = [b.nbytes * (b.home is b) for b in schedule.outputs if b.kind == "output"]

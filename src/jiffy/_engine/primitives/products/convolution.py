@@ -71,6 +71,12 @@ class Convolution(NamedTuple):
     def groups(self) -> int:
         return self.feature_group_count * self.batch_group_count
 
+    @property
+    def explicit_padding(self) -> tuple[tuple[int, int, int], ...]:
+        """The padding and the holes, as `pad` takes them."""
+        spatial = [(low, high, step - 1) for (low, high), step in zip(self.padding, self.lhs_dilation)]
+        return _place([(0, 0, 0), (0, 0, 0), *spatial], self.dimension_numbers.lhs_spec)
+
     def geometry(self, kernel_shape: Shape) -> tuple[Any, ...]:
         window = _pick(kernel_shape, self.dimension_numbers.rhs_spec[2:])
         return window, self.window_strides, self.padding, self.lhs_dilation, self.rhs_dilation
@@ -118,11 +124,6 @@ def _working_dtype(given: Any, result: Any) -> Any:
     return np.result_type(*sums)
 
 
-def _explicit_padding(conv: Convolution) -> tuple[tuple[int, int, int], ...]:
-    spatial = [(low, high, step - 1) for (low, high), step in zip(conv.padding, conv.lhs_dilation)]
-    return _place([(0, 0, 0), (0, 0, 0), *spatial], conv.dimension_numbers.lhs_spec)
-
-
 def multiplies_padding(conv: Convolution, dtype: Any) -> bool:
     """Whether taking the padding and the holes for zeros can make a NaN."""
     return dtypes.is_inexact(dtype) and any(
@@ -150,7 +151,7 @@ def _numpy_with_zeros(x: np.ndarray, kernel: np.ndarray, conv: Convolution) -> n
         return np.zeros(result.shape, result.dtype)
     working = _working_dtype(x.dtype, result.dtype)
     x, kernel = x.astype(working, copy=False), kernel.astype(working, copy=False)
-    if any(map(any, config := _explicit_padding(conv))):
+    if any(map(any, config := conv.explicit_padding)):
         x = views.pad_p.evaluate(x, 0, config)  # type: ignore[misc]
     batch, outputs, *counts = _pick(result.shape, out_spec)
     _, inputs, *window = _pick(kernel.shape, rhs_spec)
@@ -297,7 +298,7 @@ def _with_zeros(x: Array, kernel: Array, conv: Convolution) -> Array:
         for n, (window, stride, _, spacing, step) in enumerate(zip(*conv.geometry(kernel.shape))):
             if window >= spacing > 1 == stride == step:
                 return _by_phases(x, kernel, conv, n, result.shape[numbers.out_spec[n + 2]])
-    return conv(views.pad(x, 0, _explicit_padding(conv)), kernel, padding=((0, 0),) * rank, lhs_dilation=(1,) * rank)
+    return conv(views.pad(x, 0, conv.explicit_padding), kernel, padding=((0, 0),) * rank, lhs_dilation=(1,) * rank)
 
 
 # Only the compiler sees it. Weights are so seldom infinite that code for them would not repay its compiling.
@@ -319,7 +320,7 @@ def _expand_conv(x: Array, kernel: Array, **params: Any) -> Any:
         wide = conv._replace(preferred_element_type=None, widened_from=(x.dtype, kernel.dtype))
         return el.convert(wide(el.convert(x, working), el.convert(kernel, working)), result.dtype)
     numbers, features_last = conv.dimension_numbers, (0, rank + 1, *range(1, rank + 1))
-    if any(map(any, _explicit_padding(conv))):
+    if any(map(any, conv.explicit_padding)):
         sums = _with_zeros(x, kernel, conv)
         if not multiplies_padding(conv, working):
             return sums

@@ -1,4 +1,4 @@
-"""The operations that are not kernels: cuBLAS, cuFFT, cuSOLVER, Thrust, NCCL, and whatever must visit the host."""
+"""The operations that are not kernels: NVIDIA's libraries, Thrust, and whatever must visit the host."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -10,6 +10,8 @@ import numpy as np
 
 from jiffy._engine.backends.cuda.libraries import nccl
 from jiffy._engine.backends.cuda.libraries.factorisations import FACTORISATIONS
+from jiffy._engine.backends.cuda.libraries.jobs import Routine
+from jiffy._engine.backends.cuda.libraries.planning import libraries_of
 from jiffy._engine.backends.cuda.lowering.products import gemm_p
 from jiffy._engine.backends.cuda.lowering.sorts import radix_sort_p
 from jiffy._engine.backends.host_calls import HostFunction
@@ -77,16 +79,32 @@ def _on_host(runtime: Any, call: Call, function: Callable[[int], None], addresse
         runtime.upload(address, array)
 
 
+def can_be_recorded(call: Call) -> bool:
+    """Whether it only queues work, in a way that a CUDA graph can hold."""
+    return call.primitive is gemm_p or (isinstance(call.primitive, Routine) and call.params["job"].can_be_recorded)
+
+
+def _is_for_cupy(call: Call) -> bool:
+    """A factorisation gets here only if nvmath-python is missing or has declined it."""
+    return call.primitive in FACTORISATIONS and max(call.operands[-1][1].shape[-2:]) >= SMALLEST_MATRIX
+
+
+def visits_the_host(call: Call) -> bool:
+    return not (call.primitive in (gemm_p, radix_sort_p, fft_p) or isinstance(call.primitive, Routine | Exchange))
+
+
 def prepare(runtime: Any, call: Call) -> Runner:
+    if isinstance(call.primitive, Routine):
+        return libraries_of(runtime).runner(call.params["job"])
     if call.primitive is gemm_p:
         return runtime.gemm(**call.params)
     if call.primitive is radix_sort_p:
         return partial(_sort, runtime, call)
-    on_host, shapes = partial(_on_host, runtime, call, HostFunction.of(call)), [a.shape for _, a in call.operands]
+    on_host = partial(_on_host, runtime, call, HostFunction.of(call))
     if not all(aval.size for _, aval in (*call.operands, *call.results)):
         return on_host
     if isinstance(call.primitive, Exchange):
         return nccl.prepare(runtime, call)
-    if call.primitive in FACTORISATIONS and max(max(shape[-2:]) for shape in shapes) >= SMALLEST_MATRIX:
+    if _is_for_cupy(call):
         return partial(_factorise, runtime, call, on_host)
     return partial(_transform, runtime, call) if call.primitive is fft_p else on_host
