@@ -56,7 +56,8 @@ def test_solves_and_determinants(batch, dtype):
 
 def test_lu_of_other_shapes():
     assert routines_of(lax.linalg.lu, normal(3, 9, 14)) == ["getrf", "trsm"]
-    assert [(job.routine, job.calls) for job in jobs_of(lax.linalg.lu, normal(3, 14, 9))] == [("getrf", 3)]
+    assert routines_of(lax.linalg.lu, normal(3, 14, 9)) == ["getrf"]
+    assert [(job.routine, job.calls) for job in jobs_of(lax.linalg.lu, normal(3, 140, 9))] == [("getrf", 3)]
 
 
 @pytest.mark.parametrize("reverse", [False, True])

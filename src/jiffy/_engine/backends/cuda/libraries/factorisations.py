@@ -1,4 +1,4 @@
-"""Linear algebra on one large matrix, through CuPy's wrappers of cuSOLVER and cuBLAS.
+"""Linear algebra on one large matrix, through CuPy's wrappers of cuSOLVER and cuBLAS, if nvmath-python is missing.
 
 Each function takes NumPy's and `scipy.linalg`'s counterparts, the operands and the parameters, and gives the results.
 """
@@ -7,21 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from jiffy._engine.core import Primitive
-from jiffy._engine.primitives.linalg.lu import getrf_p, swap_rows_p
+from jiffy._engine.primitives.linalg.lu import getrf_p
 from jiffy._engine.primitives.linalg.spectral import eigh_p, svd_p
 from jiffy._engine.primitives.linalg.triangular import cholesky_p, triangular_solve_p
 
 
 def _cholesky(xp: Any, linalg: Any, x: Any, symmetrize: bool) -> list[Any]:
     return [xp.linalg.cholesky((x + x.conj().T) / 2 if symmetrize else xp.tril(x) + xp.tril(x, -1).conj().T)]
-
-
-def _swap_rows(xp: Any, linalg: Any, pivots: Any, b: Any, reverse: bool) -> list[Any]:
-    order, swaps = list(range(len(b))), list(enumerate(pivots.tolist()))
-    for step, pivot in reversed(swaps) if reverse else swaps:
-        if step < pivot < len(b):
-            order[step], order[pivot] = order[pivot], order[step]
-    return [b[xp.asarray(order)]]
 
 
 def _triangular_solve(
@@ -56,7 +48,6 @@ def _svd(xp: Any, linalg: Any, x: Any, full_matrices: bool, compute_uv: bool, dr
 FACTORISATIONS: dict[Primitive, Callable[..., list[Any]]] = {
     cholesky_p: _cholesky,
     getrf_p: lambda xp, linalg, x: list(linalg.lu_factor(x, check_finite=False)),
-    swap_rows_p: _swap_rows,
     triangular_solve_p: _triangular_solve,
     eigh_p: _eigh,
     svd_p: _svd,

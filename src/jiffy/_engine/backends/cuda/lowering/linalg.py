@@ -31,6 +31,7 @@ from jiffy._engine.primitives.linalg.triangular import cholesky_p, triangular_so
 
 # A batched routine gives each matrix about one block of threads, so a few huge matrices go one by one instead.
 LARGEST_ALWAYS_BATCHED, ROWS_PER_MATRIX = 1024, 128
+MOST_WIDENING = 8  # How many times as large a tall matrix may be made, to get it into a batch of squares.
 
 
 def _is_batch(x: Array) -> bool:
@@ -90,10 +91,15 @@ def _solve(
 def _lu(planner: Planner, x: Array) -> list[Array]:
     height, width = x.shape[-2:]
     if height < width and _is_batch(x):  # The batched routine takes only squares. The other columns just follow.
-        planner.workspace_bytes(_job("getrf", square := mx.columns(x, 0, height), True))
-        lu, pivots = getrf_p.bind(square)
+        lu, pivots = _lu(planner, mx.columns(x, 0, height))
         rest = triangular_solve(lu, swap_rows(pivots, mx.columns(x, height, width)), lower=True, unit_diagonal=True)
         return [views.concatenate([lu, rest], x.ndim - 1), pivots]
+    if width < height <= max(MOST_WIDENING * width, ROWS_PER_MATRIX) and _is_batch(x):
+        # Columns of zeros make it square. Whatever rows their steps exchange are put back.
+        lu, pivots = _lu(planner, mx.padded(x, height, height))
+        steps = views.iota(dtypes.int32, pivots.shape, pivots.ndim - 1)
+        lu = swap_rows(el.select(el.lt(steps, width), steps, pivots), mx.columns(lu, 0, width), reverse=True)
+        return [lu, mx.columns(pivots, 0, width)]
     x, numbers = mx.transposed(x), shaped((min(height, width),), dtypes.int32)
     lu, pivots, _ = _factorised(planner, _job("getrf", x, height == width and _is_batch(x)), x, numbers)
     return [mx.transposed(lu), el.sub(pivots, 1)]
