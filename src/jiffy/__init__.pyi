@@ -5,8 +5,6 @@ import jiffy._engine.topology.mesh as _mesh
 
 from . import (  # type: ignore[attr-defined]
     _src as _src,
-    export as export,
-    ffi as ffi,
     lib as lib,
     version as version,
 )
@@ -24,7 +22,9 @@ from . import (
     errors as errors,
     example_libraries as example_libraries,
     experimental as experimental,
+    export as export,
     extend as extend,
+    ffi as ffi,
     flatten_util as flatten_util,
     image as image,
     interpreters as interpreters,

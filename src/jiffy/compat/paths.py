@@ -29,26 +29,11 @@ GATHERED: dict[str, str] = {
     "experimental.compilation_cache": "",
     "experimental.compilation_cache.compilation_cache": _from("compat.settings", "reset_cache set_cache_dir"),
     "experimental.compute_on": _from("compat.hints", "compute_on"),
-    "experimental.custom_partitioning": _from("compat.declaring", "custom_partitioning"),
-    "experimental.jet": _from("compat.declaring", "jet_rules"),
     "experimental.layout": _from("_engine.topology.sharding", "Format Layout")
     + _from("compat.hints", "with_layout_constraint"),
     "experimental.pjit": _from("", "pjit=jit"),
     "experimental.shard_alike": _from("compat.hints", "shard_alike"),
-    "experimental.sparse": _from("compat.declaring", "sparsify"),
     "experimental.xla_metadata": _from("compat.hints", "set_xla_metadata"),
-    "export": _from(
-        "compat.declaring",
-        "register_namedtuple_serialization=serializable register_pytree_node_serialization=serializable",
-    )
-    + _from("_engine.api.compiling.open_sizes", "is_symbolic_dim symbolic_shape"),
-    "extend.random": _from("compat._src.raw_keys", "threefry_2x32")
-    + _from("_engine.primitives.basic.threefry", "threefry2x32_p=threefry2x32"),
-    "ffi": _from(
-        "compat.declaring",
-        "ffi_lowering pycapsule register_ffi_target=register register_ffi_target_as_batch_partitionable=register "
-        "register_ffi_type=register register_ffi_type_id=register",
-    ),
     "lib": _VERSION,
     # JAX has dropped these two, and many scripts still open with them.
     "lib.xla_bridge": _from("compat._src.xla_bridge", "default_backend device_count get_backend"),
@@ -75,8 +60,7 @@ GATHERED: dict[str, str] = {
     ),
     "_src.lax.linalg": "lax.linalg" + _from("compat._src.matrices", "_H=adjoint _T=transposed symmetrize"),
     "_src.layout": _from("_engine.topology.sharding", "Format Layout"),
-    "_src.lib": _from("compat.version", "version=__version_info__ version_str=__version__")
-    + _from("compat.declaring", "cuda_versions")
+    "_src.lib": _from("compat.version", "cuda_versions=_cuda_versions version=__version_info__ version_str=__version__")
     + " Device=:Device _jax=compat.jaxlib._jax: jaxlib=compat.jaxlib: xla_client=compat.jaxlib.xla_client:",
     "_src.mesh": _MESHES,
     "_src.mesh_utils": "experimental.mesh_utils",
@@ -143,8 +127,7 @@ GATHERED: dict[str, str] = {
     "jaxlib.xla_client": _RUNTIME_TYPES + _from("errors", "XlaRuntimeError=JaxRuntimeError"),
 }
 
-_DENSE = "Use dense arrays, or index arrays with jax.ops.segment_sum."
-_KERNELS = "Write the kernel with jax.numpy: jiffy fuses it."
+_KERNELS = "Only the portable core of Pallas is there."
 _SAVING = "Save with orbax.checkpoint or flax.serialization."
 NO_JAXLIB = 'The XLA back end needs jaxlib itself: install jiffy with the extra "xla".'
 NO_MLIR = "Register mlir.lower_fun(f), where f computes the primitive with other operations or a pure_callback."
@@ -153,22 +136,16 @@ NO_MLIR = "Register mlir.lower_fun(f), where f computes the primitive with other
 # GATHERED does not give raises when it is used.
 REFUSED: dict[str, str] = {
     "experimental.array_serialization": _SAVING,
-    "experimental.custom_partitioning": "Use jax.shard_map.",
     "experimental.jax2tf": "",
-    "experimental.jet": "Nest jax.jvp.",
     "experimental.mosaic": _KERNELS,
     "experimental.pallas": _KERNELS,
     "experimental.rnn": "Use jax.lax.scan.",
-    "experimental.serialize_executable": "jiffy keeps compiled code on disk by itself.",
-    "experimental.sparse": _DENSE,
     "experimental.topologies": "",
-    "export": "jit(f).lower(*args).as_text() gives StableHLO.",
     "extend.ifrt_programs": "",
     "extend.mlir": NO_MLIR,
     "extend.pallas": _KERNELS,
     "extend.sharding": "",
     "extend.xla": "",
-    "ffi": "Call foreign code through jax.pure_callback.",
     "tools": "",
     "_src.lib.gpu_triton": _KERNELS,
     "_src.lib.mlir": NO_MLIR,
@@ -179,8 +156,6 @@ REFUSED: dict[str, str] = {
 # Single names that can be imported, and raise when they are used.
 REFUSED_NAMES: dict[str, str] = {
     "experimental.compute_on": "compute_on2",
-    "extend.random": "define_prng_impl random_seed rbg_prng_impl seed_with_impl threefry_prng_impl "
-    "unsafe_rbg_prng_impl",
     "_src.lax.linalg": "_broadcasting_select_hlo _nan_like_hlo",
     "_src.literals": "TypedComplex TypedFloat TypedInt TypedNdArray",  # Libraries test for these. jiffy makes none.
     "_src.scipy.sparse.linalg": "_gmres_batched _gmres_incremental _gmres_solve _identity _norm _normalize_matvec",
@@ -190,11 +165,8 @@ REFUSED_NAMES: dict[str, str] = {
 
 # Public names that jiffy lacks. `deferring.py` lets libraries import them.
 MISSING_NAMES: dict[str, str] = {
-    "": "fwd_and_bwd make_user_context memory",
-    "lax": "RandomAlgorithm after_all create_token dce_sink precv psend ragged_all_to_all rng_bit_generator",
-    "nn": "get_scaled_dot_general_config",
-    "profiler": "ProfileData ProfileEvent ProfileOptions ProfilePlane device_memory_profile register_subprocess "
-    "save_device_memory_profile start_server stop_server",
+    "lax": "precv psend",
+    "profiler": "ProfileData ProfileEvent ProfilePlane register_subprocess start_server stop_server",
 }
 
 

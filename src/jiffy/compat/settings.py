@@ -29,7 +29,7 @@ allow_f16_reductions = Option("jax_allow_f16_reductions", True, _only_on)
 auto_pcast = Option("jax_auto_pcast", True, _only_on)
 array_garbage_collection_guard = Option("jax_array_garbage_collection_guard", None, one_of(None, "allow"))
 for _flag in """
-    check_static_indices disable_bwd_checks disable_vmap_shmap_error disallow_mesh_context_manager
+    disable_bwd_checks disable_vmap_shmap_error disallow_mesh_context_manager
     enable_recoverability log_checkpoint_residuals
 """.split():
     Option(f"jax_{_flag}", False, _only_off)

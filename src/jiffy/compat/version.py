@@ -8,3 +8,4 @@ import sys
 
 __version__ = "0.11.2" if sys.version_info >= (3, 12) else "0.10.2"
 __version_info__ = tuple(map(int, __version__.split(".")))
+_cuda_versions = None  # As in a jaxlib without a CUDA plug-in.

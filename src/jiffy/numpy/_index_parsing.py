@@ -34,6 +34,7 @@ class Policy(NamedTuple):
     mode: Any  # A `lax.GatherScatterMode`.
     wrap_negative: bool = True
     check: bool = False
+    check_static: bool = False  # Of Python integers alone.
 
     @property
     def skips(self) -> bool:
@@ -49,7 +50,8 @@ def policy_for(mode: Any, default: str, wrap_negative: bool = True) -> Policy:
         return Policy(mode, wrap_negative)
     if mode is not None and mode not in _MODES:
         raise ValueError(f"{here()}: the mode of an index is one of {', '.join(map(repr, _MODES))}, but got {mode!r}.")
-    return Policy(lax.GatherScatterMode[_MODES[mode or default]], wrap_negative, not mode and settings.check_bounds)
+    checks = not mode and settings.check_bounds, not mode and settings.check_static_indices
+    return Policy(lax.GatherScatterMode[_MODES[mode or default]], wrap_negative, *checks)
 
 
 class Span(NamedTuple):
@@ -113,6 +115,8 @@ def _integer_entry(index: int, shape: Shape, axis: int, policy: Policy) -> Any:
     position = index + shape[axis] if index < 0 and policy.wrap_negative else index
     if type(position) is int and position >= 0 and surely_at_most(position + 1, shape[axis]):
         return position
+    if policy.check_static and type(shape[axis]) is int:
+        raise IndexError(f"{here()}: index {index} is out of bounds for axis {axis}, whose size is {shape[axis]}.")
     if policy.check:
         check_in_bounds(np.asarray(index), axis, shape[axis], policy.wrap_negative)
     return positions.position(stray_index(index), shape, axis, policy.wrap_negative)

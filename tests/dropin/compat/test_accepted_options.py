@@ -13,7 +13,6 @@ REFUSED = {
     "jax_debug_key_reuse": True,
     "jax_explicit_x64_dtypes": "allow",
     "jax_error_checking_behavior_nan": "raise",
-    "jax_check_static_indices": True,
     "jax_allow_f16_reductions": False,
     "jax_array_garbage_collection_guard": "fatal",
     "jax_no_tracing": True,

@@ -63,8 +63,8 @@ def test_the_trace_state_tells_transformations_apart():
 
 
 def test_names_that_exist_only_for_importing_say_so():
-    from jax.experimental import colocated_python, hijax, sparse
+    from jax.experimental import colocated_python, hijax, jax2tf
 
-    for use in (sparse.BCOO.fromdense, hijax.HiPrimitive("high").bind, colocated_python.colocated_python):
+    for use in (jax2tf.convert, hijax.HiPrimitive("high").bind, colocated_python.colocated_python):
         with pytest.raises(NotImplementedError, match="does not support"):
             use(jnp.ones(2))

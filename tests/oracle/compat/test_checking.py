@@ -64,7 +64,7 @@ def test_each_spelling_of_a_name(found_in, source):
         "import jax\njax.mine = 1\ngetattr(jax, 'nothing', None)",
         "import jax\n'jax.nothing'  # jax.nothing",
         "import jax\njax.config.update('jax_enable_x64', True)",
-        "from jax.experimental.sparse import BCOO\ndef f(x: BCOO): return isinstance(x, (int, BCOO))\nT = int | BCOO",
+        "from jax.experimental.mosaic import Tile\ndef f(x: Tile): return isinstance(x, (int, Tile))\nT = int | Tile",
     ],
 )
 def test_what_works_is_not_reported(found_in, source):
@@ -108,15 +108,15 @@ def test_functions_run_later_and_see_later_imports(found_in):
 def test_a_refusal_is_found_where_it_is_used(tmp_path):
     source = """
         import jax
-        from jax.experimental import pallas as pl, sparse
-        pl.pallas_call(print)
-        dense = sparse.sparsify(print)
+        from jax.experimental import jax2tf, pallas as pl
+        pl.core_map(print)
+        later = lambda: jax2tf.convert(print)
         jax.config.update("jax_nothing", 1)
     """
     findings = survey([write(tmp_path, {"program.py": source})], search_path=[]).findings
     assert [(each.name, each.problem, each.line, each.at_import) for each in findings] == [
-        ("jax.experimental.pallas.pallas_call", "unsupported", 3, True),
-        ("jax.experimental.sparse.sparsify", "unsupported", 4, False),
+        ("jax.experimental.pallas.core_map", "unsupported", 3, True),
+        ("jax.experimental.jax2tf.convert", "unsupported", 4, False),
         ("jax.config.jax_nothing", "missing", 5, True),
     ]
 

@@ -55,22 +55,13 @@ def test_a_refused_module_imports_and_raises_when_it_is_used(path):
 
 
 def test_a_refused_name_serves_as_a_type():
-    sparse = ours("experimental.sparse")
+    mosaic = ours("experimental.mosaic")
 
-    class Mine(sparse.JAXSparse):
+    class Mine(mosaic.Layout):
         pass
 
-    assert not isinstance(jiffy.numpy.ones(1), sparse.BCOO | sparse.BCSR) and not hasattr(Mine, "shape")
-    assert sparse.BCOO is sparse.BCOO and issubclass(sparse.SparseEfficiencyWarning, Warning)
-
-
-def test_what_is_declared_on_import_raises_only_when_it_is_called():
-    partitioned = ours("experimental.custom_partitioning").custom_partitioning(abs)
-    partitioned.def_partition(partition=abs)
-    for declared in (partitioned, ours("experimental.sparse").sparsify(abs), ours("ffi").ffi_lowering("target")):
-        with pytest.raises(NotImplementedError, match="does not support"):
-            declared(1.0)
-    assert ours("export").register_namedtuple_serialization(tuple, serialized_name="t") is tuple
+    assert not isinstance(jiffy.numpy.ones(1), mosaic.Tile | mosaic.Layout) and not hasattr(Mine, "shape")
+    assert mosaic.Tile is mosaic.Tile and issubclass(mosaic.SlowWarning, Warning)
 
 
 KEY, MATRIX = np.uint32([7, 11]), np.arange(6, dtype=np.float32).reshape(2, 3)

@@ -295,6 +295,7 @@ traceback_filtering = Option(
     "jax_traceback_filtering", "auto", one_of("auto", "off", "tracebackhide", "remove_frames", "quiet_remove_frames")
 )
 check_bounds = Option("jiffy_check_bounds", False, reach=Reach.PROGRAMS)
+check_static_indices = Option("jax_check_static_indices", False, reach=Reach.PROGRAMS)
 # While a function is exported for other platforms than the one in use, their names. Only `jax.export` sets it.
 export_platforms = Option("jiffy_export_platforms", (), tuple, Reach.PROGRAMS)
 enable_checks = Option("jax_enable_checks", False)  # Verify the compiler's work after every pass.

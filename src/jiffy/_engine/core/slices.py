@@ -32,7 +32,12 @@ def _flatten(piece: Slice) -> tuple[list[Any], tuple[Any, ...]]:
     return [] if is_fixed else [piece.start], (*[piece.start] * is_fixed, piece.size, piece.stride)
 
 
-register_pytree_node(Slice, _flatten, lambda fixed, start: Slice(*[*start, *fixed]))
+def _unflatten(fixed: tuple[Any, ...], start: Any) -> Slice:
+    fields: list[Any] = [*start, *fixed]
+    return Slice(*fields)
+
+
+register_pytree_node(Slice, _flatten, _unflatten)
 
 
 def ds(start: Any, size: int | None = None, stride: int | None = None) -> Any:

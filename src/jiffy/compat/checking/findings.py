@@ -107,7 +107,7 @@ class _Walk:
                     line = use.line - cells[cell - 1] + 1 if cell else use.line
                     package = source.module.partition(".")[0]
                     is_importable = lack.problem != "missing" or (lack.is_deferred and package not in self.own)
-                    at_import = not is_later and (not is_importable or (use.role == "called" and not lack.is_late))
+                    at_import = not is_later and (not is_importable or use.role == "called")
                     yield Finding(
                         lack.name, lack.problem, source.path, line, cell or None, package, at_import, guard or its_guard
                     )

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
 from jiffy._engine.base.config import Config
-from jiffy.compat import declaring, deferring, hook, unsupported
+from jiffy.compat import deferring, hook, unsupported
 
 Problem = Literal["missing", "unsupported"]
 _ABSENT: Any = object()
@@ -18,7 +18,6 @@ _ABSENT: Any = object()
 class Lack(NamedTuple):
     name: str  # Up to the first part that is lacking.
     problem: Problem
-    is_late: bool = False  # Whether a call works, and what it gives raises.
     is_deferred: bool = False  # Whether a library can import it, although it is missing.
 
 
@@ -46,5 +45,4 @@ def lack(name: str) -> Lack | None:
     if value is _ABSENT:
         package, *parents, last = path.split(".")
         return Lack(path, "missing", is_deferred=package == "jax" and deferring.is_deferred(".".join(parents), last))
-    is_late = any(value is each for each in declaring.LATE_REFUSALS)
-    return Lack(path, "unsupported", is_late) if is_late or unsupported.is_refusal(value) else None
+    return Lack(path, "unsupported") if unsupported.is_refusal(value) else None

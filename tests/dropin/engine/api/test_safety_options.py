@@ -88,3 +88,15 @@ def test_a_checkpoint_policy_reaches_into_loops_and_branches(name, policy):
     assert count("dot_general", saving) == count("dot_general", lambda f: f) < count("dot_general", jax.checkpoint)
     assert count(" tanh ", saving) >= count(" tanh ", lambda f: f)
     np.testing.assert_allclose(jax.jit(gradient(saving))(A), gradient(lambda f: f)(A), rtol=1e-5)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit])
+def test_static_indices_can_be_checked_alone(wrap):
+    x = jnp.arange(6).reshape(2, 3)
+    jax.config.update("jax_check_static_indices", True)
+    try:
+        with pytest.raises(IndexError, match="index -4 is out of bounds for axis 1"):
+            wrap(lambda x: x[..., -4])(x)
+        assert wrap(lambda x: x.at[0, 7].get(mode="clip"))(x) == jax.jit(lambda n: x[0, n])(7) == 2
+    finally:
+        jax.config.update("jax_check_static_indices", False)

@@ -221,7 +221,8 @@ class VJP(Partial):
 
     def with_refs(self, *maybe_ct_refs: Any) -> Callable[[Any], Any]:
         """The same function, except that it adds each primal's cotangent to the Ref that is given here, if one is."""
-        return partial(_accumulate, *[*self.func.args, *self.args, maybe_ct_refs])
+        linear, in_tree, out_tree = self.func.args
+        return partial(_accumulate, linear, in_tree, out_tree, self.args[0], maybe_ct_refs)
 
 
 register_pytree_node(VJP, lambda f: (f.args, f.func), lambda func, args: VJP(func, *args))
