@@ -110,14 +110,14 @@ def test_a_refusal_is_found_where_it_is_used(tmp_path):
         import jax
         from jax.experimental import jax2tf, pallas as pl
         pl.core_map(print)
-        later = lambda: jax2tf.convert(print)
+        def later(): return jax2tf.convert(print)
         jax.config.update("jax_nothing", 1)
     """
     findings = survey([write(tmp_path, {"program.py": source})], search_path=[]).findings
     assert [(each.name, each.problem, each.line, each.at_import) for each in findings] == [
         ("jax.experimental.pallas.core_map", "unsupported", 3, True),
-        ("jax.experimental.jax2tf.convert", "unsupported", 4, False),
         ("jax.config.jax_nothing", "missing", 5, True),
+        ("jax.experimental.jax2tf.convert", "unsupported", 4, False),
     ]
 
 

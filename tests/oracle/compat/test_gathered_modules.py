@@ -46,7 +46,7 @@ def test_a_private_path_gives_the_public_object():
     assert not hasattr(ours("_src.numpy.lax_numpy"), "nothing")
 
 
-@pytest.mark.parametrize("path", paths.REFUSED)
+@pytest.mark.parametrize("path", [path + ".mosaic_gpu" * (path == "experimental.pallas") for path in paths.REFUSED])
 def test_a_refused_module_imports_and_raises_when_it_is_used(path):
     for use in (ours(path).Thing, ours(path).Thing.make, ours(f"{path}.below").function):
         assert unsupported.is_refusal(use)

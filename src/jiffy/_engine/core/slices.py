@@ -44,7 +44,8 @@ def ds(start: Any, size: int | None = None, stride: int | None = None) -> Any:
     """A slice of `size` elements from `start`, which may be traced. `ds(n)` is the first n, and `ds(None)` all."""
     if start is None:
         return slice(None)
-    return Slice(*((0, start) if size is None else (start, size)), 1 if stride is None else stride)
+    start, size = (0, start) if size is None else (start, size)
+    return Slice(start, size, 1 if stride is None else stride)
 
 
 def has_slices(index: Any) -> bool:

@@ -40,7 +40,7 @@ def random_bcoo(
     key: Array,
     shape: Sequence[int],
     *,
-    dtype: Any = float,
+    dtype: Any = jnp.float_,
     indices_dtype: Any = None,
     nse: int | float = 0.2,
     n_batch: int = 0,

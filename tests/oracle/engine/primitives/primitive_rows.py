@@ -443,6 +443,9 @@ row("report_bounds", checked, V, in_jax=False)
 # Random bits.
 WORDS = Fixed(V, 0, 2**32 - 1, "uint32")
 direct("threefry2x32", WORDS, WORDS, WORDS, WORDS)
+direct("threefry4x32", *[WORDS] * 8)
+direct("philox2x32", *[WORDS] * 3)
+direct("philox4x32", *[WORDS] * 6)
 row("random_fold_in", lambda m, n: m.random.key_data(m.random.fold_in(m.random.key(3), n[0])), WORDS)
 row("random_word", lambda m, n: m.random.bits(m.random.wrap_key_data(n[:2]), (9,), "uint32"), WORDS)
 
