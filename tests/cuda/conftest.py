@@ -15,6 +15,7 @@ if os.environ.get("JIFFY_TEST_GPU") != "real":
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "alone: needs a card that no other process is using")
     config.addinivalue_line("filterwarnings", "error:A CUDA graph could not be recorded")
 
 

@@ -93,7 +93,7 @@ def _at(address: int, count: int, datatype: int) -> np.ndarray:
 
 
 class NcclCommunicator:
-    def __init__(self, ndev: int, commId: int, rank: int) -> None:
+    def __init__(self, ndev: int, commId: int, rank: int, config: None = None) -> None:
         self.card, self.rank, self.count = hardware.used(), rank, ndev
         self.peers = _mpi().COMM_WORLD.Split(commId, rank)
         assert (self.peers.size, self.peers.rank) == (ndev, rank)

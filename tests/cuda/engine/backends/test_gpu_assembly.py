@@ -13,6 +13,7 @@ import pytest
 import jiffy
 import jiffy.numpy
 from jiffy._engine.backends.cuda.executable import llvm_text
+from jiffy._engine.backends.cuda.graphs import STEERING
 from jiffy._engine.backends.cuda.ptx import to_ptx
 
 WORKLOADS = sorted((Path(__file__).parents[4] / "benchmarks" / "workloads").glob("*.py"))
@@ -34,3 +35,13 @@ def test_workloads_assemble(path, tmp_path):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         assert set(re.findall(r"(\d+) bytes spill", done.stderr)) <= {"0"}
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
+def test_the_kernels_that_steer_graphs_and_take_tables_assemble(tmp_path):
+    with jiffy.default_device("cpu"):
+        stack = llvm_text(jiffy.make_jaxpr(jiffy.numpy.stack)([jiffy.numpy.ones(())] * 600))
+    assert "%table" in stack
+    for text in (STEERING, stack):
+        (tmp_path / "kernels.ptx").write_bytes(to_ptx(text))
+        subprocess.run(["ptxas", "-arch=sm_80", "kernels.ptx"], cwd=tmp_path, check=True)

@@ -88,6 +88,7 @@ def test_a_preallocated_pool_serves_every_stream(new_runtime):
         assert runtime.memory_stats()["pool_bytes"] == held > 63 * MB and first.ptr != second.ptr
 
 
+@pytest.mark.alone
 def test_the_platform_allocator_gives_memory_back_at_once(new_runtime):
     with new_runtime(XLA_PYTHON_CLIENT_ALLOCATOR="platform") as runtime:
         block = runtime.allocate(512 * MB)
@@ -110,6 +111,7 @@ def test_bad_settings_are_named(new_runtime, environment):
 
 
 @only_real
+@pytest.mark.alone
 @pytest.mark.parametrize("function", [lambda x: jnp.fft.fft(x)[0, 0].real / 1024, lambda x: jnp.sort(x.ravel())[0]])
 def test_what_the_pool_has_cached_is_free_for_cufft_and_thrust(function):
     x = jnp.ones((2**17, 1024))

@@ -124,8 +124,8 @@ class Graphs:
         try:
             work()
         finally:
-            graph = self._runtime.held(stream.end_capture())
-        return graph.value
+            graph = stream.end_capture()
+        return graph
 
     def _with_conditions(self, work: Work) -> _Instance:
         """The libraries know only one stream, so a node's body is recorded after the graph around it is finished."""
