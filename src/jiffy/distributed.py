@@ -25,7 +25,8 @@ def initialize(
     """Make the devices of all the job's processes visible. Call it before anything is computed.
 
     MPI finds the other processes, so the address and timeouts are not needed. A count or number that is given must
-    be MPI's own. A process takes the GPU in `local_device_ids`, or else the one for its place on its machine.
+    be MPI's own. A process takes the GPU in `local_device_ids`, or else the one for its place on its machine. If it
+    is the job's only one, it keeps them all.
     """
     if is_initialized():
         raise RuntimeError("distributed.initialize can be called only once.")
@@ -36,7 +37,7 @@ def initialize(
             f"initialize was told that this is process {process_id} of {num_processes}, but to MPI it is "
             f"{job.rank} of {job.size}. Start the job with mpiexec or srun."
         )
-    if "gpu" in allowed_platforms():
+    if "gpu" in allowed_platforms() and (cards or job.size > 1):
         _choose_card(cards[0] if cards else job.machine.rank)
     if len(cards) > 1 and default_backend() == "gpu":
         raise NotImplementedError(f"In a job a process has one GPU, but got {cards}. Start one process for each.")

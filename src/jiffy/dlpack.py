@@ -10,12 +10,14 @@ from jiffy._engine.core import capsules
 from jiffy._engine.core.array import Array
 from jiffy._engine.core.concrete import ConcreteArray, as_array
 from jiffy._engine.core.types_of import typeof
-from jiffy._engine.runtime.placing.foreign import copied_from_gpu, is_on_a_gpu
+from jiffy._engine.runtime.placing.foreign import copied_from_gpu
 from jiffy._engine.runtime.placing.placement import moved
 from jiffy._engine.runtime.placing.transfers import device_put
 from jiffy._engine.topology.devices import CPU
 
 __all__ = ["from_dlpack", "is_supported_dtype"]
+
+_CUDA_MEMORY = 2, 13  # DLPack's numbers for a card's own, and for managed memory.
 
 
 def _cannot_share(reason: str) -> ValueError:
@@ -42,7 +44,7 @@ def from_dlpack(external_array: Any, device: Any = None, copy: bool | None = Non
         return device_put(external_array, device, may_alias=not copy)
     if not hasattr(external_array, "__dlpack__"):
         raise TypeError(f"from_dlpack needs an object with __dlpack__, but got a {type(external_array).__name__}.")
-    if is_on_a_gpu(external_array):
+    if external_array.__dlpack_device__()[0] in _CUDA_MEMORY:
         if copy is False:
             raise _cannot_share("jiffy manages its own memory on a GPU")
         return device_put(copied_from_gpu(external_array), device)

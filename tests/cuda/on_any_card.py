@@ -1,5 +1,6 @@
 """What lets a test run both on the simulator and on a real card."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -30,6 +31,9 @@ def stream_of(device):
 @contextmanager
 def stalled(*streams):
     """Work that is queued inside does not start at once: on a card, not for about half a second."""
+    if not SIMULATED:  # Unloading a dead function's code would wait for the stall.
+        gc.collect()
+        RUNTIME.synchronize(), RUNTIME.synchronize()
     for stream in streams:
         if SIMULATED:
             stream.is_stalled = True

@@ -19,7 +19,7 @@ from jiffy._engine.core.deferred import DeferredArray
 from jiffy._engine.core.tracing import Tracer, eval_trace, is_readable, state
 from jiffy._engine.primitives.basic.elementwise import convert
 from jiffy._engine.runtime.placing import transfer_guards
-from jiffy._engine.runtime.placing.foreign import copied_from_gpu, is_on_a_gpu
+from jiffy._engine.runtime.placing.foreign import copied_from_gpu
 from jiffy._engine.runtime.placing.placement import moved
 from jiffy._engine.topology.devices import current_device, plain_calls
 from jiffy.lax._hints import laid_out
@@ -128,7 +128,7 @@ def _from_anything(data: Any, dtype: DType | None) -> Array:
         return _from_sequence(data, dtype)
     if hasattr(data, "__jax_array__"):
         return _from_anything(data.__jax_array__(), dtype)
-    if type(data) is not np.ndarray and is_on_a_gpu(data):
+    if hasattr(data, "__cuda_array_interface__"):
         return _from_anything(copied_from_gpu(data), dtype)
     value = _host_array(data, dtype)
     if dtype is None:

@@ -119,7 +119,11 @@ class Event:
     def __init__(self, block=False, disable_timing=False, interprocess=False):
         self.card, self.stream, self.count, self._times = used(), None, 0, None if disable_timing else []
 
+    def __del__(self):
+        self.card = None
+
     def record(self, stream=None):
+        assert self.card, "This event has been destroyed."
         assert stream.card is self.card and stream.capture is None
         if self._times is not None:
             stream.queue(lambda: self._times.append(time.perf_counter()))

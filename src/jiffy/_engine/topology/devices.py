@@ -143,7 +143,7 @@ class _Roster:
             device.id, device.process_index = job.rank * len(own) + number, job.rank
         everyone = [Device(number, number // len(own)) for number in range(job.size * len(own))]
         self.job, self.cpus = job, everyone[: CPU.id] + own + everyone[own[-1].id + 1 :]
-        if gpu is not CPU:
+        if gpu is not CPU and job.size > 1:
             self.gpus_of_job = [Device(rank, rank, gpu.platform, gpu.device_kind) for rank in range(job.size)]
             gpu.id = gpu.process_index = job.rank
             self.gpus_of_job[job.rank] = gpu

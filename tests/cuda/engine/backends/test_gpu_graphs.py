@@ -131,10 +131,12 @@ def while_recording(monkeypatch, action):
 
 
 def test_code_that_dies_during_a_recording_is_unloaded_after_it(monkeypatch):
-    gc.collect()  # Unlike CuPy's, a simulated module that is in a cycle is unloaded although something rescues it.
     dying, x = [several_launches()], jiffy.device_put(X)
     for _ in range(3):
         dying[0](x)
+    dying.append(cycle := [dying[0], jnp.ones(5000) + 1])
+    cycle.append(cycle)
+    del cycle
     while_recording(monkeypatch, lambda: (dying.clear(), gc.collect()))
     with counted() as counts:
         replays = replays_of_calls()

@@ -13,6 +13,7 @@ import jiffy
 import jiffy.numpy as jnp
 from jiffy import lax
 from jiffy._engine.backends.cuda.executable import llvm_text, program_and_schedule
+from jiffy._engine.backends.cuda.libraries import routines
 from jiffy._engine.compiler.loops.schedule import Loop, nests_in
 
 CPU, GPU = jiffy.devices("cpu")[0], jiffy.devices("gpu")[0]
@@ -203,12 +204,21 @@ def test_convolutions_and_their_gradients(groups, layout):
     agree(jiffy.grad(loss, (0, 1)), *(normal(*shape) for shape in shapes))
 
 
-def test_fourier_transforms():
+@pytest.mark.parametrize("most_at_once", [800, routines.MOST_TRANSFORMED])
+def test_fourier_transforms(most_at_once, monkeypatch):
     def transforms(x):
         z = jnp.fft.fft2(x)
         return z, jnp.fft.ifft(z), jnp.fft.rfftn(x), jnp.fft.irfft2(z * 1j, (12, 20)), jnp.fft.irfft(z + 1j, 31)
 
+    def noted(xp, x, **params):
+        sizes.append(x.size)
+        return transform(xp, x, **params)
+
+    sizes, transform = [], routines._fft
+    monkeypatch.setattr(routines, "MOST_TRANSFORMED", most_at_once)
+    monkeypatch.setattr(routines, "_fft", noted)
     agree(transforms, normal(3, 12, 30))
+    assert sum(size > most_at_once for size in sizes) == (most_at_once == 800)  # `rfftn` is all one transform.
 
 
 def reconstructed(x):

@@ -122,6 +122,18 @@ def test_what_the_pool_has_cached_is_free_for_cufft_and_thrust(function):
         RUNTIME.pool.shrink()
 
 
+@only_real
+@pytest.mark.alone
+def test_more_transforms_than_32_bits_can_count():
+    if cupy.cuda.runtime.memGetInfo()[0] < 60_000 * MB:
+        pytest.skip("needs 60 GB")
+    y = jnp.fft.fft(jnp.ones((2**21 + 8, 1024), "complex64"))
+    assert complex(y[0, 0]) == complex(y[-1, 0]) == 1024
+    del y
+    with RUNTIME.lock:
+        RUNTIME.pool.shrink()
+
+
 def adam(state, g):
     p, m, v = state
     m, v = 0.9 * m + 0.1 * g, 0.99 * v + 0.01 * g * g

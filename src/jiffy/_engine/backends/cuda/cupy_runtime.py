@@ -26,7 +26,10 @@ _OUT_OF_MEMORY = 2  # CUDA's status.
 
 
 class Held:
-    """Something of CUDA's that must not be destroyed just anywhere. When this is dropped, it joins a queue instead."""
+    """Something of CUDA's that must not be destroyed just anywhere. When this is dropped, it joins a queue instead.
+
+    The runtime refers to the value as well. Otherwise the collector, finding both in a cycle, would finalise both.
+    """
 
     __slots__ = ("value", "_queue")
 
@@ -52,6 +55,7 @@ class CupyRuntime:
         self.lock, self.graphs, self.is_lost = CardLock(self), Graphs(self), False
         self._spare_events: deque[Any] = deque()
         self._dropped: deque[Any] = deque()
+        self._alive: dict[int, Any] = {}  # Every value that is `Held`, by its id.
         self._in_use: deque[tuple[Held, Any]] = deque()  # What queued work needs, with a mark after that work.
         forks.in_child(self._lose)
 
@@ -134,11 +138,13 @@ class CupyRuntime:
 
     def held(self, value: Any) -> Held:
         """Unloading code would spoil a graph that is being recorded, and queued work may still need it."""
+        self._alive[id(value)] = value
         return Held(value, self._dropped)
 
     def tidy(self) -> None:
         if self._dropped:
-            self._in_use.append((self.mark(), [self._dropped.popleft() for _ in range(len(self._dropped))]))
+            ids = [id(self._dropped.popleft()) for _ in range(len(self._dropped))]
+            self._in_use.append((self.mark(), list(map(self._alive.pop, ids))))
         while self._in_use and self._in_use[0][0].value.done:
             self._in_use.popleft()
         pool = vars(self).get("pool")
@@ -151,6 +157,7 @@ class CupyRuntime:
         """An event after all the work so far. Call it under the lock."""
         event = self._spare_events.pop() if self._spare_events else self._cuda.Event(disable_timing=True)
         event.record(self.stream)
+        self._alive[id(event)] = event
         return Held(event, self._spare_events)
 
     def timed_mark(self) -> Any:

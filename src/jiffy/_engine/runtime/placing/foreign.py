@@ -8,14 +8,6 @@ from jiffy._engine.runtime.placing.backends import backend_of
 from jiffy._engine.runtime.placing.placement import holding
 from jiffy._engine.topology.devices import local_devices
 
-_CUDA_MEMORY = 2, 13  # DLPack's numbers for a card's own, and for managed memory.
-
-
-def is_on_a_gpu(external: Any) -> bool:
-    if hasattr(external, "__dlpack_device__"):
-        return external.__dlpack_device__()[0] in _CUDA_MEMORY
-    return hasattr(external, "__cuda_array_interface__")
-
 
 def copied_from_gpu(external: Any) -> ConcreteArray:
     """On the card where it is, and committed to that unless it is the first."""

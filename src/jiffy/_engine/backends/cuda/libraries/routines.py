@@ -20,6 +20,7 @@ from jiffy._engine.primitives.across_devices.exchanges import Exchange
 from jiffy._engine.primitives.products.fourier import FftType, fft_p
 
 SMALLEST_MATRIX = 128  # A smaller one is quicker on the host, copies included.
+MOST_TRANSFORMED = 1 << 30  # Elements in one of cuFFT's plans, which CuPy makes with 32-bit sizes.
 
 Runner = Callable[[Sequence[int]], None]  # Takes the addresses of the operands and then the results.
 
@@ -45,7 +46,11 @@ def _views(runtime: Any, call: Call, addresses: Sequence[int]) -> tuple[list[Any
 def _transform(runtime: Any, call: Call, addresses: Sequence[int]) -> None:
     with runtime.namespace() as (xp, _):
         (x,), (result,) = _views(runtime, call, addresses)
-        result[...] = _fft(xp, x, **call.params)
+        rank = len(call.params["fft_lengths"])
+        x, result = (array.reshape(-1, *array.shape[array.ndim - rank :]) for array in (x, result))
+        step = max(MOST_TRANSFORMED * len(x) // max(x.size, result.size), 1)
+        for first in range(0, len(x), step):
+            result[first : first + step] = _fft(xp, x[first : first + step], **call.params)
 
 
 def _sort(runtime: Any, call: Call, addresses: Sequence[int]) -> None:
