@@ -24,10 +24,9 @@ for entry in csv.DictReader((HERE / "jax_public_names.tsv").read_text().splitlin
     NAMES[entry["module"]].append(entry["name"])
 
 # Libraries call these by position, so only their names are compared.
-FOR_LIBRARIES = (
-    "ad_checkpoint api_util distributed experimental.checkify experimental.hijax extend interpreters".split()
-)
-FOR_LIBRARIES.append("monitoring")
+FOR_LIBRARIES = """
+    ad_checkpoint api_util distributed experimental.checkify experimental.hijax extend interpreters monitoring
+""".split()
 FOR_USERS = [module for module in NAMES if not module.removeprefix("jax.").startswith(tuple(FOR_LIBRARIES))]
 
 ABSENT = object()

@@ -73,6 +73,6 @@ def random_bcoo(
 
     keys = random.split(key, 1 + math.prod(batch))
     chosen = vmap(indices)(keys[1:]).reshape(*batch, count, len(sizes))
-    data = generator(keys[0], shape=(*batch, count, *dense), dtype=dtype, **kwds)
+    data = generator(keys[0], shape=(*batch, count, *dense), dtype=dtypes.canonicalize_dtype(dtype), **kwds)
     mat = BCOO((data, chosen), shape=shape)
     return bcoo_sort_indices(mat) if sorted_indices else mat

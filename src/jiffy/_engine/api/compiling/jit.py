@@ -70,8 +70,6 @@ def _positions_and_names(fun: Any, option: str, numbers: Any, names: Any) -> tup
         raise ValueError(
             f"{here()}: {option}_argnames is {names}, but {name_of(fun)} takes {list(signature.parameters)}."
         )
-    if unnamed := [p.name for p in signature.parameters.values() if p.name in keywords and p.kind is p.POSITIONAL_ONLY]:
-        raise ValueError(f"{here()}: {option}_argnames has {unnamed}, which {name_of(fun)} takes only by position.")
     if names is None:
         keywords = tuple(known[n] for n in positions if 0 <= n < len(known))
     if numbers is None:

@@ -293,6 +293,8 @@ def pmap(
 ) -> Any:
     """Compile `fun` and map it over an axis that has one element for each of this process's devices."""
     check_callable(fun, "pmap")
+    if devices is not None and not len(devices):
+        raise ValueError(f"{here()}: pmap was given no devices. Leave `devices` out to use them all.")
     static, name = as_positions(static_broadcasted_argnums), _Unnamed() if axis_name is None else axis_name
 
     def axes_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, list[Any]]:
