@@ -21,6 +21,7 @@ from jiffy._engine.core.tracing import eval_trace, has_side_effects
 from jiffy._engine.runtime.placing.placement import choose_device
 from jiffy._engine.runtime.running import execution, sharded
 from jiffy._engine.runtime.running.measuring import measure_on_gpus
+from jiffy._engine.topology.devices import process_count
 
 _COLUMNS = (
     "#",
@@ -151,7 +152,8 @@ def explain(fun: Callable[..., Any]) -> Callable[..., Report]:
         program = jitted.trace(*args, **kwargs).jaxpr
         trace_seconds = time.perf_counter() - start
         inputs, _ = flatten_arrays(jitted._take_statics(args, kwargs)[:2], "(args, kwargs)")
-        device, repeat = choose_device(inputs)[0], not has_side_effects(program.effects)
+        # The ranks of a job would not agree on how often to repeat it.
+        device, repeat = choose_device(inputs)[0], not has_side_effects(program.effects) and process_count() == 1
         mesh, whole, args_of_whole = execution.mesh_of(program, device), program, inputs
         if mesh is not None and mesh.is_multi_process:
             program, inputs, _ = sharded.own_share(program, mesh, inputs)

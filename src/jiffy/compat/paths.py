@@ -165,6 +165,7 @@ REFUSED_NAMES: dict[str, str] = {
 
 # Public names that jiffy lacks. `deferring.py` lets libraries import them.
 MISSING_NAMES: dict[str, str] = {
+    "experimental": "EArray",
     "lax": "precv psend",
     "profiler": "ProfileData ProfileEvent ProfilePlane register_subprocess start_server stop_server",
 }

@@ -215,8 +215,8 @@ def window_of(index: Any, shape: Shape, policy: Policy) -> tuple[list[Any], Shap
             if item.span > shape[axis] or (type(item.start) is int and not 0 <= item.start <= shape[axis] - item.span):
                 raise IndexError(f"{here()}: {item} does not fit in axis {axis} of the shape {shape}.")
             starts[axis], sizes[axis] = item.start, item.span
-        elif type(parsed) is slice and (span := _slice_entry(parsed, shape[axis])) and span.step > 0:
-            starts[axis], sizes[axis], plain[n] = span[0], span[-1] + 1 - span[0], slice(None, None, span.step)
+        elif type(parsed) is slice and (span := _slice_entry(parsed, shape[axis])).length != 0 and not span.backwards:
+            starts[axis], sizes[axis], plain[n] = span.start, span.stop - span.start, slice(None, None, span.step)
         elif type(parsed) is int and 0 <= parsed < shape[axis]:
             starts[axis], sizes[axis], plain[n] = parsed, 1, 0
         elif (type(parsed) is int or isinstance(parsed, Tracer) and not parsed.ndim) and shape[axis]:

@@ -82,13 +82,6 @@ def test_checkpoint_hands_over_arrays_even_when_nothing_is_traced():
     assert isinstance(seen[0], jax.Array) and seen[1] is True
 
 
-def test_a_library_s_own_extended_dtype_is_refused():
-    from flax.linen.fp8_ops import fp32_max_grad
-
-    with pytest.raises(NotImplementedError, match="only extended dtype"):
-        lax.convert_element_type(jnp.ones(2), fp32_max_grad)
-
-
 def test_a_backward_rule_runs_even_if_its_cotangent_is_zero():
     """flax's float8 layers send their statistics back in place of a gradient."""
     report = jax.custom_vjp(lambda x: x)

@@ -140,7 +140,7 @@ def assert_same(ours, theirs, tolerance):
 
 
 def test_every_public_name_has_a_row():
-    ours = set(random.__all__) - {"Key"}  # A type, for annotations.
+    ours = set(random.__all__) - {"Key", "random_gamma_p"}  # A type and a primitive.
     assert {case.values[0] for case in ROWS} | MAKERS_OF_KEYS == ours
     assert ours == {name for name in dir(jax.random) if not name.startswith("_") and not name.endswith("_p")}
 

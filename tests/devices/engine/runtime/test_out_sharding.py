@@ -120,7 +120,12 @@ CASES = [
 def test_every_function_that_takes_a_layout_is_called():
     modules = jnp, jnp.linalg, jnp.fft, lax, ops, random, jax.nn, initializers
     public = [getattr(module, name) for module in modules for name in module.__all__]
-    assert {f for f in public if inspect.isfunction(f) and keywords(f)} <= {call.func for call in CALLS}
+    called = {call.func for call in CALLS} | {lax.rng_bit_generator}  # Its layout is that of its second result.
+    assert {f for f in public if inspect.isfunction(f) and keywords(f)} <= called
+
+
+def test_generated_bits_are_laid_out():
+    assert lax.rng_bit_generator(jnp.zeros(4, "uint32"), (4, 4), out_sharding=ROWS)[1].sharding == ROWS
 
 
 @pytest.mark.parametrize("number, keyword", CASES)
