@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from jiffy._engine.api.refs.calls import made_of_refs
+from jiffy._engine.api.refs.calls import NeedsEagerMode, made_of_refs
 from jiffy._engine.api.refs.ref import Ref, new_ref
 from jiffy._engine.base import here
 from jiffy._engine.core.avals import AbstractRef, AbstractValue, ShapedArray
@@ -122,8 +122,8 @@ def _write_back(x: Any, held: Sequence[_Held], before: Sequence[Any], copy: Any)
                 part.ref[...] = new
         return
     if not (held and all(part.ref._cell.at_hand() is part.ref._cell for part in held)) and not is_computing():
-        raise NotImplementedError(
-            f"{here()}: jiffy does not support changing the type of a {typeof(x)} inside a traced function. "
+        raise NeedsEagerMode(
+            f"{here()}: jiffy does not support changing the type of a {typeof(x)} inside a loop or a branch. "
             "Give it its final structure, shapes and dtypes beforehand."
         )
     _hold(x, copy)

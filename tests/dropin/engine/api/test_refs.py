@@ -224,7 +224,7 @@ def test_a_mutable_variable_of_flax_is_updated_by_calls_and_loops():
         step(state, x)
     assert (state["steps"], state["total"].tolist(), len(traces)) == (2, [9, 9], 1)
     with pytest.raises(NotImplementedError, match="changing the type"):
-        jax.jit(lambda: state.__setitem__("new", 1))()
-    state["new"] = 1
+        jax.jit(lambda: lax.cond(True, lambda: state.__setitem__("new", 1), lambda: None))()
+    jax.jit(lambda state: state.__setitem__("new", 1))(state)
     step(state, 1.0)
     assert (state["steps"], state["new"]) == (3, 1)

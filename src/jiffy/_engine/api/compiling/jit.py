@@ -28,7 +28,7 @@ from jiffy._engine.api.functions import (
     take_attributes,
 )
 from jiffy._engine.api.leaks import leak_checked
-from jiffy._engine.api.refs.calls import arrays_and_refs, flatten_arguments, trace_with_refs
+from jiffy._engine.api.refs.calls import NeedsEagerMode, arrays_and_refs, flatten_arguments, trace_with_refs
 from jiffy._engine.api.refs.ref import Ref
 from jiffy._engine.base import config, here, settings, timeline
 from jiffy._engine.base.source import api_boundary
@@ -185,7 +185,12 @@ class PjitFunction(Dispatcher):
             leaves = list(map(_if_only_a_type, leaves))
         advice = " If it is a setting rather than data, list it in static_argnums or static_argnames."
         inputs = arrays_and_refs(leaves, partial(self._paths, in_tree, statics), advice)
-        traced = self._traced(in_tree, tuple([x.aval for x in inputs]), statics, will_run=True)
+        try:
+            traced = self._traced(in_tree, tuple([x.aval for x in inputs]), statics, will_run=True)
+        except NeedsEagerMode:
+            if state.trace is not eval_trace:
+                raise
+            return self._apply(statics, args, kwargs)
         if state.trace is not eval_trace:
 
             def bind(contents: list[Any], arrays: list[Any]) -> Any:

@@ -29,6 +29,10 @@ def flatten_arguments(arguments: Any) -> tuple[list[Any], PyTreeDef]:
     return tree_flatten(tree.unflatten([made_of_refs[type(x)](x) if type(x) in made_of_refs else x for x in leaves]))
 
 
+class NeedsEagerMode(NotImplementedError):
+    """What no program can do, such as changing a variable's type. `jit` then runs that one call as plain Python."""
+
+
 class RefCall:
     """One signature of such a function. Its program takes only the arrays among the arguments."""
 
