@@ -140,7 +140,7 @@ def _container_of(tree: Any) -> Container:
 def flatten_one_level(tree: Any) -> tuple[Iterable[Any], Any]:
     """A container's own children, and its metadata."""
     children, metadata = _container_of(tree).to_iter(tree)
-    return tuple(children), metadata
+    return tuple(children) if type(tree) in (tuple, dict) or tree is None else list(children), metadata
 
 
 def flatten_one_level_with_keys(tree: Any) -> tuple[Iterable[tuple[Any, Any]], Any]:

@@ -22,7 +22,6 @@ def _only_on(value: Any) -> bool:
 
 # These would be checks or change results. Declaring them refuses any other value, from the environment too.
 no_execution = Option("jax_no_execution", False, _only_off)
-no_tracing = Option("jax_no_tracing", False, _only_off)
 thread_guard = Option("jax_thread_guard", False, _only_off)
 remove_size_one_mesh_axis_from_type = Option("jax_remove_size_one_mesh_axis_from_type", False, _only_off)
 allow_f16_reductions = Option("jax_allow_f16_reductions", True, _only_on)
@@ -57,6 +56,7 @@ _TUNING = {
     "compiler_enable_remat_pass": True,
     "cpu_collectives_implementation": "gloo",
     "cpu_enable_async_dispatch": True,
+    "custom_vjp3": False,
     "debug_log_modules": "",
     "disable_most_optimizations": False,
     "distributed_debug": False,

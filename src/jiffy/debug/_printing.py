@@ -13,9 +13,11 @@ import numpy as np
 
 from jiffy._engine.api.callback_functions import debug_callback
 from jiffy._engine.base.source import here
-from jiffy._engine.core.tracing import concrete_value, state
-from jiffy._engine.topology.devices import current_device, device_count
-from jiffy._engine.topology.sharding import Sharding, SingleDeviceSharding
+from jiffy._engine.core import as_array
+from jiffy._engine.core.tracing import state
+from jiffy._engine.primitives.across_devices.inspection import Inspection, inspect_sharding_p
+from jiffy._engine.topology.devices import device_count
+from jiffy._engine.topology.sharding import Sharding
 from jiffy._engine.trees.flattening import tree_leaves
 
 
@@ -121,11 +123,6 @@ def log(
 
 
 def inspect_array_sharding(value: Any, *, callback: Callable[[Sharding], None]) -> None:
-    """Call `callback` with the sharding of each array in `value`. A traced one has one only if there is one device."""
-    for leaf in map(concrete_value, tree_leaves(value)):
-        if leaf is None and device_count() > 1:
-            raise NotImplementedError(
-                f"{here()}: a traced array has no sharding yet. Inspect a result of the function, or read "
-                "jit(f).lower(...).compile().output_shardings."
-            )
-        callback(getattr(leaf, "sharding", None) or SingleDeviceSharding(current_device()))
+    """Call `callback` with the sharding of each array in `value`. Under `jit`, that is just before the first run."""
+    for leaf in tree_leaves(value):
+        inspect_sharding_p.bind(as_array(leaf), inspection=Inspection(callback))

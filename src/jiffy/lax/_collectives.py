@@ -291,7 +291,7 @@ def pcast(x: Any, axis_name: Any, *, to: str) -> Any:
 
     A value that is "reduced" or "unreduced" counts as varying too.
     """
-    axis_size(axis_name)
+    axis_size(tuple([name for name in _names(axis_name) if name not in mesh_in_scope().axis_names]))
     if to not in ("varying", "reduced", "unreduced"):
         raise ValueError(f"{here()}: pcast's `to` is 'varying', 'reduced' or 'unreduced', but got {to!r}.")
     x, names = tree_map(as_array, x), _names(axis_name)

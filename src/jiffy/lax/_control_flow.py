@@ -141,7 +141,7 @@ def _stepping_through_refs(f: Callable[[Any, Any], Any], xs: Any) -> tuple[Calla
 
 
 def _scan(loop: _Loop, f: Callable[..., Any], init: Any, xs: Any, length: Any, reverse: bool, unroll: int) -> Any:
-    if operator.index(unroll) < 0:
+    if operator.index(require_concrete(unroll, "unroll must be known while tracing.")) < 0:
         raise ValueError(f"{here()}: unroll must not be negative, but is {unroll}.")
     rows, xs_tree = flatten_arrays(xs, "xs")
     length = _scan_length(rows, xs_tree, length)

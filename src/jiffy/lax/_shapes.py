@@ -114,7 +114,8 @@ def broadcast_in_dim(
 def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:
     """Broadcast to the shape of `like_arr`."""
     x, shape = as_array(arr), typeof(like_arr).shape
-    return views.broadcast_in_dim(x, shape, range(len(shape) - x.ndim, len(shape)))
+    result = views.broadcast_in_dim(x, shape, range(len(shape) - x.ndim, len(shape)))
+    return laid_out(varying_like(result, like_arr), typeof(like_arr).cut)
 
 
 @fresh_results

@@ -76,10 +76,10 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None, 
 
 
 def _like(function: str, a: Any, fill_value: Any, dtype: Any, shape: Any, device: Any, out_sharding: Any) -> Array:
-    if not isinstance(a, (Array, np.ndarray)) and hasattr(a, "shape") and hasattr(a, "dtype"):
-        a = ShapeDtypeStruct(a.shape, a.dtype, weak_type=getattr(a, "weak_type", False))
-    else:
+    if isinstance(a, (Array, np.ndarray)) or not (hasattr(a, "shape") and hasattr(a, "dtype")):
         check_arraylike(function, a)
+    elif not isinstance(a, ShapeDtypeStruct):
+        a = ShapeDtypeStruct(a.shape, a.dtype, weak_type=getattr(a, "weak_type", False))
     aval = typeof(a)
     shape = aval.shape if shape is None else as_shape(shape)
     kind = (aval.dtype, aval.weak_type) if dtype is None else (dtypes.requested(dtype, function), False)

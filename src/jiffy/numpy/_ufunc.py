@@ -45,8 +45,14 @@ def _elementwise(name: str, func: Function, *args: ArrayLike) -> Any:
     return renewed(func(*arrays))
 
 
+def _read_only(name: str) -> Any:
+    return property(lambda self: vars(self)[name])
+
+
 class ufunc:
     """An elementwise function. Its methods are loops over `func`, unless quicker versions of them are given."""
+
+    nin, nout, nargs, identity = map(_read_only, ["nin", "nout", "nargs", "identity"])
 
     def __init__(
         self,
@@ -66,7 +72,7 @@ class ufunc:
     ) -> None:
         self.__name__ = self.__qualname__ = name or getattr(func, "__name__", "ufunc")
         self.__doc__ = func.__doc__
-        self.nin, self.nout, self.nargs, self.identity = nin, nout, nargs or nin, identity
+        vars(self).update(nin=nin, nout=nout, nargs=nargs or nin, identity=identity)
         quicker = {"call": call, "reduce": reduce, "accumulate": accumulate, "at": at, "reduceat": reduceat}
         self._made_by = partial(ufunc, func, nin, nout, name=name, nargs=nargs, identity=identity, **quicker)
         self._call = call or partial(_elementwise, self.__name__, func)

@@ -54,9 +54,10 @@ def map_coordinates(
 
     The modes "constant" and "wrap" are those that SciPy calls "grid-constant" and "grid-wrap".
     """
-    x, points = ensure_array("map_coordinates", input), ensure_arrays("map_coordinates", *coordinates)
-    if len(points) != x.ndim or not x.ndim:
-        raise ValueError(f"{here()}: map_coordinates got {len(points)} coordinates for an array of shape {x.shape}.")
+    x, given = ensure_array("map_coordinates", input), list(coordinates)
+    if len(given) != x.ndim or not x.ndim:
+        raise ValueError(f"{here()}: map_coordinates got {len(given)} coordinates for an array of shape {x.shape}.")
+    points = ensure_arrays("map_coordinates", *given)
     if not x.size:
         raise ValueError(f"{here()}: map_coordinates has nothing to read in an empty array of shape {x.shape}.")
     if order not in (0, 1):

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from jax.ad_checkpoint import checkpoint_name, saved_residuals
 from numpy.testing import assert_allclose
@@ -43,3 +44,23 @@ def test_residuals_follow_the_policy():
     assert origins(jax.checkpoint(layer)) == arguments
     policy = jax.checkpoint_policies.save_only_these_names("product")
     assert origins(jax.checkpoint(layer, policy=policy)) == [*arguments, ((4,), "named 'product'")]
+
+
+def test_a_saved_argument_can_be_dropped_and_put_back():
+    x, w = jnp.arange(6.0).reshape(2, 3), jnp.ones((3, 3))
+    y, pull = jax.vjp(lambda x, p: jnp.sin(x) @ p["w"] + p["b"], x, {"w": w, "b": 1.0})
+    expected = pull(y)
+    assert jax.tree.leaves(pull.args_res)[0].shape == (3, 3) and len(jax.tree.leaves(pull.args_res)) == 1
+    assert len(jax.tree.leaves(pull)) == 1 + len(pull.opaque_residuals) == 3
+    pull.args_res[1]["w"] = None
+    light = jax.jit(lambda f: f)(pull)
+    with pytest.raises(ValueError, match=r"args_res\[1\]\['w'\]"):
+        light(y)
+    light.args_res[1]["w"] = w
+    jax.tree.map(np.testing.assert_array_equal, light(y), expected)
+
+
+def test_a_cotangent_that_was_not_wanted_can_leave_jit():
+    _, pull = jax.vjp(jnp.multiply, 2.0, 3.0)
+    unwanted, wanted = jax.jit(lambda: pull.with_refs(jax.ad.DontWant(), jax.ad.GradValue())(1.0))()
+    assert unwanted == jax.ad.DidntWant() and wanted == 2

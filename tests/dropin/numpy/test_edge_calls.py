@@ -135,3 +135,17 @@ def test_numpy_orders_complex_numbers_by_their_parts():
 def test_refused(call):
     with pytest.raises((TypeError, ValueError)):
         call()
+
+
+@pytest.mark.parametrize("run", [lambda f: f, jax.jit])
+def test_complex_square_and_expm1_keep_their_exact_zeros(run):
+    diagonal = (np.linspace(0.1, 9, 50) * (1 + 1j)).astype(np.complex64)
+    np.testing.assert_array_equal(run(jnp.square)(diagonal).real, 0)
+    np.testing.assert_allclose(run(jnp.square)(diagonal + 1), (diagonal + 1) ** 2, 1e-6)
+    assert run(jnp.expm1)(np.complex64(1e23)) == complex(np.inf, 0)
+
+
+def test_what_a_ufunc_says_of_itself_cannot_be_changed():
+    with pytest.raises(AttributeError):
+        jnp.add.identity = 1
+    assert (jnp.add.identity, jnp.add.nin) == (0, 2)

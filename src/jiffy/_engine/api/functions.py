@@ -1,9 +1,10 @@
 """Between users' functions, which take and return pytrees, and the flat functions that transformations work on."""
 
-import importlib
 import operator
 from collections.abc import Callable, Sequence
 from functools import WRAPPER_ASSIGNMENTS, partial, update_wrapper
+from inspect import CO_GENERATOR, signature
+from types import FunctionType
 from typing import Any, TypeVar
 
 from jiffy._engine.api.leaks import leak_checked, watch
@@ -30,6 +31,8 @@ def name_of(function: Any) -> str:
 def check_callable(function: Any, transformation: str) -> None:
     if not callable(function):
         raise TypeError(f"{here()}: {transformation} needs a function, but got {function!r}.")
+    if type(function) is FunctionType and function.__code__.co_flags & CO_GENERATOR:
+        raise TypeError(f"{here()}: {transformation} needs a function that returns, but {function.__name__} yields.")
 
 
 def take_attributes(wrapper: T, function: Any) -> T:
@@ -86,7 +89,7 @@ def as_positions(argnums: Any) -> tuple[int, ...]:
 def signature_of(function: Any) -> Any:
     """None for the callables, such as builtins, that do not tell."""
     try:
-        return importlib.import_module("inspect").signature(function)
+        return signature(function)
     except (TypeError, ValueError):
         return None
 

@@ -15,7 +15,8 @@ from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import ShapedArray, shaped
 from jiffy._engine.core.exports import Exporter, sealed
 from jiffy._engine.topology.devices import Device, first_device, plain_calls
-from jiffy._engine.topology.sharding import Format, Layout, Shard, Sharding, SingleDeviceSharding
+from jiffy._engine.topology.mesh import PartitionSpec, get_mesh
+from jiffy._engine.topology.sharding import Format, Layout, NamedSharding, Shard, Sharding, SingleDeviceSharding
 
 
 class ConcreteArray(Exporter, Array):
@@ -40,7 +41,11 @@ class ConcreteArray(Exporter, Array):
 
     @property
     def sharding(self) -> Sharding:
-        return SingleDeviceSharding(self.device)
+        """One that was never placed is within reach of all the current mesh's devices, and counts as whole on each."""
+        mesh = get_mesh()
+        if mesh.empty or self.committed or mesh.is_multi_process or self.device not in mesh.local_devices:
+            return SingleDeviceSharding(self.device)
+        return NamedSharding(mesh, PartitionSpec(*[None] * self.ndim * bool(mesh.explicit_axes)))
 
     @property
     def format(self) -> Format:
@@ -56,7 +61,8 @@ class ConcreteArray(Exporter, Array):
 
     @property
     def global_shards(self) -> list[Shard]:
-        return [Shard(self.device, (slice(None),) * self.ndim, 0, self)]
+        whole, devices = (slice(None),) * self.ndim, self.sharding.devices_indices_map(self.shape)
+        return [Shard(each, whole, n, upper.on_device(self, each)) for n, each in enumerate(devices)]
 
     @property
     def addressable_shards(self) -> list[Shard]:

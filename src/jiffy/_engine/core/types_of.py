@@ -38,7 +38,7 @@ class ShapeDtypeStruct:
     def like(x: Any) -> ShapeDtypeStruct:
         """The stand-in for an array or a number, with its sharding if it is committed to one."""
         aval = typeof(x)
-        sharding = x.sharding if isinstance(x, ShapeDtypeStruct) or getattr(x, "committed", False) else None
+        sharding = x.sharding if isinstance(x, ShapeDtypeStruct) or getattr(x, "committed", False) else aval.cut
         return ShapeDtypeStruct(aval.shape, aval.dtype, sharding=sharding, weak_type=aval.weak_type)
 
     @property

@@ -23,6 +23,7 @@ from jiffy._engine.core.tracing import Trace, Tracer, use_trace
 from jiffy._engine.primitives.across_devices import exchanges
 from jiffy._engine.primitives.across_devices.collectives import Permutation, deal_p
 from jiffy._engine.primitives.across_devices.constraints import sharding_constraint_p
+from jiffy._engine.primitives.across_devices.inspection import inspect_sharding_p
 from jiffy._engine.primitives.across_devices.replication import one_copy_p
 from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import move_axis, zeros
@@ -148,6 +149,9 @@ class Partitioner(Trace):
         if primitive is deal_p and params["axis_name"] == self.name and not args[0].shape[params["axis"]] % self.pieces:
             with use_trace(self.parent):
                 return self._deal(*args, **params)
+        if primitive is inspect_sharding_p:
+            params["inspection"].cuts[self.name] = _cut_of(args[0])
+            return []
         if primitive in CALLBACKS and self.line.cards:
             with use_trace(self.parent):
                 return self._on_first_card(primitive, args, params)

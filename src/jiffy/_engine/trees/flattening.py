@@ -23,11 +23,15 @@ def _too_deep(tree: Any) -> NoReturn:
     )
 
 
+def _is_iterable(children: Any) -> bool:
+    return type(children) is tuple or hasattr(children, "__iter__") or hasattr(children, "__getitem__")
+
+
 def _open(tree: Any, container: Any, depth: int) -> tuple[Iterable[Any], Any]:
     if depth >= MAX_DEPTH:
         _too_deep(tree)
     opened = container.to_iter(tree)
-    if not isinstance(opened, (tuple, list)) or len(opened) != 2:
+    if not isinstance(opened, (tuple, list)) or len(opened) != 2 or not _is_iterable(opened[0]):
         raise ValueError(f"Flattening a {type(tree).__name__} must give (children, metadata), but gave {opened!r}.")
     return opened[0], opened[1]
 

@@ -22,7 +22,7 @@ class _PathKey:
         return type(other) is type(self) and other._step == self._step
 
     def __hash__(self) -> int:
-        return hash(self._step)
+        return hash((type(self).__name__, self._step))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.__match_args__[0]}={self._step!r})"

@@ -59,3 +59,9 @@ def test_traced_values_stay_out_of_compiled_functions():
         jax.jit(jnp.sin).lower(b).compile()(kept[0])
     with pytest.raises(TypeError, match="closes over traced"):
         jax.jit(lambda x: jax.jit(lambda y: x + y).lower(b).compile())(b)
+
+
+def test_compiler_ir_is_the_stablehlo_text():
+    lowered = jax.jit(jnp.sin).lower(1.0)
+    assert str(lowered.compiler_ir("stablehlo")) == lowered.as_text()
+    assert lowered.compile().runtime_executable().temporary_bytes == 0

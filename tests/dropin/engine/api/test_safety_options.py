@@ -100,3 +100,12 @@ def test_static_indices_can_be_checked_alone(wrap):
         assert wrap(lambda x: x.at[0, 7].get(mode="clip"))(x) == jax.jit(lambda n: x[0, n])(7) == 2
     finally:
         jax.config.update("jax_check_static_indices", False)
+
+
+def test_no_tracing_refuses_only_a_new_signature():
+    double = jax.jit(lambda x: 2 * x)
+    double(np.ones(2, np.float32))
+    with jax.no_tracing():
+        assert double(np.ones(2, np.float32))[0] == 2
+        with pytest.raises(RuntimeError, match="would have to be traced"):
+            double(np.ones(3, np.float32))

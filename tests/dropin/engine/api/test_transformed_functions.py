@@ -95,3 +95,21 @@ def test_second_derivative_of_a_custom_rule_deep_in_a_scan(wrap):
 def test_arithmetic_on_float8_compiles(operation):
     x = jnp.array([1, 2], "float8_e4m3fn")
     assert jax.jit(operation)(x, x).tolist() == operation(x, x).tolist()
+
+
+def _yields(x):
+    yield x
+
+
+@pytest.mark.parametrize(
+    "error, words, call",
+    [
+        (TypeError, "_yields yields", lambda: jax.jit(_yields)),
+        (ValueError, r"cannot name \*rest", lambda: jax.jit(lambda *rest, **more: 0, static_argnames="rest")),
+        (TypeError, "only integers and None", lambda: jax.vmap(jnp.sin, in_axes=(jnp.ones(2),))),
+        (TypeError, "unroll must be known", lambda: jax.jit(lambda n: jax.lax.scan(divmod, 0, (), 1, unroll=n))(1)),
+    ],
+)
+def test_a_misused_transformation_says_why(error, words, call):
+    with pytest.raises(error, match=words):
+        call()

@@ -142,18 +142,22 @@ class Dispatcher:
         inputs: list[Array],
         donated: tuple[int, ...],
         device: Device | None = None,
+        labels: Sequence[Any] = (),
     ) -> Any:
-        """`inputs` are the leaves of `arguments`, but for `Static` ones. `device` is one that the user named."""
+        """`inputs` are the leaves of `arguments`, but for `Static` ones.
+
+        The user may have named a `device`, and for each result a sharding on a mesh of one device, in `labels`.
+        """
         program, name = trace.pure, trace.name
         refuse_tracers((*trace.captured, *inputs))
         donated = donated if trace.refs is None else trace.refs.donated(donated)
-        run = partial(
-            execution.run if device is None else partial(execution.run_at, device), program, name=name, donated=donated
-        )
+        labels = [*[None] * (len(program.outvars) - len(labels)), *labels] if any(labels) else ()  # Refs are first.
+        runner: Any = execution.run if device is None else partial(execution.run_at, device)
+        run = partial(runner, program, name=name, donated=donated, labels=labels)
         if trace.refs is not None:
             return trace.out_tree.unflatten(trace.refs.call(inputs, lambda contents, arrays: run(contents + arrays)))
         is_direct = device is None and plain_calls[settings.call_key] and execution.mesh_of(program, CPU) is None
-        is_direct = is_direct and not any(type(x) is PlacedArray for x in inputs)  # Or it was compiled for elsewhere.
+        is_direct = is_direct and not labels and PlacedArray not in map(type, inputs)  # Or compiled for elsewhere.
         results = trace.out_tree.unflatten(run(inputs))
         trace.calls += 1
         # Generating code would be wasted on a function that is called once.

@@ -42,10 +42,10 @@ from jiffy._engine.runtime.placing.transfers import device_put
 from jiffy._engine.runtime.running import chains, execution, loop_cache
 from jiffy._engine.runtime.running.evaluator import known_operations
 from jiffy._engine.topology.devices import first_device, roster
-from jiffy._engine.topology.mesh import PartitionSpec
+from jiffy._engine.topology.mesh import Mesh, PartitionSpec
 from jiffy._engine.topology.sharding import is_spread, only_device
 from jiffy._engine.transforms.equality import exact_kind
-from jiffy._engine.trees.flattening import tree_flatten, tree_map
+from jiffy._engine.trees.flattening import broadcast_prefix, is_none, tree_flatten, tree_map
 from jiffy._engine.trees.structure import PyTreeDef
 
 _wrappers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -70,6 +70,8 @@ def _positions_and_names(fun: Any, option: str, numbers: Any, names: Any) -> tup
         raise ValueError(
             f"{here()}: {option}_argnames is {names}, but {name_of(fun)} takes {list(signature.parameters)}."
         )
+    if rest := [p.name for p in signature.parameters.values() if p.kind is p.VAR_POSITIONAL and p.name in keywords]:
+        raise ValueError(f"{here()}: {option}_argnames cannot name *{rest[0]}. Give positions in {option}_argnums.")
     if names is None:
         keywords = tuple(known[n] for n in positions if 0 <= n < len(known))
     if numbers is None:
@@ -99,6 +101,7 @@ class PjitFunction(Dispatcher):
             raise ValueError(f"{here()}: an argument of {self._name} cannot be both static and donated.")
         self._device: Any = None  # Where it was told to run.
         self._shardings: tuple[Any, Any] = None, None  # Of the arguments and the results, over several devices.
+        self._on_one_device: Any = None  # Those of the results, otherwise.
         self._traces = self._shared_traces = trace_cache.traces_of(fun)
         if trace_cache.has_state(fun):
             self._traces = trace_cache.Traces()
@@ -140,6 +143,8 @@ class PjitFunction(Dispatcher):
     @leak_checked
     def _trace_anew(self, signature: trace_cache.Signature, will_run: bool) -> TracedFunction:
         in_tree, avals, statics = signature[:3]
+        if settings.no_tracing:
+            raise RuntimeError(f"{here()}: {self._name} would have to be traced for these arguments, under no_tracing.")
         retracing.note_miss(self._fun, self._traces, signature, will_run)
         flat = Flat(lambda *args: tree_map(_if_only_a_type, self._apply(statics, *args)), in_tree, self._name)
         with timeline.span(f"trace {self._name}", "trace"):
@@ -202,7 +207,14 @@ class PjitFunction(Dispatcher):
                 return self._apply(statics, *in_tree.unflatten(inputs))
             return traced.out_tree.unflatten(traced.refs.call(inputs, bind))
         arguments = _put_back({s.place: s for s in statics}, args, kwargs)
-        return self._run_and_remember(traced, arguments, inputs, self._donated(in_tree, statics), self._device)
+        donated, labels = self._donated(in_tree, statics), self._labels(traced.out_tree)
+        return self._run_and_remember(traced, arguments, inputs, donated, self._device, labels)
+
+    def _labels(self, out_tree: PyTreeDef) -> list[Any]:
+        if self._on_one_device is None:
+            return []
+        named = broadcast_prefix(self._on_one_device, out_tree.unflatten(range(out_tree.num_leaves)), is_none)
+        return [each if isinstance(getattr(each, "mesh", None), Mesh) else None for each in named]
 
     def _trace_abstractly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[TracedFunction, Any]:
         args, kwargs, statics = self._take_statics(args, kwargs)
@@ -316,8 +328,9 @@ def jit(
         if any(isinstance(each, PartitionSpec) or is_spread(each) for each in named):
             jitted._shardings = in_shardings, out_shardings
             jitted._traces = jitted._shared_traces = trace_cache.Traces()
-        elif any(named) and (roster.has_accelerator or len(roster.cpu_devices()) > 1):
-            jitted._device = only_device(named)
+        elif any(named):
+            jitted._device = only_device(named) if roster.has_accelerator or len(roster.cpu_devices()) > 1 else None
+            jitted._on_one_device = out_shardings
         return jitted
 
     return wrap if fun is None else wrap(fun)  # type: ignore[return-value]

@@ -129,6 +129,10 @@ class Lowered(_Stage):
 
         return module_text(self._code, self._name, debug_info)
 
+    def compiler_ir(self, dialect: str | None = None) -> str:
+        """The same text. There is no MLIR object behind it."""
+        return self.as_text(dialect)
+
     def compile(self, compiler_options: dict[str, Any] | None = None) -> Compiled:
         return Compiled(self._traced, self._donated, self._shardings)
 
@@ -175,6 +179,10 @@ class Compiled(_Stage, Dispatcher):
     def as_text(self) -> str:
         """The LLVM IR for the CPU."""
         return llvm_text(self._code, self._reused)
+
+    def runtime_executable(self) -> Any:
+        """The back end's own object, whose interface may change."""
+        return self._executable
 
     def memory_analysis(self) -> MemoryAnalysis:
         """The bytes that a call takes in, gives back and uses meanwhile."""

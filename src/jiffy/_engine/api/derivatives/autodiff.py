@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -209,23 +210,48 @@ def _pull_back(linear: Linear, in_tree: PyTreeDef, out_tree: PyTreeDef, residual
     return in_tree.unflatten(map(for_user, linear.backward(residuals, _cotangents(linear, out_tree, cotangent))))
 
 
-class VJP(Partial):
-    """What `vjp` returns."""
+@dataclass(frozen=True)
+class NotNeeded:
+    """In place of an argument that the backward pass does not read."""
 
-    func: Any
+
+class VJP:
+    """What `vjp` returns. It is a pytree of what the backward pass reads.
+
+    `args_res` has the primals' structure, so that one of them can be dropped meanwhile and put back. The rest is in
+    `opaque_residuals`. For each residual, `sources` has the number of the primals' leaf that it is, or None.
+    """
+
+    def __init__(self, fixed: tuple[Linear, PyTreeDef, PyTreeDef, tuple[int | None, ...]], *saved: Any) -> None:
+        self._fixed, (self.args_res, self.opaque_residuals) = fixed, saved
 
     @property
     def jaxpr(self) -> Jaxpr:
         """The linear program that it transposes."""
-        return self.func.args[0].jaxpr
+        return self._fixed[0].jaxpr
+
+    def _operands(self) -> tuple[Linear, PyTreeDef, PyTreeDef, list[Any]]:
+        linear, in_tree, out_tree, sources = self._fixed
+        leaves, others = in_tree.flatten_up_to(tuple(self.args_res)), iter(self.opaque_residuals)
+        if missing := [n for n in sources if n is not None and leaves[n] is None]:
+            raise ValueError(
+                f"{here()}: the backward pass reads args_res{leaf_paths(in_tree)[missing[0]]}. Put it back."
+            )
+        return linear, in_tree, out_tree, [next(others) if n is None else leaves[n] for n in sources]
+
+    def __call__(self, *cotangent: Any) -> Any:
+        return _pull_back(*self._operands(), *cotangent)
 
     def with_refs(self, *maybe_ct_refs: Any) -> Callable[[Any], Any]:
         """The same function, except that it adds each primal's cotangent to the Ref that is given here, if one is."""
-        linear, in_tree, out_tree = self.func.args
-        return partial(_accumulate, linear, in_tree, out_tree, self.args[0], maybe_ct_refs)
+        return partial(_accumulate, *self._operands(), maybe_ct_refs)
 
 
-register_pytree_node(VJP, lambda f: (f.args, f.func), lambda func, args: VJP(func, *args))
+register_pytree_node(
+    VJP, lambda f: ((f.args_res, f.opaque_residuals), f._fixed), lambda fixed, saved: VJP(fixed, *saved)
+)
+for _marker in (NotNeeded, DidntWant, GradRef):
+    register_pytree_node(_marker, lambda marker: ((), marker), lambda marker, _: marker)
 
 
 @api_boundary
@@ -267,14 +293,25 @@ class _RefVJP:
         return pull
 
 
+def _pulling(linear: Linear, in_tree: PyTreeDef, out_tree: PyTreeDef, inputs: Any, residuals: Any) -> VJP:
+    places = {id(x): n for n, x in enumerate(inputs)}
+    sources = tuple([places.get(id(x)) for x in residuals])
+    read = set(sources)
+    args = [renewed(x) if n in read else NotNeeded() for n, x in enumerate(inputs)]
+    others = [renewed(x) for n, x in zip(sources, residuals) if n is None]
+    return VJP((linear, in_tree, out_tree, sources), list(in_tree.unflatten(args)), others)
+
+
+def _pushing(linear: Linear, in_tree: PyTreeDef, out_tree: PyTreeDef, inputs: Any, residuals: Any) -> Partial:
+    return Partial(partial(_push_forward, linear, in_tree, out_tree), list(map(renewed, residuals)))
+
+
 @leak_checked
-def _with_linear_map(apply: Callable[..., Any], fun: Callable[..., Any], primals: Any, has_aux: bool) -> Any:
+def _with_linear_map(wrap: Callable[..., Any], fun: Callable[..., Any], primals: Any, has_aux: bool) -> Any:
     inputs, in_tree = flatten_arrays(primals, "primals")
     flat = Differentiated(fun, in_tree, has_aux)
     results, linear, residuals = linearize_flat(flat, inputs)
-    derivative = (VJP if apply is _pull_back else Partial)(
-        partial(apply, linear, in_tree, flat.out_tree), list(map(renewed, residuals))
-    )
+    derivative = wrap(linear, in_tree, flat.out_tree, inputs, residuals)
     pair = flat.out_tree.unflatten(map(renewed, results)), derivative
     return (*pair, flat.aux) if has_aux else pair
 
@@ -283,7 +320,7 @@ def _with_linear_map(apply: Callable[..., Any], fun: Callable[..., Any], primals
 def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     """`fun(*primals)` and a function that gives its derivative in any direction, without running `fun` again."""
     check_callable(fun, "linearize")
-    return _with_linear_map(_push_forward, fun, primals, has_aux)
+    return _with_linear_map(_pushing, fun, primals, has_aux)
 
 
 def _refuse_reduce_axes(reduce_axes: Any) -> None:
@@ -298,9 +335,9 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False, reduce_ax
     _refuse_reduce_axes(reduce_axes)
     leaves, tree = tree_flatten(primals)
     if not any_refs(leaves):
-        return _with_linear_map(_pull_back, fun, primals, has_aux)
+        return _with_linear_map(_pulling, fun, primals, has_aux)
     pure, loan = _on_contents(fun, primals, has_aux)
-    (result, finals), pull, *aux = _with_linear_map(_pull_back, pure, tuple(loan.leaves), has_aux)
+    (result, finals), pull, *aux = _with_linear_map(_pulling, pure, tuple(loan.leaves), has_aux)
     loan.repay(finals)
     return result, _RefVJP(pull, tree, loan.flags, [x is not None for x in finals]), *aux
 

@@ -65,7 +65,7 @@ def vmap(
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
     for what, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
         numbers = [axis for axis in tree_leaves(axes) if type(axis) not in axis_types]
-        if not all(hasattr(axis, "__index__") and type(axis) is not bool for axis in numbers):
+        if not all(hasattr(n, "__index__") and type(n) is not bool and not getattr(n, "ndim", 0) for n in numbers):
             raise TypeError(f"{here()}: vmap's {what} must hold only integers and None, but got {axes!r}.")
     if isinstance(in_axes, dict):
         raise TypeError(f"{here()}: vmap's in_axes needs a tuple, with an entry for each positional argument.")

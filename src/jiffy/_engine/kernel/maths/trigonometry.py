@@ -26,7 +26,8 @@ def _unless_huge(x: Expr, usual: Expr, function: str) -> Expr:
 
 def _small_sin(r: Expr) -> Expr:
     # Rounding could otherwise pass 1 at the peak, so that arcsin(sin(x)) is NaN, or fall short, so that cos(pi) > -1.
-    value = clamp(r * muladd(r * r, polynomial(table.SIN, r * r), 1.0), -1.0, 1.0)
+    # Adding a zero to the factor keeps the sign of a negative zero.
+    value = clamp(muladd(r, muladd(r * r, polynomial(table.SIN, r * r), 0.0), r), -1.0, 1.0)
     return select(abs(abs(r) - math.pi / 2) < of(_FLAT_TOP, r), ex.copysign(1.0, r), value)
 
 

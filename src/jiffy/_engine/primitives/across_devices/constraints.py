@@ -36,7 +36,8 @@ class _Constraint(Primitive):
 
     def batch_with_axis(self, axis: MappedAxis, operands: Any, dims: Any, sharding: NamedSharding) -> tuple[Array, Any]:
         (x,), (dim,) = operands, dims
-        if axis.is_devices:  # It describes one device's piece, and says nothing of the whole.
+        # It describes one device's piece, and says nothing of the whole, unless it names axes that types still show.
+        if axis.is_devices and set(sharding._axis_names).isdisjoint(sharding.mesh.explicit_axes):
             return x, dim
         if dim is not None:
             entries, used = [*sharding.spec, *[None] * (dim - len(sharding.spec))], sharding._axis_names

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from jiffy._engine.base import dtypes
 from jiffy._engine.core import Array, Primitive, as_array, state
 from jiffy._engine.core.tracing import MappedAxis, NamedAxisEffect, Tracer, Zero, named_axis
+from jiffy._engine.core.types_of import ShapeDtypeStruct, typeof
 from jiffy._engine.primitives.basic import elementwise as el
 from jiffy._engine.primitives.basic.families import batch_at, is_linear, linear_jvp, move_axis, zero_tangent
 from jiffy._engine.primitives.basic.reductions import reduce_sum
@@ -122,7 +123,11 @@ def apply(action: Action, x: Array, like: Array, names: Sequence[Hashable] | Non
 
 def varying_like(x: Array, like: Any) -> Array:
     """For `zeros_like` and its relatives, whose results count as varying wherever their models do."""
-    return apply(Action.FOLLOW, x, like) if state.axes and isinstance(like, Tracer) else x
+    if not state.axes:
+        return x
+    if isinstance(like, ShapeDtypeStruct):
+        return apply(Action.VARY, x, x, list(typeof(like).vma))
+    return apply(Action.FOLLOW, x, like) if isinstance(like, Tracer) else x
 
 
 def marked(action: Action, tangents: Sequence[Any], primals: Sequence[Any]) -> list[Any]:

@@ -267,7 +267,24 @@ rsqrt = Elementwise(
     cost=10,
     partials=[lambda g, out, x: mul(g, mul(-0.5, div(out, x)))],
 )
-square = Elementwise("square", NUMBERS, np.square, lambda x: x * x, partials=[lambda g, out, x: mul(g, mul(2, x))])
+
+
+def _square_parts(re: Any, im: Any) -> tuple[Any, Any]:
+    """Factored, so that parts of nearly one size do not cancel."""
+    return (re - im) * (re + im), 2 * re * im
+
+
+def _numpy_square(x: np.ndarray) -> np.ndarray:
+    if x.dtype.kind != "c":
+        return np.square(x)
+    return np.stack(_square_parts(x.real, x.imag), -1).view(x.dtype)[..., 0]
+
+
+def _compiled_square(x: Any) -> Any:
+    return ex.Pair(*_square_parts(*x)) if type(x) is ex.Pair else x * x
+
+
+square = Elementwise("square", NUMBERS, _numpy_square, _compiled_square, partials=[lambda g, out, x: mul(g, mul(2, x))])
 
 
 def _by_squaring(x: Any, exponent: int) -> Any:

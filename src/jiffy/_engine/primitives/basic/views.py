@@ -352,7 +352,7 @@ def _pad_type(x: ShapedArray, value: ShapedArray, padding_config: Padding) -> Sh
     if len(padding_config) != x.ndim or has_negative([*shape, *(axis[2] for axis in padding_config)]):
         raise ValueError(f"pad cannot apply (low, high, interior) = {padding_config} to shape {x.shape}.")
     if value.shape:
-        raise type_error("pad", f"fills with a scalar, but got shape {value.shape}")
+        raise ValueError(f"pad fills with a scalar, but got shape {value.shape}.")
     return shaped(shape, check_same_dtype("pad", (x, value)), x.weak_type and value.weak_type)
 
 

@@ -132,8 +132,10 @@ def _callback_primitive(name: str, **rules: Any) -> Primitive:
     )
 
 
-pure_callback_p = _callback_primitive("pure_callback", jvp=_no_derivative, batch=_batch_pure)
-io_callback_p = _callback_primitive("io_callback", jvp=_no_derivative, batch=_batch_io, effects=lambda *avals, **_: _IO)
+pure_callback_p = _callback_primitive("pure_callback", jvp=_no_derivative, transpose=_no_derivative, batch=_batch_pure)
+io_callback_p = _callback_primitive(
+    "io_callback", jvp=_no_derivative, transpose=_no_derivative, batch=_batch_io, effects=lambda *avals, **_: _IO
+)
 debug_callback_p: Primitive = _callback_primitive(
     "debug_callback",
     jvp=lambda primals, tangents, **params: (debug_callback_p.bind(*primals, **params), []),

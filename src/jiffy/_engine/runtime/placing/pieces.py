@@ -10,6 +10,7 @@ import numpy as np
 from jiffy._engine.base import Shape, dtypes, here
 from jiffy._engine.core import Array, ConcreteArray, as_array
 from jiffy._engine.core.concrete import constant
+from jiffy._engine.core.tracing import Tracer
 from jiffy._engine.runtime.placing.cards import cards_of
 from jiffy._engine.runtime.placing.placement import PlacedArray, from_own_part, memory_on, moved
 from jiffy._engine.runtime.placing.transfers import device_put
@@ -29,6 +30,10 @@ def make_array_from_single_device_arrays(
     shape: Shape, sharding: Sharding, arrays: Sequence[Any], *, dtype: Any = None
 ) -> Array:
     """An array from the piece that each of this process's devices in `sharding` holds."""
+    if isinstance(arrays, (Array, np.ndarray)):
+        raise TypeError(f"{here()}: the pieces come in a list or a tuple, one for each device, but got one array.")
+    if any(isinstance(piece, Tracer) for piece in arrays):
+        raise ValueError(f"{here()}: traced values are on no device, so they cannot be pieces. Use shard_map.")
     shape, indices = tuple(shape), sharding.addressable_devices_indices_map(shape)
     shapes, expected = [np.shape(piece) for piece in arrays], [sharding.shard_shape(shape)] * len(indices)
     if shapes != expected:

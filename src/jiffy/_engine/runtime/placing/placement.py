@@ -7,6 +7,7 @@ A plain `ConcreteArray` counts as uncommitted and on the first device, which is 
 
 import weakref
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,14 @@ from jiffy._engine.base.config import (
     transfer_guard_device_to_device,
     transfer_guard_device_to_host,
 )
-from jiffy._engine.core import ConcreteArray, ShapedArray, capsules, upper
+from jiffy._engine.core import ClosedJaxpr, ConcreteArray, ShapedArray, capsules, upper
 from jiffy._engine.core.avals import explicit_part
 from jiffy._engine.core.concrete import DeletedArray, deleted
 from jiffy._engine.runtime.placing import cards, transfer_guards
 from jiffy._engine.runtime.placing.backends import backend_of
 from jiffy._engine.topology.devices import CPU, Device, current_device, first_device, roster
-from jiffy._engine.topology.mesh import Mesh
-from jiffy._engine.topology.sharding import NamedSharding, Shard, Sharding, SingleDeviceSharding, is_spread, within
+from jiffy._engine.topology.mesh import Mesh, PartitionSpec
+from jiffy._engine.topology.sharding import NamedSharding, Shard, Sharding, is_spread, within
 
 SMALL_ELEMENTS = 4096  # An eager operation this small, on data that the host has, is over before a launch would start.
 
@@ -76,14 +77,14 @@ class PlacedArray(ConcreteArray):
     def sharding(self) -> Sharding:
         if hasattr(self, "_label"):
             return self._label
-        return self.device if isinstance(self.device, Sharding) else SingleDeviceSharding(self.device)
+        return self.device if isinstance(self.device, Sharding) else super().sharding
 
     @property
     def global_shards(self) -> list[Shard]:
         """Those of other processes have no data."""
         sharding: Any = self.sharding
         shards: list[Shard] = []
-        if not is_spread(sharding):
+        if not is_spread(self.device):
             return super().global_shards
         aval, part = self.aval.update(sharding.shard_shape(self.shape)), self.own_part
         has_shards = not sharding.on_host and self._backend.block_shape(self.shape) == aval.shape
@@ -192,6 +193,19 @@ def labelled(x: Any, sharding: Any) -> ConcreteArray:
     return result
 
 
+def labels_from(args: Sequence[Any], program: ClosedJaxpr) -> list[Any]:
+    """Results stay on the mesh of one device that an argument is on, with the spec of an argument of their shape."""
+    labels = {x.aval.shape: x._label for x in reversed(args) if type(x) is PlacedArray and hasattr(x, "_label")}
+    if not labels:
+        return []
+    return [labels.get(y.aval.shape) or _whole(next(iter(labels.values()))) for y in program.outvars]
+
+
+@lru_cache(64)
+def _whole(label: NamedSharding) -> NamedSharding:
+    return label.update(spec=PartitionSpec())
+
+
 def unplaced(x: Any) -> Any:
     """An array that this process has whole, no longer committed to any of the default devices."""
     if type(x) is not PlacedArray:
@@ -215,11 +229,15 @@ def memory_on(device: Device, x: Any) -> Memory:
     return there.memory()
 
 
-def holding(memory: Memory, aval: ShapedArray, device: Device, committed: bool) -> ConcreteArray:
+def holding(memory: Memory, aval: ShapedArray, device: Device, committed: bool, label: Any = None) -> ConcreteArray:
     """The array whose contents are this memory of the device's."""
-    if device.on_host:
+    if label is None and device.on_host:
         return moved(ConcreteArray(aval, memory), device, committed)
-    return PlacedArray(aval, device, committed, None, memory)
+    contents = (memory, None) if device.on_host else (None, memory)
+    array = PlacedArray(aval, device, committed or label is not None, *contents)
+    if label is not None:
+        array._label = label
+    return array
 
 
 def from_own_part(sharding: NamedSharding, aval: ShapedArray, part: ConcreteArray) -> ConcreteArray:
@@ -260,4 +278,8 @@ def _on_its_gpu(x: ConcreteArray) -> ConcreteArray:
     return placed
 
 
-upper.place_new_array, upper.on_its_gpu = _on_default_device, _on_its_gpu
+def _on_device(x: ConcreteArray, device: Device) -> ConcreteArray:
+    return x if len(x.devices()) == 1 else moved(x, device, True)
+
+
+upper.place_new_array, upper.on_its_gpu, upper.on_device = _on_default_device, _on_its_gpu, _on_device

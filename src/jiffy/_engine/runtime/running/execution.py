@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 from jiffy._engine.backends.interface import Executable, Memory
@@ -14,8 +15,8 @@ from jiffy._engine.core.jaxpr import Jaxpr, subprograms
 from jiffy._engine.core.tracing import refuse_tracers
 from jiffy._engine.primitives.across_devices.constraints import sharding_constraint_p
 from jiffy._engine.runtime.placing.backends import backend_of
-from jiffy._engine.runtime.placing.placement import choose_device, holding, memory_on, moved
-from jiffy._engine.runtime.running import bad_floats, loop_cache
+from jiffy._engine.runtime.placing.placement import choose_device, holding, labels_from, memory_on, moved
+from jiffy._engine.runtime.running import asking, bad_floats, loop_cache
 from jiffy._engine.topology.devices import CPU, Device, default_device, roster
 from jiffy._engine.topology.mesh import Mesh
 from jiffy._engine.topology.sharding import is_spread
@@ -62,11 +63,9 @@ def _first_constraint(jaxpr: Jaxpr) -> Any:
 
 def mesh_of(program: ClosedJaxpr, device: Any) -> Any:
     """The mesh that the program runs on, if its arguments or its own constraints bring one."""
-    if roster.has_one_device:
-        return None
     if isinstance(device, Device):
         device = program.derived("constraint", lambda: (_first_constraint(program.jaxpr),))[0]
-    return device and device.mesh
+    return None if device is None or roster.has_one_device else device.mesh
 
 
 def take_over(executable: Executable, device: Device, args: Sequence[Any], inputs: list[Memory]) -> None:
@@ -83,24 +82,34 @@ def run_on(
     program: ClosedJaxpr,
     args: Sequence[Any],
     donated: Sequence[int] = (),
+    labels: Sequence[Any] = (),
 ) -> list[ConcreteArray]:
     inputs = [memory_on(device, x) for x in args]
     take_over(executable, device, args, inputs)
     results = executable.run(inputs, [args[n] for n in donated])
-    return [holding(memory, aval, device, committed) for memory, aval in zip(results, program.out_avals)]
+    typed = zip(results, program.out_avals, labels or repeat(None))
+    return [holding(memory, aval, device, committed, label) for memory, aval, label in typed]
 
 
 def run(
-    program: ClosedJaxpr, args: Sequence[Any], name: str, donated: tuple[int, ...] = (), find: Find = compiled
+    program: ClosedJaxpr,
+    args: Sequence[Any],
+    name: str,
+    donated: tuple[int, ...] = (),
+    find: Find = compiled,
+    labels: Sequence[Any] = (),
 ) -> list[Any]:
-    """Run where the arguments are."""
+    """Run where the arguments are. On one device, `labels` has the sharding that each result reports, or None."""
     device, committed = choose_device(args)
     mesh, is_debugging = mesh_of(program, device), settings.debug_nans or settings.debug_infs
+    if asking.effect in program.effects:
+        asking.answer(program, args, mesh or device)
     at_once = () if is_debugging else donated  # Debugging reruns the program, on the arguments as they were.
     if mesh is None:
         executable = find(program, name, at_once, device)
+        labels = labels or labels_from(args, program)
         with timeline.span(name, "run"):
-            results = run_on(device, committed, executable, program, args, at_once)
+            results = run_on(device, committed, executable, program, args, at_once, labels)
     elif mesh.is_on_cards:
         from jiffy._engine.runtime.running import on_cards
 
@@ -120,10 +129,12 @@ def run(
     return results
 
 
-def run_at(device: Device, program: ClosedJaxpr, args: Sequence[Any], name: str, donated: tuple[int, ...]) -> list[Any]:
+def run_at(
+    device: Device, program: ClosedJaxpr, args: Sequence[Any], name: str, donated: tuple[int, ...], labels: Any = ()
+) -> list[Any]:
     """Run on a device that the user named, and commit the results to it."""
     with default_device(device):
-        results = run(program, [moved(x, device, True) for x in args], name)
+        results = run(program, [moved(x, device, True) for x in args], name, labels=labels)
     for n in donated:
         args[n].delete()
-    return [moved(x, device, True) for x in results]
+    return [x if x.committed else moved(x, device, True) for x in results]

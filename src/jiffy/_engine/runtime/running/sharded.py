@@ -57,31 +57,34 @@ def _with_devices(sharding: NamedSharding, mesh: Mesh) -> NamedSharding | None:
     return NamedSharding(mesh, sharding.spec) if sharding.mesh.shape == mesh.shape else None
 
 
+def _cut_of(mesh: Mesh, name: Any, sharding: Any) -> Cut:
+    return _cut_along(name, sharding) if sharding and sharding.mesh.shape.get(name) == mesh.shape[name] else None
+
+
+def follow(program: ClosedJaxpr, mesh: Mesh, name: Any, given: Sequence[Any]) -> list[Cut]:
+    """Where one mesh axis cuts the results, if the arguments have these shardings."""
+    cut_of = partial(_cut_of, mesh, name)
+    return partition(program, Partitioner(name, Line(mesh.shape[name]), cut_of), list(map(cut_of, given)))[1]
+
+
+def laid_out(mesh: Mesh, aval: ShapedArray, cuts: dict[Any, Cut]) -> NamedSharding:
+    """The type says where the explicit axes go, and `cuts` where the others do."""
+    typed = NamedSharding(mesh, _typed_spec(aval, mesh))
+    if mesh.are_all_axes_explicit:
+        return typed
+    cuts = {n: _cut_of(mesh, n, typed) if n in mesh.explicit_axes else cuts.get(n) for n in mesh.axis_names}
+    return typed.update(spec=typed.spec.update(_sharding(mesh, aval.shape, cuts).spec))
+
+
 def result_shardings(program: ClosedJaxpr, mesh: Mesh, given: Sequence[Any]) -> list[NamedSharding]:
-    """Types say where the explicit axes go. Each other mesh axis is followed through the program by itself."""
     asked: list[Any] = [each and _with_devices(each, mesh) for each in asked_for(program)]
     if all(asked):
         return asked
-    typed = [NamedSharding(mesh, _typed_spec(aval, mesh)) for aval in program.out_avals]
-    if mesh.are_all_axes_explicit:
-        return [own or other for own, other in zip(asked, typed)]
-    cuts = {}
-    for name, size in mesh.shape.items():
-
-        def cut_of(sharding: Any, name: Any = name) -> Cut:
-            return (
-                _cut_along(name, sharding) if sharding and sharding.mesh.shape.get(name) == mesh.shape[name] else None
-            )
-
-        if name in mesh.explicit_axes:
-            cuts[name] = list(map(cut_of, typed))
-        else:
-            cuts[name] = partition(program, Partitioner(name, Line(size), cut_of), list(map(cut_of, given)))[1]
-    found = [
-        _sharding(mesh, aval.shape, {name: cuts[name][n] for name in cuts}) for n, aval in enumerate(program.out_avals)
+    cuts = {name: follow(program, mesh, name, given) for name in mesh.axis_names if name not in mesh.explicit_axes}
+    return [
+        own or laid_out(mesh, aval, {name: found[n] for name, found in cuts.items()})
+        for n, (own, aval) in enumerate(zip(asked, program.out_avals))
     ]
-    found = [s.update(spec=like.spec.update(s.spec)) for s, like in zip(found, typed)]
-    return [own or other for own, other in zip(asked, found)]
 
 
 def placed(values: Sequence[np.ndarray], program: ClosedJaxpr, mesh: Mesh, args: Sequence[Any]) -> list[Array]:
