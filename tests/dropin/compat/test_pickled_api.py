@@ -26,10 +26,10 @@ HERE = Path(__file__).parent
 FILES = sorted((HERE / "stored").glob("*.sweep"))
 THIS_PYTHON = "py{}.{}".format(*sys.version_info)
 
-# These hold a traced program, or a report on one, and so show the inside of the engine.
+# These hold a traced program, a report on one or rules for its primitives, and so show the inside of the engine.
 PROGRAMS = {
     "program", "traced", "lowered", "compiled", "explanation", "pullback", "pushforward", "linear_transpose",
-    "closure_convert",
+    "closure_convert", "jiffy.experimental.jet.jet_rules",
 }  # fmt: skip
 # Spellings that JAX has dropped, and jiffy after it. The pickles of the others name what they stood for.
 REMOVED = {"jiffy.device_put_replicated", "jiffy.device_put_sharded"}

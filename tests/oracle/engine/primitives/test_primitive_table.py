@@ -107,7 +107,16 @@ def test_every_primitive_has_a_row():
         if not module.name.startswith(("jiffy.compat", "jiffy.__main__")) and not needs_an_extra:
             importlib.import_module(module.name)
     never_traced = {"rounded", "unpadded_convolution"}
-    tested_apart = set("after_all dce_sink ffi_call pallas_call read_ref rng_bit_generator write_ref".split())
+    tested_apart = {
+        "after_all",
+        "dce_sink",
+        "ffi_call",
+        "inspect_sharding",
+        "pallas_call",
+        "read_ref",
+        "rng_bit_generator",
+        "write_ref",
+    }
     assert {row.primitive for row in ROWS} == set(builtin_primitives) - never_traced - tested_apart
 
 

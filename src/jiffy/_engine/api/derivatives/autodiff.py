@@ -205,7 +205,6 @@ def _cotangents(linear: Linear, out_tree: PyTreeDef, cotangent: Sequence[Any]) -
     return _from_user(cotangent[0], out_tree, linear.out_avals, "the cotangent", ValueError)
 
 
-@api_boundary
 def _pull_back(linear: Linear, in_tree: PyTreeDef, out_tree: PyTreeDef, residuals: Any, *cotangent: Any) -> Any:
     return in_tree.unflatten(map(for_user, linear.backward(residuals, _cotangents(linear, out_tree, cotangent))))
 
@@ -239,6 +238,7 @@ class VJP:
             )
         return linear, in_tree, out_tree, [next(others) if n is None else leaves[n] for n in sources]
 
+    @api_boundary
     def __call__(self, *cotangent: Any) -> Any:
         return _pull_back(*self._operands(), *cotangent)
 
