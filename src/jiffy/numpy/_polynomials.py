@@ -111,7 +111,7 @@ def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
 
 
 def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int | None = 16) -> Array:
-    """A polynomial's value at `x`, by Horner's rule. Traced, more than `unroll` terms become a loop."""
+    """A polynomial's value at `x`, by Horner's rule. Traced, many terms become a loop that takes `unroll` at a step."""
     p, x = promote_dtypes(*ensure_arrays("polyval", p, x))
     if not p.ndim:
         raise ValueError(f"{here()}: polyval takes a vector of coefficients, but got a scalar.")
@@ -121,12 +121,17 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int | None = 16) -> Array:
     p, x = widened(p), jnp.broadcast_to(widened(x), shape)
     value = jnp.broadcast_to(convert(p[0], p.dtype), shape)
     unroll = 16 if unroll is None else unroll
-    if len(p) > unroll and (isinstance(p, Tracer) or isinstance(x, Tracer)):
-        value = lax.scan(lambda value, term: (value * x + term, None), value, p[1:], unroll=unroll)[0]
-    else:
-        for power in range(1, len(p)):
-            value = value * x + p[power]
-    return convert(value, dtype)
+
+    def with_terms(value: Array, terms: Array) -> tuple[Array, None]:
+        for n in range(len(terms)):
+            value = value * x + terms[n]
+        return value, None
+
+    is_traced = isinstance(p, Tracer) or isinstance(x, Tracer)
+    steps = (len(p) - 1) // unroll if is_traced and unroll > 0 else 0
+    if steps > 1:
+        value = lax.scan(with_terms, value, p[1 : 1 + steps * unroll].reshape(steps, unroll, *p.shape[1:]))[0]
+    return convert(with_terms(value, p[1 + steps * unroll * (steps > 1) :])[0], dtype)
 
 
 def poly(seq_of_zeros: ArrayLike) -> Array:

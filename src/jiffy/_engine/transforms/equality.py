@@ -31,15 +31,22 @@ def running_parameters(eqn: JaxprEqn) -> Params:
     return {name: value for name, value in eqn.params.items() if name != "rule"} if has_rule else eqn.params
 
 
+def _of_parameter(value: Any) -> Hashable:
+    if isinstance(value, ClosedJaxpr):
+        return structure(value)
+    if type(value) in (tuple, list):
+        return tuple(map(_of_parameter, value))
+    return (exact_kind(value), value) if isinstance(value, Hashable) else _Identity(value)
+
+
+def same_parameters(a: Params, b: Params) -> bool:
+    return a.keys() == b.keys() and all(
+        a[name] is b[name] or _of_parameter(a[name]) == _of_parameter(b[name]) for name in a
+    )
+
+
 def structure(program: ClosedJaxpr) -> Hashable:
     """A key that is equal for programs that compute the same thing in the same way."""
-
-    def of_parameter(value: Any) -> Hashable:
-        if isinstance(value, ClosedJaxpr):
-            return structure(value)
-        if type(value) in (tuple, list):
-            return tuple(map(of_parameter, value))
-        return (exact_kind(value), value) if isinstance(value, Hashable) else _Identity(value)
 
     def make() -> Hashable:
         jaxpr = program.jaxpr
@@ -50,7 +57,7 @@ def structure(program: ClosedJaxpr) -> Hashable:
 
         steps = []
         for eqn in jaxpr.eqns:
-            params = tuple([(name, of_parameter(value)) for name, value in running_parameters(eqn).items()])
+            params = tuple([(name, _of_parameter(value)) for name, value in running_parameters(eqn).items()])
             steps.append((eqn.primitive, params, of_atoms(eqn.invars)))
             for var in eqn.outvars:
                 numbers[var] = len(numbers)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -89,21 +90,34 @@ def expi(x: ArrayLike) -> Array:
     return _expi(*reals("expi", x))
 
 
-def _far_trigonometric(a: Term) -> Term:
-    """-Ci(a) + i (Si(a) - pi / 2), which is the exponential integral of i a."""
-    return where(a == math.inf, 0, _far_expn(1, t.complex_(0, a), a > 4))
+@cache
+def _laguerre_rule() -> list[tuple[float, float]]:
+    """The nodes and weights that matter, of enough to reach double precision from an argument of 4."""
+    nodes, weights = scipy_special().roots_laguerre(48)
+    return [(float(node), float(weight)) for node, weight in zip(nodes, weights) if weight > 1e-18][::-1]
+
+
+def _auxiliary(a: Term) -> tuple[Term, Term]:
+    """The functions f and g of DLMF 6.7.13 and 6.7.14, by Gauss-Laguerre quadrature."""
+    inverse = 1 / a
+    terms = [(node, weight / (1 + inverse * inverse * (node * node))) for node, weight in _laguerre_rule()]
+    return inverse * sum(term for _, term in terms), inverse * inverse * sum(node * term for node, term in terms)
 
 
 @formula
 def _sine_integral(x: Term) -> Term:
-    near = x * polynomial(-x * x, [1 / (k * math.factorial(k)) for k in range(1, 35, 2)])
-    return where(abs(x) > 4, t.sign(x) * (math.pi / 2 + t.imag(_far_trigonometric(abs(x)))), near)
+    near, (f, g) = x * polynomial(-x * x, [1 / (k * math.factorial(k)) for k in range(1, 35, 2)]), _auxiliary(abs(x))
+    rest = where(abs(x) == math.inf, 0, f * t.cos(abs(x)) + g * t.sin(abs(x)))
+    return where(abs(x) > 4, t.sign(x) * (math.pi / 2 - rest), near)
 
 
 @formula
 def _cosine_integral(x: Term) -> Term:
     near = log(abs(x)) + polynomial(-x * x, [EULER, *(1 / (k * math.factorial(k)) for k in range(2, 36, 2))])
-    return first_of((x == -math.inf, math.nan), (abs(x) > 4, -t.real(_far_trigonometric(abs(x)))), near)
+    f, g = _auxiliary(abs(x))
+    return first_of(
+        (x == -math.inf, math.nan), (x == math.inf, 0), (abs(x) > 4, f * t.sin(abs(x)) - g * t.cos(abs(x))), near
+    )
 
 
 @formula

@@ -26,6 +26,7 @@ from jiffy._engine.compiler.graph.nodes import (
 from jiffy._engine.compiler.graph.rewrites import NodeTracer, rewrite
 from jiffy._engine.compiler.graph.sparse_sums import SparseSums
 from jiffy._engine.compiler.graph.stacked_products import Factors, is_thin, take_out_products
+from jiffy._engine.compiler.graph.updated_rows import scan_in_place
 from jiffy._engine.core import Array, ClosedJaxpr, ConcreteArray, Params, Primitive, ShapedArray, as_array, shaped
 from jiffy._engine.core.jaxpr import call
 from jiffy._engine.core.tracing import Trace, evaluate_on_host, leaked, use_trace
@@ -35,11 +36,24 @@ from jiffy._engine.primitives.basic.elementwise import add_any
 from jiffy._engine.primitives.basic.regions import branch_p, loop_p
 from jiffy._engine.primitives.basic.views import reshape_p, transpose_p, uninitialised_p
 from jiffy._engine.primitives.calls.callbacks import pure_callback_p
-from jiffy._engine.primitives.calls.control import check_operands, optimization_barrier_p, stacked, with_row
+from jiffy._engine.primitives.calls.control import (
+    check_operands,
+    checkpoint_p,
+    custom_jvp_call_p,
+    jit_p,
+    optimization_barrier_p,
+    scan_p,
+    stacked,
+    with_row,
+)
 from jiffy._engine.primitives.products.dot import dot_general_p
 from jiffy._engine.topology.target import Target
+from jiffy._engine.transforms.equality import same_parameters
 
 _SAME_BYTES = View(lambda index, x: x[index])
+# Calls are opened, so that what is in them is merged. The others are there to be kept apart.
+_NEVER_MERGED = {jit_p, custom_jvp_call_p, checkpoint_p, optimization_barrier_p, uninitialised_p, pure_callback_p}
+MOST_COMPARED = 8  # Of the earlier operations on the same operands, so that compile time stays linear.
 
 
 def _bare(aval: ShapedArray) -> ShapedArray:
@@ -52,12 +66,13 @@ def _is_permuted(node: ArrayNode) -> bool:
 
 
 class GraphBuilder(Trace):
-    __slots__ = ("top", "region", "known", "held", "sparse_sums", "expand", "factors")
+    __slots__ = ("top", "region", "known", "done", "held", "sparse_sums", "expand", "factors")
 
     def __init__(self, target: Target, expand: Callable[..., Any] | None) -> None:
         self.expand = expand
         self.top = self.region = Region(target)
         self.known: dict[Any, Any] = {}
+        self.done: dict[Any, list[tuple[Region, Params, Any]]] = {}
         self.held: list[Any] = []  # Keeps alive the constants that are known by their id.
         self.factors: dict[ArrayNode, Factors] = {}  # Of the thin products in loops.
         self.sparse_sums = SparseSums(self)
@@ -98,6 +113,25 @@ class GraphBuilder(Trace):
             return self._loop(args, **params)
         if primitive is branch_p:
             return self._branch(args[0], **params)
+        if primitive.form is None and primitive not in _NEVER_MERGED:
+            return self._once(primitive, args, params)
+        return self._anew(primitive, args, params)
+
+    def _once(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+        """A loop, a sort or a factorisation that the program has already done on these operands is not done again."""
+        if primitive.effects is not None and primitive.effects(*[x.aval for x in args], **params):
+            return self._anew(primitive, args, params)
+        earlier = self.done.setdefault((primitive, *map(self.node, args)), [])
+        for region, own, results in earlier[-MOST_COMPARED:]:
+            if region.is_open and region.depth <= self.region.depth and same_parameters(own, params):
+                return list(results) if primitive.multiple_results else results
+        results = self._anew(primitive, args, params)
+        earlier.append((self.region, params, tuple(results) if primitive.multiple_results else results))
+        return results
+
+    def _anew(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+        if primitive is scan_p and (results := scan_in_place(*args, **params)) is not NotImplemented:
+            return results
         if self.expand is not None and (expanded := self.expand(primitive, args, params)) is not NotImplemented:
             return expanded
         if primitive.expand is not None:
@@ -115,7 +149,12 @@ class GraphBuilder(Trace):
         form = primitive.form
         if getattr(form, "computes", False):
             types = [node.aval for node in nodes] + (aval if primitive.multiple_results else [aval])
-            form = None if any([is_opaque(typed.dtype) for typed in types]) else form
+            if any([is_opaque(typed.dtype) for typed in types]):
+                from jiffy._engine.compiler.graph.small_numbers import by_wide_numbers
+
+                if (result := by_wide_numbers(primitive, args, params, types[-1].dtype)) is not NotImplemented:
+                    return result
+                form = None
         if form is None:
             return self._host_call(primitive, nodes, params, aval)
         if primitive.multiple_results:
@@ -259,6 +298,7 @@ def build_graph(program: ClosedJaxpr, target: Target, expand: Callable[..., Any]
         if target.most_block_bytes and any(type(key) is tuple and key[0] is dot_general_p for key in builder.known):
             from jiffy._engine.compiler.graph.row_blocks import tile_huge_products
 
+            builder.done.clear()  # It replaces nodes.
             tile_huge_products(builder)
     # Results get their memory by the program's types, which may be wrong if it was put together by hand.
     check_operands("the end of this program", [node.aval for node in builder.top.results], program.out_avals)

@@ -49,7 +49,7 @@ def _unstretched(wrap: Wrap, node: ArrayNode) -> Array:
     return views.reshape(wrap(node.args[0]), shape)
 
 
-def _number(node: ArrayNode) -> Any:
+def number_in(node: ArrayNode) -> Any:
     return node.value.item() if type(node) is Constant and node.aval.size == 1 else None
 
 
@@ -58,22 +58,22 @@ def _is_real(node: ArrayNode) -> bool:
 
 
 def _multiply(wrap: Wrap, x: ArrayNode, y: ArrayNode) -> Any:
-    return None if not _is_real(x) else wrap(y) if _number(x) == 1 else wrap(x) if _number(y) == 1 else None
+    return None if not _is_real(x) else wrap(y) if number_in(x) == 1 else wrap(x) if number_in(y) == 1 else None
 
 
 def _divide(wrap: Wrap, x: ArrayNode, y: ArrayNode) -> Any:
-    divisor = _number(y)
+    divisor = number_in(y)
     exact = type(divisor) is float and abs(math.frexp(divisor)[0]) == 0.5 and 2**-14 <= abs(divisor) <= 2**14
     return el.mul(wrap(x), 1 / divisor) if exact else None
 
 
 def _accumulate(wrap: Wrap, x: ArrayNode, y: ArrayNode) -> Any:
-    return wrap(y) if _number(x) == 0 else wrap(x) if _number(y) == 0 else None
+    return wrap(y) if number_in(x) == 0 else wrap(x) if number_in(y) == 0 else None
 
 
 def _select(wrap: Wrap, which: ArrayNode, *cases: ArrayNode) -> Any:
-    if _number(which) is not None:
-        return wrap(cases[min(max(int(_number(which)), 0), len(cases) - 1)])
+    if number_in(which) is not None:
+        return wrap(cases[min(max(int(number_in(which)), 0), len(cases) - 1)])
     return wrap(cases[0]) if len(set(cases)) == 1 else guarded(wrap, which, *cases)
 
 
@@ -147,7 +147,7 @@ def _slice(wrap: Wrap, x: ArrayNode, start_indices: Shape, limit_indices: Shape,
 
 def _dynamic_slice(wrap: Wrap, x: ArrayNode, *starts: ArrayNode, slice_sizes: Shape) -> Any:
     room = [whole - size for whole, size in zip(x.aval.shape, slice_sizes)]
-    known = [_number(start) if spare else 0 for start, spare in zip(starts, room)]
+    known = [number_in(start) if spare else 0 for start, spare in zip(starts, room)]
     if None in known:
         return None
     corner = [min(max(start, 0), spare) for start, spare in zip(known, room)]

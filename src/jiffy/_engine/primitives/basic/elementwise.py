@@ -462,7 +462,7 @@ def _numpy_convert(x: np.ndarray, new_dtype: DType, weak_type: bool) -> Any:
         inside = np.where(x <= limits.min, np.array(limits.min, new_dtype), np.where(x == x, x, 0).astype(new_dtype))
         return np.where(x >= float(limits.max + 1), np.array(limits.max, new_dtype), inside)
     if ex.is_opaque(x.dtype) and x.dtype != dtypes.storage(new_dtype):
-        x = x.astype(np.float32)  # ml_dtypes has no direct casts among its own types.
+        x = x.astype(np.float32 if old == "f" else np.int32)  # ml_dtypes has no direct casts among its own types.
     return x.astype(dtypes.storage(new_dtype), copy=False)
 
 

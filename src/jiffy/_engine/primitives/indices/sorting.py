@@ -6,6 +6,7 @@ into one 64-bit integer. Short axes compile to comparisons of every pair, and ba
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ from jiffy._engine.primitives.indices.index_layout import PROMISE_IN_BOUNDS, Gat
 
 # Compiled code compares every pair on an axis this short or for this few pairs in all.
 SHORT_AXIS, FEW_PAIRS = 8, 16384
+_SMALLEST_GROUP = 8  # With smaller groups, the elements that are left cost as much as all of them.
 _SMALLEST_PACKED = 256  # Below this many elements, packing costs more than it saves.
 
 
@@ -189,11 +191,33 @@ def _top_type(x: ShapedArray, k: int, axis: int) -> list[ShapedArray]:
     return [shaped(shape, x.dtype, x.weak_type), shaped(shape, dtypes.int32)]
 
 
+def _largest_places(rows: np.ndarray, k: int) -> np.ndarray:
+    """For each row, the flat positions of its `k` largest elements, in order.
+
+    None is below the `k`-th largest of the maxima of a row's groups, and few others reach that unless there are ties.
+    """
+    length = rows.shape[-1]
+    group = math.isqrt(length // k)
+    if group >= _SMALLEST_GROUP and rows.dtype.kind in "iuf":
+        flat = rows.reshape(-1, length)
+        maxima = flat[:, : length - length % group].reshape(len(flat), group, -1).max(1)
+        floors = np.partition(maxima, -k)[:, -k, None]
+        # A floor that is subnormal or zero ties with all of those.
+        is_clear = not np.isnan(maxima).any() and (
+            rows.dtype.kind != "f" or abs(floors).min() >= np.finfo(rows.dtype).tiny
+        )
+        if is_clear and (places := np.flatnonzero(~(flat < floors))).size * group <= rows.size:
+            (keys,), owners = _ordered_integers(flat.take(places)), places // length
+            firsts = np.searchsorted(owners, np.arange(len(flat)))
+            return places[np.lexsort((~keys, owners))[firsts[:, None] + np.arange(k)]].reshape(*rows.shape[:-1], k)
+    return _sorted_places([~key for key in _ordered_integers(rows)], k)
+
+
 def _numpy_top(x: np.ndarray, k: int, axis: int) -> list[np.ndarray]:
     if not x.size or not k:
         return [np.empty((*x.shape[:axis], k, *x.shape[axis + 1 :]), dtype) for dtype in (x.dtype, np.int32)]
     rows = np.ascontiguousarray(x.swapaxes(axis, -1))
-    places = _sorted_places([~key for key in _ordered_integers(rows)], k)
+    places = _largest_places(rows, k)
     return [rows.take(places).swapaxes(axis, -1), (places % rows.shape[-1]).swapaxes(axis, -1)]
 
 

@@ -46,7 +46,7 @@ def _walk(first: Shape, second: Shape, element: Callable[[Position, Position], A
         loads = loads_in([value])
         largest = max(loads, key=lambda load: load.buffer.count, default=None)
         at, word_bytes = (largest.at, largest.dtype.itemsize) if largest is not None else (0, word_bytes)
-        computes = bool(loads) and type(value.args[0] if value.op == "bitcast" else value) is not Load
+        computes = type(value.args[0] if value.op == "bitcast" else value) not in (Load, ex.Const)
     found = [coefficient(at, i.loops.bit_length() - 1) if type(i) is ix.Index else 0 for i in index]
     axes = list(zip(first + second, [IRREGULAR if stride is None else stride for stride in found]))
     return Walk(axes[: len(first)], axes[len(first) :], computes, word_bytes)

@@ -26,6 +26,14 @@ def expansion_of(primitive: Any) -> Callable[..., Any] | None:
         from jiffy._engine.backends.cpu.expansions.fourier import expand_fft
 
         return expand_fft
+    if name == "gather":
+        from jiffy._engine.backends.cpu.expansions.flat_indices import with_flat_indices
+
+        return lambda target, *args, **params: with_flat_indices(primitive, *args, **params)
+    if name == "triangular_solve":
+        from jiffy._engine.backends.cpu.expansions.solves import expand_triangular_solve
+
+        return expand_triangular_solve
     if name.partition("-")[0] == "scatter":
         from jiffy._engine.backends.cpu.expansions.scatters import expand_scatter
 

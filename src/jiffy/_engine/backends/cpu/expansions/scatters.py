@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from jiffy._engine.backends.cpu.expansions.flat_indices import with_flat_indices
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.base import dtypes
 from jiffy._engine.compiler.graph.blocks import Corner, box, counted_loop, even_size, in_blocks
@@ -92,6 +93,8 @@ def expand_scatter(
 ) -> Any:
     if not x.size or not updates.size or ex.is_opaque(indices.dtype) or ex.is_opaque(x.dtype):
         return NotImplemented
+    if (result := with_flat_indices(scatter, x, indices, updates, **params)) is not NotImplemented:
+        return result
     layout = scatter_layout(x.shape, indices.shape, updates.shape, params["dimension_numbers"])
     count, steered, width = layout.windows_per_example, len(layout.room), math.prod(layout.window)
     is_narrow = width * x.itemsize < target.vector_bytes
@@ -112,6 +115,6 @@ def expand_scatter(
                 wide,
             )
             return views.reshape(result, x.shape)
-    if is_narrow and count >= FEWEST_PREPARED and _is_costly(updates):
-        return scatter.bind(x, indices, COPY.bind(updates), **params)
+    if is_narrow and count >= FEWEST_PREPARED and any(costly := list(map(_is_costly, (indices, updates)))):
+        return scatter.bind(x, *[COPY.bind(z) if flag else z for z, flag in zip((indices, updates), costly)], **params)
     return NotImplemented

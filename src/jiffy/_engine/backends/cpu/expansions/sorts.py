@@ -22,10 +22,12 @@ from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import full, move_axis
 from jiffy._engine.primitives.basic.reductions import reduce_max, reduce_min
 from jiffy._engine.primitives.indices.dynamic_slices import dynamic_slice, dynamic_update_slice
+from jiffy._engine.primitives.indices.index_layout import CLIP, GatherDimensionNumbers
+from jiffy._engine.primitives.indices.indexing import gather
 from jiffy._engine.primitives.indices.sorting import is_short, take_along
 
 LONGEST_NETWORK, LANES = 2048, 16  # A network's work for each element grows as the square of the length's logarithm.
-MOST_PICKED = 16
+MOST_PICKED, SMALLEST_GROUP = 16, 32
 
 
 def _unsigned(dtype: DType) -> DType:
@@ -141,14 +143,28 @@ def expand_sort(target: CpuTarget, *operands: Array, dimension: int, is_stable: 
 
 
 def _largest(k: int, keys: Array) -> Array:
-    (rows, length), keys = keys.shape, COPY.bind(keys)
-    places = views.iota(dtypes.int32, keys.shape, 1)
+    """The `k` largest of a long row are in the `k` groups with the largest maxima, so only those are searched."""
+    (rows, length), group = keys.shape, max(1 << (keys.shape[1] // k).bit_length() // 2, SMALLEST_GROUP)
+    if length < 4 * k * group:
+        return _picked(k, keys, views.iota(dtypes.int32, keys.shape, 1))
+    count = math.ceil(length / group)
+    groups = views.reshape(views.pad(keys, 0, [(0, 0, 0), (0, count * group - length, 0)]), (rows, count, group))
+    chosen = _picked(k, reduce_max(groups, (2,)), views.iota(dtypes.int32, (rows, count), 1))
+    chosen, numbers = views.reshape(chosen, (rows, k, 1)), GatherDimensionNumbers((2,), (1,), (1,), (0,), (0,))
+    left = gather(groups, chosen, numbers, (1, 1, group), CLIP)
+    places = COPY.bind(el.add(el.mul(chosen, group), views.iota(dtypes.int32, left.shape, 2)))
+    return _picked(k, *[views.reshape(x, (rows, k * group)) for x in (left, places)])
+
+
+def _picked(k: int, keys: Array, places: Array) -> Array:
+    """The places of the `k` largest keys of each row. Among equals the lower place is first."""
+    rows, keys, beyond = keys.shape[0], COPY.bind(keys), dtypes.highest(dtypes.int32)
 
     def pick(step: Array, found: Array, key: Array, place: Array) -> list[Array]:
         is_left = el.or_(el.lt(keys, key), el.and_(el.eq(keys, key), el.gt(places, place)))
         best = views.reshape(reduce_max(el.select(is_left, keys, 0), (1,)), (rows, 1))
         is_next = el.and_(el.eq(keys, best), el.gt(places, el.select(el.eq(best, key), place, -1)))
-        place = views.reshape(reduce_min(el.select(is_next, places, length), (1,)), (rows, 1))
+        place = views.reshape(reduce_min(el.select(is_next, places, beyond), (1,)), (rows, 1))
         return [dynamic_update_slice(found, place, (0, step)), best, place]
 
     start = full(shaped((rows, 1), keys.dtype), dtypes.highest(keys.dtype)), full(shaped((rows, 1), dtypes.int32), -1)

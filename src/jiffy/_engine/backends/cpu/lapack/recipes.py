@@ -1,7 +1,7 @@
 """Factorisations and solves as calls from compiled code straight to the LAPACK and BLAS that SciPy ships.
 
 Each recipe makes the same call as the primitive's eager evaluation, so signs and pivots agree between the modes.
-The general eigenproblem and the reductions that lead to it have no recipe, and go through Python.
+The Schur form and the reductions that lead to it have no recipe, and go through Python.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from jiffy._engine.backends.cpu.lapack.matrix_loops import SIGNATURE, Block, Mat
 from jiffy._engine.backends.cpu.native import support
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.backends.cpu.native.functions import THOROUGH
-from jiffy._engine.base import dtypes
+from jiffy._engine.base import dtypes, flagged
 from jiffy._engine.compiler.loops.schedule import Call
 from jiffy._engine.primitives.linalg import lu, qr, spectral, triangular
 from jiffy._engine.primitives.linalg.family import (
@@ -220,6 +220,42 @@ def _eigh(loop: MatrixLoop, x: Block, values: Block, *vectors: Block, lower: boo
             "syevd", "V" if compute_vectors else "N", "L" if lower else "U", n, columns, n, values, *work, loop.info
         )
     loop.nan_on_failure(values, *[loop.transpose(columns, result) for result in vectors])
+
+
+def _unpack_conjugates(loop: MatrixLoop, heights: Block, packed: Block, vectors: Block) -> None:
+    """A conjugate pair of a real matrix shares two columns: the real and the imaginary part of the first vector."""
+    n, bits = packed.shape[0], 8 * packed.dtype.itemsize
+    parts, sign = Block(vectors.pointer, (n, 2 * n), packed.dtype), -(1 << bits - 1)
+    with loop.each(0, n) as column:
+        height = loop.load(heights, column)
+        is_paired = loop.emit(f"icmp ne i{bits} {loop.emit(f'and i{bits} {height}, {~sign}')}, 0")
+        is_second = loop.emit(f"and i1 {is_paired}, {loop.emit(f'icmp slt i{bits} {height}, 0')}")
+        real = loop.emit(f"sub i64 {column}, {loop.emit(f'zext i1 {is_second} to i64')}")
+        imaginary = loop.emit(f"add i64 {real}, {loop.emit(f'zext i1 {is_paired} to i64')}")
+        flip, place = loop.emit(f"and i{bits} {height}, {sign}"), loop.emit(f"shl i64 {column}, 1")
+        with loop.each(0, n) as row:
+            turned = loop.emit(f"xor i{bits} {loop.load(packed, imaginary, row)}, {flip}")
+            loop.store(loop.load(packed, real, row), parts, row, place)
+            second = loop.emit(f"select i1 {is_paired}, i{bits} {turned}, i{bits} 0")
+            loop.store(second, parts, row, loop.emit(f"or i64 {place}, 1"))
+
+
+@_recipe_for(spectral.eig_p)
+def _eig(loop: MatrixLoop, x: Block, values: Block, *vectors: Block, left: bool, right: bool, **_: Any) -> None:
+    n, columns, is_real = x.shape[0], loop.transpose(x), x.dtype.kind == "f"
+    loop.fail_unless_finite(columns)
+    parts, sides = loop.scratch(x.dtype, 2, n), [loop.scratch(x.dtype, *[n if on else 1] * 2) for on in (left, right)]
+    heights = Block(loop.at(parts, 1), (n,), x.dtype)
+    work = *_work_array(loop, x.dtype, 2 * workspace(n)), *_if_complex(x, lambda real: [loop.scratch(real, 2 * n)])
+    results = *((parts, heights) if is_real else [values]), sides[0], sides[0].shape[0], sides[1], sides[1].shape[0]
+    with loop.when(loop.succeeded()):
+        loop.call("geev", "NV"[left], "NV"[right], n, columns, n, *results, *work, loop.info)
+    with loop.when(loop.succeeded()):
+        if is_real:
+            loop.transpose(parts, Block(values.pointer, (n, 2), x.dtype))
+        for packed, result in zip(flagged((left, right), sides), vectors):
+            (partial(_unpack_conjugates, loop, heights) if is_real else loop.transpose)(packed, result)
+    loop.nan_on_failure(values, *vectors)
 
 
 @_recipe_for(spectral.svd_p)
