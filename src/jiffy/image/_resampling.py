@@ -14,6 +14,7 @@ import numpy as np
 
 import jiffy.numpy as jnp
 from jiffy import lax
+from jiffy._engine.api.compiling.large_calls import compiled_when_large
 from jiffy._engine.base.sizes import Shape
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
@@ -134,6 +135,7 @@ def _arguments(function: str, image: ArrayLike, shape: Any, method: Any) -> tupl
     return x, shape, method if isinstance(method, ResizeMethod) else ResizeMethod.from_string(method)
 
 
+@compiled_when_large("image", "shape", cost=2)
 def resize(
     image: ArrayLike,
     shape: Sequence[int],

@@ -7,6 +7,7 @@ from typing import Any
 
 import jiffy.numpy as jnp
 from jiffy import lax
+from jiffy._engine.api.compiling.large_calls import compiled_when_large
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.sizes import as_size
 from jiffy._engine.base.source import here
@@ -47,6 +48,7 @@ def _total(weights: Array, axes: Axes, where: ArrayLike | None) -> Array:
     return total if where is None else select(total == 0, 1, total)
 
 
+@compiled_when_large("x", "axis")
 def softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) -> Array:
     """exp(x), scaled to sum to 1 along the axes. Elements outside `where` take no part and give 0."""
     x = _operand("softmax", x, where)
@@ -56,6 +58,7 @@ def softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) -> Arr
     return convert(result if where is None else jnp.where(where, result, 0), x.dtype)
 
 
+@compiled_when_large("x", "axis")
 def log_softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) -> Array:
     """The logarithm of `softmax`, without its underflow. Elements outside `where` give -inf."""
     x = _operand("log_softmax", x, where)
@@ -65,6 +68,7 @@ def log_softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) ->
     return convert(result if where is None else jnp.where(where, result, -math.inf), x.dtype)
 
 
+@compiled_when_large("a", "axis")
 def logsumexp(
     a: ArrayLike,
     axis: Any = None,
@@ -126,6 +130,7 @@ def _in_moderate_units(x: Array, mean: Any, epsilon: Array, axis: Any, where: An
     return x * factor, None if mean is None else mean * factor, epsilon
 
 
+@compiled_when_large("x", "axis")
 def standardize(
     x: ArrayLike,
     axis: Any = -1,

@@ -7,6 +7,7 @@ from typing import Any
 
 import jiffy.numpy as jnp
 from jiffy import lax
+from jiffy._engine.api.compiling.large_calls import compiled_when_large
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
@@ -44,6 +45,7 @@ def _centered(rows: Array, weights: Array | None = None) -> Array:
     return rows - jnp.sum(rows * weights, axis=1, keepdims=True) / jnp.sum(weights)
 
 
+@compiled_when_large("m", "ddof")
 def cov(
     m: ArrayLike,
     y: ArrayLike | None = None,
@@ -78,6 +80,7 @@ def _within_unit(x: Array) -> Array:
     return x + lax.stop_gradient(jnp.clip(x, -1, 1) - x)
 
 
+@compiled_when_large("x")
 def corrcoef(x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtype: Any = None) -> Array:
     """Pearson's correlation between each pair of variables."""
     rows, dtype = _variables("corrcoef", x, y, rowvar, dtype)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from jiffy import lax
+from jiffy._engine.api.compiling.large_calls import compiled_when_large
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.dtypes import DType
 from jiffy._engine.base.source import here
@@ -100,6 +101,7 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return convert(_scale(widened(x), exponent), x.dtype)
 
 
+@compiled_when_large("x")
 def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
     """A mantissa whose magnitude is in [0.5, 1) and an integer exponent, such that `x = mantissa * 2**exponent`."""
     x = refuse_complex("frexp", promote_one("frexp", x, INEXACT))

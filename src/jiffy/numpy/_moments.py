@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jiffy import lax
+from jiffy._engine.api.compiling.large_calls import compiled_when_large
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.dtypes import DType
 from jiffy._engine.base.source import here
@@ -160,6 +161,7 @@ def one_correction(function: str, ddof: ArrayLike, correction: ArrayLike) -> Arr
     return correction
 
 
+@compiled_when_large("a", "axis ddof correction")
 def var(
     a: ArrayLike,
     axis: Any = None,
@@ -177,6 +179,7 @@ def var(
     return spread("var", a, axis, dtype, one_correction("var", ddof, correction), keepdims, where, mean, root=False)
 
 
+@compiled_when_large("a", "axis ddof correction")
 def std(
     a: ArrayLike,
     axis: Any = None,

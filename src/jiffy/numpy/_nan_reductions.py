@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from jiffy._engine.api.compiling.large_calls import compiled_when_large
 from jiffy._engine.base import dtypes
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy.numpy import _cumulative, _moments, _reductions
@@ -135,6 +136,7 @@ def nanmean(
     return _moments.mean(x, axis, dtype, out, keepdims, where=_counted("nanmean", x, where))
 
 
+@compiled_when_large("a", "axis ddof correction")
 def nanvar(
     a: ArrayLike,
     axis: Any = None,
@@ -154,6 +156,7 @@ def nanvar(
     return _moments.spread("nanvar", x, axis, dtype, ddof, keepdims, _counted("nanvar", x, where), mean, root=False)
 
 
+@compiled_when_large("a", "axis ddof correction")
 def nanstd(
     a: ArrayLike,
     axis: Any = None,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 import jiffy.numpy as jnp
+from jiffy._engine.api.compiling.large_calls import compiled_when_large
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
@@ -23,6 +24,7 @@ def _zero_extended(x: Array, length: int) -> Array:
     return jnp.pad(x, {-1: (0, length - x.shape[-1])})
 
 
+@compiled_when_large("a", "axis")
 def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Array:
     """Pack each eight elements along an axis into a uint8, with a 1 bit for each that is not zero."""
     x = ensure_array("packbits", a)

@@ -9,6 +9,7 @@ import numpy as np
 
 import jiffy.numpy as jnp
 from jiffy import lax
+from jiffy._engine.api.compiling.large_calls import compiled_when_large
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
@@ -110,6 +111,7 @@ def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
     return convert(jnp.concatenate([integral, jnp.broadcast_to(widened(k), (m,)) / factorials]), p.dtype)
 
 
+@compiled_when_large("x", "unroll")
 def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int | None = 16) -> Array:
     """A polynomial's value at `x`, by Horner's rule. Traced, many terms become a loop that takes `unroll` at a step."""
     p, x = promote_dtypes(*ensure_arrays("polyval", p, x))

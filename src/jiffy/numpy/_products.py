@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jiffy import lax
+from jiffy._engine.api.compiling.large_calls import compiled_when_large
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
@@ -191,6 +192,7 @@ def kron(a: ArrayLike, b: ArrayLike) -> Array:
     return reshaped(product, tuple(map(operator.mul, blocks, cells)))
 
 
+@compiled_when_large("a", "axisa axisb axisc axis")
 def cross(a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None) -> Array:
     """The cross product of vectors with 3 components, or with 2 and a third that is zero."""
     a, b = _operands("cross", a, b)

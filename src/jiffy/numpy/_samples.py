@@ -7,6 +7,7 @@ from typing import Any
 
 import jiffy.numpy as jnp
 from jiffy import lax
+from jiffy._engine.api.compiling.large_calls import compiled_when_large
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.sizes import is_symbolic
 from jiffy._engine.base.source import here
@@ -50,6 +51,7 @@ def _one_period(xp: Array, fp: Array, period: Array) -> tuple[Array, Array]:
     return jnp.concatenate([xp[-1:] - period, xp, xp[:1] + period]), jnp.concatenate([fp[-1:], fp, fp[:1]])
 
 
+@compiled_when_large("x", cost=8)
 def interp(
     x: ArrayLike,
     xp: ArrayLike,
@@ -145,6 +147,7 @@ def _derivative(f: Array, spacing: Array, axis: int, edge_order: int) -> Array:
     return jnp.concatenate([first, middle, last], axis)
 
 
+@compiled_when_large("f", "axis edge_order")
 def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Any = None, edge_order: int | None = None) -> Any:
     """Finite-difference derivatives along each axis. `varargs` are the spacings or the samples' positions."""
     check_choice("gradient", "edge_order", edge_order, (None, 1, 2))
@@ -162,6 +165,7 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Any = None, edge_order: in
     return results[0] if len(results) == 1 else results
 
 
+@compiled_when_large("y", "axis")
 def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
     """The integral along an axis by the trapezoidal rule, over positions `x` or with spacing `dx`."""
     y, spacing = ensure_arrays("trapezoid", y, dx if x is None else x)

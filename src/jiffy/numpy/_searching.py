@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jiffy import lax
+from jiffy._engine.api.compiling.large_calls import compiled_when_large
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
@@ -75,6 +76,7 @@ def _search_across_integer_types(a: Array, queries: Array, side: str, method: st
     return positions
 
 
+@compiled_when_large("v", cost=8)
 def searchsorted(
     a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None, *, method: str = "scan"
 ) -> Array:

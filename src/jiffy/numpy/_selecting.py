@@ -9,6 +9,7 @@ import numpy as np
 
 import jiffy.numpy as jnp
 from jiffy import lax
+from jiffy._engine.api.compiling.large_calls import compiled_when_large
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
@@ -161,6 +162,7 @@ def put(a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str | None = None, *, 
 
 
 @fresh_results
+@compiled_when_large("indices", "axis")
 def put_along_axis(
     arr: ArrayLike,
     indices: ArrayLike,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jiffy import lax
+from jiffy._engine.api.compiling.large_calls import compiled_when_large
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.dtypes import index_dtype
 from jiffy._engine.base.sizes import max_size
@@ -65,6 +66,7 @@ def take(
     )
 
 
+@compiled_when_large("indices", "axis fill_value")
 def take_along_axis(
     arr: ArrayLike,
     indices: Any,

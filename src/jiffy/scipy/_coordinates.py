@@ -10,6 +10,7 @@ from typing import Any
 
 import jiffy.numpy as jnp
 from jiffy import lax
+from jiffy._engine.api.compiling.large_calls import compiled_when_large
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
@@ -47,6 +48,7 @@ def _neighbours(coordinate: Array, order: int, dtype: Any) -> list[tuple[Array, 
     return [(index, 1 - fraction), (index + 1, fraction)]
 
 
+@compiled_when_large("coordinates", "order", cost=8)
 def map_coordinates(
     input: ArrayLike, coordinates: Sequence[ArrayLike], order: int, mode: str = "constant", cval: ArrayLike = 0.0
 ) -> Array:

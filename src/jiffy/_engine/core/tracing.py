@@ -39,6 +39,7 @@ class Primitive:
     mark(result, *avals)                that value, if its mesh axes are not just its operands': see `marks.py`
     evaluate(*ndarrays)                 the result, by NumPy; it is cast to the result's dtype and made contiguous
     flush                               how `evaluate` comes to treat subnormals as zero, if `form` does not say
+    repays_compiling(result, *avals)    whether eager mode should run it as compiled code, and not by `evaluate`
     impl(*arrays)                       used in eager mode when there is no `evaluate`
     effects(*avals)                     the set of `Effect`s
     jvp(primals, tangents)              (result, tangent); tangents may be `Zero`, but not all of them
@@ -63,6 +64,7 @@ class Primitive:
     mark: Rule | None = None
     evaluate: Rule | None = None
     flush: Flush | None = None
+    repays_compiling: Rule | None = None
     effects: Rule | None = None
     jvp: Rule | None = None
     transpose: Rule | None = None
@@ -406,6 +408,8 @@ class EvalTrace(Trace):
             avals.append(arg.aval)
         aval = primitive.type_rule(*avals, **params) if params else primitive.type_rule(*avals)
         if primitive.can_wait and (aval.size >= LARGE or (avals and avals[0].size >= LARGE)):
+            return upper.evaluate(primitive, args, params)
+        if primitive.repays_compiling is not None and primitive.repays_compiling(aval, *avals, **params):
             return upper.evaluate(primitive, args, params)
         return quiet().run(primitive._runner, primitive, values, params, aval)
 

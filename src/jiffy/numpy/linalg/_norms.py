@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from jiffy._engine.api.compiling.large_calls import compiled_when_large
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.sizes import Shape
 from jiffy._engine.base.source import here
@@ -64,6 +65,7 @@ def _with_axes(result: Array, shape: Shape, axes: Shape) -> Array:
     return views.reshape(result, [1 if axis in axes else size for axis, size in enumerate(shape)])
 
 
+@compiled_when_large("x", "ord axis")
 def norm(x: ArrayLike, ord: int | float | str | None = None, axis: Any = None, keepdims: bool = False) -> Array:
     """A vector norm along one axis or a matrix norm over two. By default, the Euclidean norm of all the elements."""
     x = promote_one("norm", x, INEXACT)
@@ -77,6 +79,7 @@ def norm(x: ArrayLike, ord: int | float | str | None = None, axis: Any = None, k
     return _with_axes(result, x.shape, axes) if keepdims else result
 
 
+@compiled_when_large("x", "ord axis")
 def vector_norm(x: ArrayLike, /, *, axis: Any = None, keepdims: bool = False, ord: int | float | str = 2) -> Array:
     """The norm of the elements along any number of axes, taken as one vector."""
     x = promote_one("vector_norm", x, INEXACT)

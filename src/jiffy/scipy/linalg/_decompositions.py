@@ -6,6 +6,7 @@ import operator
 from typing import Any
 
 import jiffy.numpy as jnp
+from jiffy._engine.api.compiling.large_calls import compiled_when_large
 from jiffy._engine.api.custom.custom_derivatives import custom_jvp
 from jiffy._engine.base import dtypes
 from jiffy._engine.base.source import here
@@ -248,6 +249,7 @@ def _nearest_orthonormal_jvp(primals: tuple[Array], tangents: tuple[Array]) -> t
     return left @ right, turn
 
 
+@compiled_when_large("a", "eps max_iterations", cost=8)
 def polar(
     a: ArrayLike,
     side: str = "right",

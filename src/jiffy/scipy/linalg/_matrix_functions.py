@@ -8,6 +8,7 @@ from typing import Any
 
 import jiffy.numpy as jnp
 from jiffy import lax
+from jiffy._engine.api.compiling.large_calls import compiled_when_large
 from jiffy._engine.api.custom.custom_derivatives import custom_jvp
 from jiffy._engine.api.derivatives.autodiff import jvp
 from jiffy._engine.base import dtypes
@@ -45,6 +46,7 @@ def _pade(a: Array, degree: int, upper_triangular: bool) -> Array:
     return powers[0] + linalg.solve(even - odd, 2 * odd)
 
 
+@compiled_when_large("A", "max_squarings", cost=8)
 def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int = 16) -> Array:
     """The matrix exponential, by scaling and squaring. It is NaN if that takes more than `max_squarings` squarings."""
     given = square_matrices("expm", A)

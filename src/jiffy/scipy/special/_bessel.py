@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jiffy import lax
+from jiffy._engine.api.compiling.large_calls import compiled_when_large
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.concrete import constant
@@ -205,6 +206,7 @@ def kn(n: int, z: ArrayLike) -> Array:
     return _at_order("kn", _kn, n, z)
 
 
+@compiled_when_large("z", "v n_iter", cost=16)
 def bessel_jn(z: ArrayLike, *, v: int, n_iter: int = 50) -> Array:
     """The Bessel functions of orders 0 to `v`, along a new first axis.
 

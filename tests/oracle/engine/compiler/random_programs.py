@@ -457,6 +457,7 @@ def check_blocks(seed, guarded=False):
         random_blocks.check(seed, agree)
 
 
+@defer(True)
 def check_deferred(seed):
     """Eager mode with small arrays counted as large. Fused or not, and however it is cut, its bits are the same."""
 

@@ -10,6 +10,7 @@ import numpy as np
 from jiffy._engine.base import Flush, dtypes
 from jiffy._engine.core import Array, Primitive, ShapedArray, as_array
 from jiffy._engine.core.avals import as_axis
+from jiffy._engine.core.deferred import LARGE
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel.forms import Operand, Output, Put, Writer
 from jiffy._engine.kernel.index import Position
@@ -74,6 +75,9 @@ class Cumulative(Primitive):
         ordered = np.flip(running, axis) if reverse else running
         self.ufunc.accumulate(ordered, axis, running.dtype, ordered)
         return running
+
+    def repays_compiling(self, result: ShapedArray, *_: Any, **params: Any) -> bool:
+        return result.size >= LARGE
 
     def batch(self, operands: Sequence[Array], dims: Sequence[Any], axis: int, reverse: bool) -> tuple[Array, int]:
         return self(operands[0], axis + (axis >= dims[0]), reverse), dims[0]

@@ -11,6 +11,7 @@ import numpy as np
 
 from jiffy._engine.base import DType, Flush, Shape, dtypes, here
 from jiffy._engine.core import Array, Primitive, ShapedArray, as_array, shaped
+from jiffy._engine.core.deferred import LARGE
 from jiffy._engine.core.tracing import Rule, UndefinedPrimal
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel.forms import Operand, Reduction
@@ -211,7 +212,9 @@ def _arg_extreme(name: str, extreme: Reduce, find: Any) -> Primitive:
     primitive = Primitive(
         name, type_rule=type_rule, evaluate=evaluate, batch=batch, expand=expand, flush=Flush.IN_PLACE
     )
-    primitive.jvp = constant_jvp(primitive)
+    primitive.jvp, primitive.is_exact = constant_jvp(primitive), True
+    # NumPy is quick along a long last axis.
+    primitive.repays_compiling = lambda result, x, **_: x.size >= LARGE and result.size > 1
     return primitive
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from jiffy._engine.base import Flush, dtypes, here
 from jiffy._engine.core import Array
 from jiffy._engine.core.concrete import constant
+from jiffy._engine.core.deferred import LARGE
 from jiffy._engine.core.tracing import Rule, eval_trace, use_trace
 from jiffy._engine.primitives.basic.elementwise import add, mul, neg, square
 from jiffy._engine.primitives.basic.families import Elementwise
@@ -64,7 +65,8 @@ def by_formula(
 ) -> Elementwise:
     """A primitive that compiles as a formula. Eager mode runs the formula too if there is no `evaluate`."""
     rule: Any = evaluate and in_double_precision(evaluate)
-    return Elementwise(name, kinds, rule, partials=partials, expand=formula, flush=Flush.AROUND)
+    rules: Any = {"expand": formula, "flush": Flush.AROUND, "repays_compiling": lambda result, *_: result.size >= LARGE}
+    return Elementwise(name, kinds, rule, partials=partials, **rules)
 
 
 def slope(formula: Rule, *by: int) -> Rule:

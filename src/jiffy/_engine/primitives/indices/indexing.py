@@ -15,6 +15,7 @@ import numpy as np
 from jiffy._engine.base import Flush, Shape, dtypes, here
 from jiffy._engine.base.sizes import maybe_at_most, min_size
 from jiffy._engine.core import Array, Primitive, ShapedArray, shaped
+from jiffy._engine.core.deferred import LARGE
 from jiffy._engine.core.tracing import UndefinedPrimal, Zero
 from jiffy._engine.kernel import expr as ex, index as ix
 from jiffy._engine.kernel.expr import Const
@@ -130,6 +131,7 @@ gather_p = Primitive(
     "gather",
     type_rule=_gather_type,
     evaluate=_numpy_gather,
+    repays_compiling=lambda result, *_, **params: result.size >= LARGE,
     jvp=_gather_jvp,
     transpose=_gather_transpose,
     batch=_gather_batch,
@@ -199,6 +201,9 @@ class Scatter(Primitive):
         check_kind(f"{self.name}'s index argument", indices.dtype, "iu")
         _layout(x, indices, updates, params["dimension_numbers"])
         return shaped(x.shape, x.dtype, x.weak_type and updates.weak_type)
+
+    def repays_compiling(self, result: Any, x: Any, indices: Any, updates: ShapedArray, **_: Any) -> bool:
+        return updates.size >= LARGE
 
     def _combiner(self, dtype: Any) -> Any:
         return self.on_booleans if dtype == dtypes.bool_ else self.pairwise

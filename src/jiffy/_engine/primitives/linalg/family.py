@@ -17,7 +17,8 @@ from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import all_batched_first, check_kind, check_same_dtype, move_axis
 
 # From this many small matrices on, NumPy calls that span the batch beat a LAPACK call for each matrix.
-_MANY_MATRICES = 500
+MANY_MATRICES = 128  # Calling LAPACK from Python for each of these takes a millisecond or more.
+_WORTH_UNROLLING = 500
 LARGEST_COUNT = 2**31 - 1  # Of Fortran's integers.
 _COMPLEX_NAMES = {"syevd": "heevd", "sytrd": "hetrd", "orgqr": "ungqr", "ormqr": "unmqr"}
 _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
@@ -135,6 +136,9 @@ class MatrixPrimitive(Primitive):
     def type_rule(self, *avals: Any, **params: Any) -> Any:
         return self._returned(self.signature(*avals, **params)[2])
 
+    def repays_compiling(self, result: Any, x: ShapedArray, *_: Any, **params: Any) -> bool:
+        return x.ndim > self.ranks[0] and math.prod(x.shape[: -self.ranks[0]]) >= MANY_MATRICES
+
     def _evaluate_item(self, values: Sequence[np.ndarray], items: Sequence[ShapedArray], params: Any) -> Sequence[Any]:
         assert self.single is not None
         usable = not self.finite or all(np.isfinite(value).all() for value in values)
@@ -145,7 +149,7 @@ class MatrixPrimitive(Primitive):
         values = tuple([x.astype(np.float32) if dtypes.is_narrow_float(x.dtype) else x for x in values])
         avals = [shaped(x.shape, x.dtype) for x in values]
         batch, items, _ = self.signature(*avals, **params)
-        if not all([x.size for x in values]) or math.prod(batch) >= _MANY_MATRICES:
+        if not all([x.size for x in values]) or math.prod(batch) >= _WORTH_UNROLLING:
             with use_trace(eval_trace):
                 expanded = self.expand(*map(ConcreteArray, avals, values), **params)
             if expanded is not NotImplemented:

@@ -15,6 +15,7 @@ import numpy as np
 from jiffy._engine.base import DType, Flush, Shape, dtypes, here
 from jiffy._engine.base.sizes import min_size
 from jiffy._engine.core import Array, ConcreteArray, Primitive, ShapedArray, shaped
+from jiffy._engine.core.deferred import LARGE
 from jiffy._engine.core.tracing import eval_trace, use_trace
 from jiffy._engine.kernel.forms import Contraction, Operand, Product
 from jiffy._engine.kernel.index import Position
@@ -365,10 +366,17 @@ def _describe(x: Operand, kernel: Operand, **params: Any) -> Product:
     )
 
 
+def _is_large(result: ShapedArray, x: ShapedArray, kernel: ShapedArray, dimension_numbers: Any, **_: Any) -> bool:
+    """NumPy writes out the windows."""
+    features = max(result.shape[dimension_numbers.out_spec[1]], 1)
+    return max(x.size, result.size, result.size * kernel.size // features**2 // 8) >= LARGE
+
+
 conv_general_dilated_p = Primitive(
     "conv_general_dilated",
     type_rule=lambda x, kernel, **params: _result_type(x, kernel, Convolution(**params)),
     evaluate=_numpy_convolve,
+    repays_compiling=_is_large,
     transpose=_conv_transpose,
     batch=_conv_batch,
     expand=_expand_conv,

@@ -15,6 +15,7 @@ from jiffy._engine.base import DType, Shape, dtypes
 from jiffy._engine.base.config import numpy_dtype_promotion
 from jiffy._engine.base.errors import TypePromotionError
 from jiffy._engine.core import Array, Primitive, ShapedArray, as_array, shaped
+from jiffy._engine.core.deferred import LARGE
 from jiffy._engine.kernel.forms import Contraction, Operand, Product
 from jiffy._engine.kernel.index import Position
 from jiffy._engine.primitives.basic import elementwise as el, views
@@ -214,10 +215,18 @@ def describe_dot(x: Operand, y: Operand, dimension_numbers: Numbers, preferred_e
     )
 
 
+def _is_large(result: ShapedArray, x: ShapedArray, y: ShapedArray, dimension_numbers: Numbers, **_: Any) -> bool:
+    """For integers NumPy has no BLAS, and takes a cycle or more for each multiplication."""
+    if x.size >= LARGE or y.size >= LARGE or result.size >= LARGE:
+        return True
+    return x.storage.kind in "biu" and result.size * math.prod(_sizes(x.shape, dimension_numbers[0][0])) >= 8 * LARGE
+
+
 dot_general_p = Primitive(
     "dot_general",
     type_rule=_dot_type,
     evaluate=_numpy_dot,
+    repays_compiling=_is_large,
     transpose=_dot_transpose,
     batch=_dot_batch,
     expand=_expand_dot,

@@ -11,6 +11,7 @@ import numpy as np
 from jiffy._engine.base import Flush, Shape, dtypes, here
 from jiffy._engine.core import Array, Primitive, ShapedArray, shaped
 from jiffy._engine.core.concrete import constant
+from jiffy._engine.core.deferred import LARGE
 from jiffy._engine.core.tracing import UndefinedPrimal
 from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import linear_jvp, move_axis, zeros
@@ -71,3 +72,6 @@ fft_p.jvp = linear_jvp(fft_p)
 
 def fft(x: Array, fft_type: FftType, fft_lengths: Shape) -> Array:
     return fft_p.bind(x, fft_type=fft_type, fft_lengths=fft_lengths)
+
+
+fft_p.repays_compiling = lambda result, x, **_: max(result.size, x.size) >= LARGE

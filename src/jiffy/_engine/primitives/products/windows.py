@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 from jiffy._engine.base import Flush, Shape, dtypes, here
 from jiffy._engine.base.sizes import has_negative, max_size, min_size
 from jiffy._engine.core import Array, Primitive, ShapedArray
+from jiffy._engine.core.deferred import LARGE
 from jiffy._engine.core.tracing import Tracer, UndefinedPrimal
 from jiffy._engine.kernel import expr as ex
 from jiffy._engine.kernel.forms import Operand, View
@@ -146,6 +147,9 @@ class ReduceWindow(Primitive):
         check_kind(self.name, x.dtype, self.whole.kinds)
         check_geometry(self.name, x.shape, *_geometry(params))
         return x.update(window_counts(x.shape, *_geometry(params)))
+
+    def repays_compiling(self, result: ShapedArray, x: ShapedArray, **_: Any) -> bool:
+        return x.size >= LARGE
 
     def evaluate(self, x: np.ndarray, **params: Any) -> np.ndarray:
         window, strides, padding, base_dilation, window_dilation = geometry = _geometry(params)

@@ -41,6 +41,7 @@ class Step:
     in_avals: tuple[ShapedArray, ...]
     aval: ShapedArray
     is_exact: bool
+    nbytes: int  # That NumPy gets through: the result's, or a reduction's operand's.
 
 
 # The step, and then its operands: the number of an earlier operation, or `~n` for the chain's input `n`.
@@ -141,9 +142,9 @@ class Chain:
         key = operations, wanted
         if (program := _programs.renewed(key)) is None:
             last = _last_readers(operations, wanted)
-            needed = [operations[n][0].aval for n in last if n >= 0]
-            spent = _bytes_spent.pop(key, 0) + sum(aval.size * aval.storage.itemsize for aval in needed)
-            if len(needed) > 1 and spent >= BYTES_TO_COMPILE + BYTES_TO_COMPILE_ONE * len(needed):
+            needed = [operations[n][0] for n in last if n >= 0]
+            spent = _bytes_spent.pop(key, 0) + sum(step.nbytes for step in needed)
+            if spent >= BYTES_TO_COMPILE + BYTES_TO_COMPILE_ONE * len(needed):
                 program = _programs.add(key, _program(operations, wanted, self.first_source))
             else:
                 _bytes_spent.add(key, spent)

@@ -21,6 +21,7 @@ from jiffy._engine.core.deferred import LARGE, DeferredArray
 from jiffy._engine.core.tracing import evaluate_on_host
 from jiffy._engine.kernel.expr import is_opaque
 from jiffy._engine.kernel.forms import Reduction, View
+from jiffy._engine.primitives.basic.elementwise import convert_element_type
 from jiffy._engine.primitives.basic.views import reshape_p, slice_p
 from jiffy._engine.runtime.running.chains import Chain, Step, is_exact
 
@@ -39,14 +40,14 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-def _is_ordinary(aval: ShapedArray) -> bool:
-    return aval.size > 0 and dtypes.kind(aval.dtype) in "biufck" and not is_opaque(aval.dtype)
+def _is_ordinary(aval: ShapedArray, is_converted: bool) -> bool:
+    return aval.size > 0 and dtypes.kind(aval.dtype) in "biufck" and (is_converted or not is_opaque(aval.dtype))
 
 
 def _gains_alone(primitive: Primitive, avals: Sequence[ShapedArray], aval: ShapedArray) -> bool:
     """Whether an exact operation is worth deferring when its operands are ready."""
     if type(primitive.form) is Reduction:
-        return False
+        return avals[0].size >= LARGE
     if type(primitive.form) is View and avals:  # NumPy has some for free, and a piece must not keep the whole alive.
         whole = avals[0]
         is_free = primitive is reshape_p or (primitive is slice_p and aval.shape[1:] == whole.shape[1:])
@@ -58,7 +59,7 @@ class _Decision(NamedTuple):
     step: Step
     waits: bool  # If its operands are ready.
     follows: bool  # If one of them is waiting.
-    stands_alone: bool
+    reduces: bool
     nbytes: int
 
 
@@ -70,10 +71,10 @@ def _decide(primitive: Primitive, avals: list[ShapedArray], params: Params) -> _
     is_reduction = type(primitive.form) is Reduction
     exact = is_exact(primitive, avals, aval) and getattr(primitive.form, "cost", 0) < COSTLY
     waits = _gains_alone(primitive, avals, aval) if exact else (avals[0] if is_reduction else aval).size >= LARGE
-    can = all(map(_is_ordinary, (aval, *avals)))
-    step = Step(primitive, dict(params), tuple(avals), aval, exact)
-    # The order of a sum depends on the kernel that it is in, so it has one to itself.
-    return _Decision(step, can and waits, can and exact, is_reduction and not exact, aval.size * aval.storage.itemsize)
+    can = all(_is_ordinary(each, primitive is convert_element_type) for each in (aval, *avals))
+    passed = avals[0] if is_reduction else aval
+    step = Step(primitive, dict(params), tuple(avals), aval, exact, passed.size * passed.storage.itemsize)
+    return _Decision(step, can and waits, can and exact, is_reduction, aval.size * aval.storage.itemsize)
 
 
 def _open_chain() -> Chain | None:
@@ -97,12 +98,14 @@ def apply(primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
     except TypeError:  # A library has bound it with a list.
         return evaluate_on_host(primitive, args, params)
     decision = decision or _decisions.add(key, _decide(primitive, [x.aval for x in args], params))
-    (step, waits, follows, stands_alone, nbytes), chain = decision, _open_chain()
+    (step, waits, follows, reduces, nbytes), chain = decision, _open_chain()
     if not (waits or (follows and DeferredArray in map(type, args))):
         return quiet().run(primitive._runner, primitive, [x._value for x in args], params, step.aval)
     if nbytes > SURELY_AVAILABLE_BYTES:
         np.empty(nbytes, np.uint8)  # An impossible size is an error at this line. No page is touched.
-    if stands_alone:
+    # The order of a sum depends on the kernel that it is in, so it has one to itself. Nor is a large operand that is
+    # ready kept alive for a small result.
+    if reduces and not (follows and DeferredArray in map(type, args)):
         return Chain(state.source or user_source()).add(step, args).block_until_ready()
     if chain is None:
         _thread.chain = weakref.ref(chain := Chain(state.source or user_source()))

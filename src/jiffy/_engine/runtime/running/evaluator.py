@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from jiffy._engine.base import settings
+from jiffy._engine.base import dtypes, settings
 from jiffy._engine.core import Array, ClosedJaxpr, ConcreteArray, Params, Primitive, ShapedArray, state, upper
 from jiffy._engine.core.deferred import DeferredArray
 from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.core.tracing import check_floats, evaluate_on_host, refuse_tracers
+from jiffy._engine.kernel.forms import View
 from jiffy._engine.primitives.calls.control import check_operands, jit_p, scan_p, while_p
 from jiffy._engine.primitives.products.fourier import fft_p
 from jiffy._engine.runtime.placing.placement import SMALL_ELEMENTS, PlacedArray, choose_device, moved
@@ -20,6 +22,7 @@ from jiffy._engine.topology.devices import Device, plain_calls
 from jiffy._engine.transforms.equality import exact_kind
 
 _UNPLACED = {ConcreteArray, DeferredArray}
+USES_BY_NUMPY = 3
 
 
 def _trace_operation(primitive: Primitive, avals: Sequence[ShapedArray], named: Any) -> ClosedJaxpr:
@@ -69,10 +72,27 @@ def _results(primitive: Primitive, args: Sequence[Any], params: Params) -> list[
     return run_on(device, committed, compiled(program, primitive.name, (), device), program, args)
 
 
+def _by_itself(primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+    """As compiled code. Where NumPy gives the same bits, not until the operation has come round again."""
+    program = _as_program(primitive, args, params, True)
+    rounded = program.out_avals + ([] if primitive.is_exact else program.in_avals)
+    is_exact = type(primitive.form) is View or not any(dtypes.is_inexact(aval.dtype) for aval in rounded)
+    if is_exact and next(program.derived("uses", itertools.count)) < USES_BY_NUMPY:
+        return evaluate_on_host(primitive, args, params)
+    values = compiled(program, primitive.name).run([x._value for x in args])
+    results = list(map(ConcreteArray, program.out_avals, values))
+    return results if primitive.multiple_results else results[0]
+
+
 def _evaluate(primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
-    if primitive.can_wait and plain_calls[settings.call_key]:
-        if _UNPLACED.issuperset(map(type, args)):
-            return (deferring.apply if settings.defer else evaluate_on_host)(primitive, args, params)
+    if primitive.evaluate and plain_calls[settings.call_key] and _UNPLACED.issuperset(map(type, args)):
+        if not settings.defer:
+            return evaluate_on_host(primitive, args, params)
+        if (repays := primitive.repays_compiling) is not None:
+            avals = [x.aval for x in args]
+            if repays(primitive.type_rule(*avals, **params), *avals, **params):
+                return _by_itself(primitive, args, params)
+        return (deferring.apply if primitive.can_wait else evaluate_on_host)(primitive, args, params)
     refuse_tracers(args)
     if primitive.evaluate is None:
         return primitive.impl(*args, **params)
