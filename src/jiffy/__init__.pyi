@@ -78,6 +78,7 @@ from ._engine.api.maps.vmap import vmap as vmap
 from ._engine.backends.cpu.native.threads import num_threads as num_threads
 from ._engine.base.config import (
     check_bounds as check_bounds,
+    remove_size_one_mesh_axis_from_type as remove_size_one_mesh_axis_from_type,
     check_tracer_leaks as check_tracer_leaks,
     checking_leaks as checking_leaks,
     config as config,
@@ -159,7 +160,6 @@ from .compat.settings import (
     debug_key_reuse as debug_key_reuse,
     jax2tf_associative_scan_reductions as jax2tf_associative_scan_reductions,
     no_execution as no_execution,
-    remove_size_one_mesh_axis_from_type as remove_size_one_mesh_axis_from_type,
     softmax_custom_jvp as softmax_custom_jvp,
     thread_guard as thread_guard,
 )

@@ -23,7 +23,6 @@ def _only_on(value: Any) -> bool:
 # These would be checks or change results. Declaring them refuses any other value, from the environment too.
 no_execution = Option("jax_no_execution", False, _only_off)
 thread_guard = Option("jax_thread_guard", False, _only_off)
-remove_size_one_mesh_axis_from_type = Option("jax_remove_size_one_mesh_axis_from_type", False, _only_off)
 allow_f16_reductions = Option("jax_allow_f16_reductions", True, _only_on)
 auto_pcast = Option("jax_auto_pcast", True, _only_on)
 array_garbage_collection_guard = Option("jax_array_garbage_collection_guard", None, one_of(None, "allow"))

@@ -31,6 +31,7 @@ from jiffy._engine.primitives.linalg import lu, qr, spectral, triangular
 from jiffy._engine.primitives.products import convolution, dot, fourier, windows
 from jiffy.export import _control, _parameters as kinds
 from jiffy.export._parameters import AXES, COUNT, OFFSET, SHAPE, SIZE, STEP, Kind, flag, optional, per_axis, several
+from jiffy.lax._hints import platform_index, platform_index_p
 
 
 class Operation(NamedTuple):
@@ -305,3 +306,4 @@ _WHILE = {"test": kinds.program, "body": kinds.program, "test_constants": COUNT,
 _list("scan", control.scan_p, None, _control.scan, _take_scan, **_SCAN)
 _list("while", control.while_p, None, _control.while_, _take_while, **_WHILE)
 _list("switch", control.cond_p, None, _control.switch, branches=several(kinds.program))
+_list("platform_index", platform_index_p, 0, platform_index, platforms=several(kinds.text))

@@ -53,6 +53,10 @@ def flag(value: Any, operands: Sequence[Array]) -> bool:
     return type(value) is bool
 
 
+def text(value: Any, operands: Sequence[Array]) -> bool:
+    return type(value) is str
+
+
 def axis(value: Any, operands: Sequence[Array]) -> bool:
     """An axis of the first operand."""
     return type(value) is int and 0 <= value < operands[0].ndim

@@ -6,11 +6,12 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from jiffy._engine.base import dtypes, here
 from jiffy._engine.base.config import export_platforms
 from jiffy._engine.base.sizes import Shape
-from jiffy._engine.base.source import here
+from jiffy._engine.core import Primitive, shaped
 from jiffy._engine.core.array import Array, ArrayLike
-from jiffy._engine.core.concrete import as_array
+from jiffy._engine.core.concrete import as_array, constant
 from jiffy._engine.core.tracing import Tracer, eval_trace, state
 from jiffy._engine.core.types_of import ShapeDtypeStruct, typeof
 from jiffy._engine.primitives.basic.elementwise import convert_element_type
@@ -21,6 +22,9 @@ from jiffy._engine.topology.sharding import as_far_as_it_divides, is_spread
 from jiffy._engine.trees.flattening import broadcast_prefix, is_none, tree_flatten
 
 T = TypeVar("T")
+
+# Only a program that is being exported for several platforms has it.
+platform_index_p = Primitive("platform_index", type_rule=lambda platforms: shaped((), dtypes.int32))
 
 
 def with_sharding_constraint(x: Any, shardings: Any) -> Any:
@@ -35,8 +39,8 @@ def with_sharding_constraint(x: Any, shardings: Any) -> Any:
 def placed_like(x: Any, shape: Shape) -> Any:
     """Where an array goes that is made in the image of `x`, if that is committed to a device or a sharding."""
     is_placed = type(x) is PlacedArray and x.committed and (shape == x.shape or not is_spread(x.device))
-    if isinstance(x, (Tracer, ShapeDtypeStruct)) and shape == x.shape:
-        return typeof(x).cut
+    if (isinstance(x, (Tracer, ShapeDtypeStruct)) or (is_placed and hasattr(x, "_label"))) and shape == x.shape:
+        return x.sharding if is_placed else typeof(x).cut
     return x.device if is_placed else None
 
 
@@ -45,20 +49,33 @@ def laid_out(result: T, out_sharding: Any) -> T:
     return result if out_sharding is None else reshard(result, out_sharding)
 
 
+def _targets() -> tuple[str, ...]:
+    return export_platforms.value or (default_backend(),)
+
+
+def platform_index(platforms: tuple[str, ...]) -> Array:
+    """The place among `platforms` of the one that the program runs on. Any other counts as the first."""
+    places = {platforms.index(name) if name in platforms else 0 for name in _targets()}
+    return constant(places.pop(), dtypes.int32) if len(places) == 1 else platform_index_p.bind(platforms=platforms)
+
+
 def platform_dependent(
     *args: Any, default: Callable[..., Any] | None = None, **per_platform: Callable[..., Any]
 ) -> Any:
     """Call the function given for the platform in use, such as `cpu=`, or else `default`."""
-    chosen, *others = [per_platform.get(name, default) for name in export_platforms.value or [default_backend()]]
-    if any(other is not chosen for other in others):
+    if "cuda" in per_platform:
+        per_platform["gpu"] = per_platform["cuda"]
+    chosen: list[Any] = [per_platform.get(name, default) for name in _targets()]
+    if None in chosen:
+        wanted = _targets()[chosen.index(None)]
         raise NotImplementedError(
-            f"{here()}: an exported function is one program, but platform_dependent differs among "
-            f"{export_platforms.value}. Export it for each of them."
+            f"{here()}: platform_dependent has {sorted(per_platform)}, but no {wanted!r} or default."
         )
-    if chosen is None:
-        given, wanted = sorted(per_platform), (*export_platforms.value, default_backend())[0]
-        raise NotImplementedError(f"{here()}: platform_dependent has {given}, but no {wanted!r} or default.")
-    return chosen(*args)
+    if all(function is chosen[0] for function in chosen):
+        return chosen[0](*args)
+    from jiffy.lax._control_flow import switch  # Every program imports this file, and most have no branch.
+
+    return switch(platform_index(_targets()), chosen, *args)
 
 
 def composite(decomposition: Callable[..., Any], name: str, version: int = 0) -> Callable[..., Any]:

@@ -22,6 +22,7 @@ from jiffy._engine.core.avals import as_axis, as_shape
 from jiffy._engine.core.concrete import ConcreteArray, as_array, constant, is_array_like
 from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.tracing import require_concrete
+from jiffy._engine.primitives.across_devices.constraints import cut_like
 from jiffy._engine.primitives.basic.elementwise import convert, select_n
 from jiffy._engine.primitives.basic.families import scalar_like
 from jiffy._engine.primitives.basic.views import broadcast_in_dim_p
@@ -295,7 +296,9 @@ def broadcast_arrays(*args: ArrayLike) -> list[Array]:
     """Broadcast arrays to their common shape."""
     arrays = ensure_arrays("broadcast_arrays", *args)
     shape = broadcast_shapes(*[array.aval.shape for array in arrays])
-    return [broadcast_to(array, shape) for array in arrays]
+    results = [broadcast_to(array, shape) for array in arrays]
+    cut = next((x.aval.cut for x in results if x.aval.cut), None)
+    return results if cut is None else [x if x.aval.cut else cut_like(x, cut) for x in results]
 
 
 def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:

@@ -88,7 +88,7 @@ def interp(
     upper = jnp.clip(jnp.searchsorted(xp, x, "right"), 1, max(xp.size - 1, 1))
     around = upper - 1, jnp.minimum(upper, xp.size - 1)
     x0, x1, f0, f1 = (jnp.take(table, index, mode="clip") for table in (xp, fp) for index in around)
-    repeated = x0 == x1
+    repeated = (x0 == x1) | (x1 - x0 == 0)  # A subnormal gap counts as none.
     fraction = jnp.where(repeated & ~jnp.isnan(x), 1, (x - x0) / jnp.where(repeated, 1, x1 - x0))
     result = between(f0, f1, fraction)
     for rule, beyond, end in ends:

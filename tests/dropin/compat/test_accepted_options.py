@@ -15,7 +15,6 @@ REFUSED = {
     "jax_error_checking_behavior_nan": "raise",
     "jax_allow_f16_reductions": False,
     "jax_array_garbage_collection_guard": "fatal",
-    "jax_remove_size_one_mesh_axis_from_type": True,
     "jax_auto_pcast": False,
     "jax_cuda_visible_devices": "1",
 }

@@ -162,8 +162,21 @@ def test_platforms():
     assert_array_equal(reloaded(function, X).call(X), abs(X))
     with pytest.raises(ValueError, match="is called for 'cuda'"):
         reloaded(reloaded(function, X).call, X, platforms=["cuda"])
-    with pytest.raises(NotImplementedError, match="platform_dependent differs"):
-        reloaded(function, X, platforms=["cpu", "cuda"])
+
+
+@pytest.mark.parametrize("platforms", [["cpu", "cuda", "tpu"], ["tpu", "cuda", "cpu"]])
+def test_one_export_keeps_each_platforms_branch(platforms):
+    def function(x):
+        return lax.platform_dependent(x, cpu=lambda x: x * x, cuda=lambda x: 3 * x, default=jnp.negative).sum()
+
+    loaded = export.deserialize(export.export(jax.jit(function), platforms=platforms)(X).serialize(vjp_order=1))
+    again = reloaded(loaded.call, X, platforms=["cuda", "cpu"])
+    assert loaded.call(X) == again.call(X) == (X * X).sum()
+    assert_array_equal(jax.grad(loaded.call)(X), 2 * X)
+    unchecked = [export.DisabledSafetyCheck.platform()]
+    for outer in (loaded, again):
+        assert reloaded(outer.call, X, platforms=["cuda"], disabled_checks=unchecked).call(X) == 3 * X.sum()
+    assert reloaded(loaded.call, X, platforms=["tpu"], disabled_checks=unchecked).call(X) == -X.sum()
 
 
 def test_a_compiled_function_is_stored_and_loaded():

@@ -53,7 +53,7 @@ def steps_of(description):
 
 
 def test_the_sample_of_format_1_opens_and_has_every_operation():
-    newer = {"philox2x32", "philox4x32", "threefry4x32"}  # The tests of the generators export these.
+    newer = {"philox2x32", "philox4x32", "threefry4x32", "platform_index"}  # Other tests export these.
     assert {step[0] for step in steps_of(opened(SAMPLE)[0])} == set(OPERATIONS) - newer
     loaded, (x, i) = export.deserialize(SAMPLE), export_sample.arguments(5)
     with jax.disable_jit():

@@ -64,6 +64,11 @@ def test_accuracy_does_not_depend_on_scale(scale):
     assert_allclose(jnp.gradient(y, x, edge_order=2)[1:], 2 * X[1:] / scale, rtol=1e-4)
 
 
+def test_interp_between_points_whose_gap_is_subnormal():
+    xp = np.float32([2e-38, 2.1e-38, 1])
+    assert_array_equal(jnp.interp(xp[0], xp, np.float32([5, 5, 7])), 5)
+
+
 def test_covariance_with_a_large_common_offset():
     x = np.float32(2**23) + np.float32([0, 1, 1, 3, 2, 0, 1])
     assert_allclose(jnp.cov(x), np.cov(x.astype(float)), rtol=1e-6)

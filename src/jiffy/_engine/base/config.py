@@ -295,6 +295,7 @@ default_matmul_precision = Option("jax_default_matmul_precision", None, anything
 traceback_filtering = Option(
     "jax_traceback_filtering", "auto", one_of("auto", "off", "tracebackhide", "remove_frames", "quiet_remove_frames")
 )
+remove_size_one_mesh_axis_from_type = Option("jax_remove_size_one_mesh_axis_from_type", False, reach=Reach.PROGRAMS)
 check_bounds = Option("jiffy_check_bounds", False, reach=Reach.PROGRAMS)
 check_static_indices = Option("jax_check_static_indices", False, reach=Reach.PROGRAMS)
 # While a function is exported for other platforms than the one in use, their names. Only `jax.export` sets it.

@@ -24,7 +24,7 @@ from jiffy._engine.primitives.calls.control import LaneStep, running_of
 from jiffy._engine.topology.target import Target
 
 _PLAIN = frozenset([int, bool, str, bytes, type(None), float, complex])
-_ONLY_FOR_DERIVATIVES = {("custom_jvp_call", "rule"), ("checkpoint", "policy")}
+_NOT_COMPILED = {("custom_jvp_call", "rule"), ("checkpoint", "policy"), ("sharding_constraint", "sharding")}
 
 
 class ProgramKey(NamedTuple):
@@ -82,10 +82,10 @@ class _Describer:
         return number
 
     def _type(self, aval: Any) -> str:
-        if type(aval) is not ShapedArray or aval.cut:
+        if type(aval) is not ShapedArray:
             raise _Unknown
         if aval not in self._types:
-            self._types[aval] = f"{aval} {aval.storage} {sorted(map(repr, map(self.value, aval.vma)))}"
+            self._types[aval] = f"{aval.marked()} {aval.storage} {sorted(map(repr, map(self.value, aval.vma)))}"
         return self._types[aval]
 
     def _constant(self, array: Any) -> Any:
@@ -139,7 +139,7 @@ class _Describer:
         if builtin_primitives.get(primitive.name) is not primitive and not is_of_own_class:
             raise _Unknown
         for name, value in eqn.params.items():
-            if (primitive.name, name) in _ONLY_FOR_DERIVATIVES:
+            if (primitive.name, name) in _NOT_COMPILED:
                 continue
             try:
                 described.append((name, self.value(value)))

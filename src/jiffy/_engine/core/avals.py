@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from jiffy._engine.base import BoundedCache, DType, Shape, dtypes, here
+from jiffy._engine.base import BoundedCache, DType, Shape, dtypes, here, settings
 from jiffy._engine.base.sizes import as_sizes, has_negative
 from jiffy._engine.topology.mesh import PartitionSpec, concrete_mesh, get_abstract_mesh, mesh_axes, mesh_in_scope
-from jiffy._engine.topology.sharding import NamedSharding, is_spread
+from jiffy._engine.topology.sharding import NamedSharding, Sharding
 
 MAX_RANK = 64  # NumPy's limit.
 MAX_ELEMENTS = 2**58  # Byte offsets of the widest dtype must fit in 63 bits.
@@ -229,19 +229,22 @@ def only_axes(spec: Iterable[Any], names: Collection[Hashable]) -> list[tuple[Ha
 
 def cut_as(mesh: Any, entries: Sequence[Any], like: PartitionSpec | None = None) -> NamedSharding | None:
     """It is reduced and unreduced along the same axes as `like`, where they do not cut it."""
+    hidden = {name for name, size in mesh.shape_tuple if size == 1 and settings.remove_size_one_mesh_axis_from_type}
+    entries = only_axes(entries, set(mesh.axis_names) - hidden) if hidden else entries
     names = {name for entry in entries for name in mesh_axes(entry)}
-    unreduced, reduced = ((), ()) if like is None else (like.unreduced - names, like.reduced - names)
+    unreduced, reduced = ((), ()) if like is None else (like.unreduced - names - hidden, like.reduced - names - hidden)
     spec = PartitionSpec(*entries, unreduced=unreduced, reduced=reduced)
     return NamedSharding(mesh, spec) if names or unreduced or reduced else None
 
 
 def explicit_part(sharding: Any, rank: int) -> NamedSharding | None:
-    """What a sharding adds to a type. Nothing is cut on a mesh of one device."""
+    """What a sharding adds to a type."""
     sharding = NamedSharding(mesh_in_scope(), sharding) if type(sharding) is PartitionSpec else sharding
-    if not is_spread(sharding):
+    named = sharding.plain if isinstance(sharding, Sharding) else None
+    if not isinstance(named, NamedSharding):
         return None
-    mesh, entries = sharding.plain.mesh, [*sharding.plain.spec[:rank], *[None] * (rank - len(sharding.plain.spec))]
-    return cut_as(concrete_mesh(mesh), only_axes(entries, mesh.explicit_axes), sharding.plain.spec)
+    entries = [*named.spec[:rank], *[None] * (rank - len(named.spec))]
+    return cut_as(concrete_mesh(named.mesh), only_axes(entries, named.mesh.explicit_axes), named.spec)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any
 
 from jiffy._engine.core import Params, Primitive, ShapedArray
 from jiffy._engine.core.avals import cut_as
+from jiffy._engine.core.staging import trace_flat
 from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.indices import indexing
 from jiffy._engine.spmd.split_rules import Labels, split_of
@@ -26,20 +27,35 @@ def _padded(labels: Labels, rank: int) -> list[Hashable]:
 
 
 def _reshaped(x: ShapedArray, cut: NamedSharding, result: ShapedArray) -> NamedSharding | None:
-    """A mesh axis cuts whichever axis has as many pieces before it, as in the split rule, and one after another."""
-    by_pieces_before: dict[int, list[Hashable]] = {}
+    """A mesh axis goes to the result's axis that its pieces run along. Axes of length one keep to themselves."""
+    entries: list[list[Hashable]] = [[] for _ in result.shape]
+    starts, left = [math.prod(result.shape[:n]) for n in range(result.ndim + 1)], list(result.shape)
+    units = [n for n, length in enumerate(result.shape) if length == 1]
     for axis, entry in enumerate(cut.spec):
         before = math.prod(x.shape[:axis])
+        if x.shape[axis] == 1:
+            if (unit := next((n for n in units if starts[n] == before), None)) is not None:
+                entries[unit] += mesh_axes(entry)
+                units.remove(unit)
+            continue
         for name in mesh_axes(entry):
-            by_pieces_before.setdefault(before, []).append(name)
-            before *= cut.mesh.shape[name]
-    entries: list[list[Hashable]] = [[] for _ in result.shape]
-    for axis, left in enumerate(result.shape):
-        before = math.prod(result.shape[:axis])
-        while (names := by_pieces_before.get(before)) and left > 1 and left % (size := cut.mesh.shape[names[0]]) == 0:
-            entries[axis].append(names.pop(0))
-            before, left = before * size, left // size
+            size = cut.mesh.shape[name]
+            target = next((n for n in range(result.ndim) if starts[n] <= before < starts[n + 1]), None)
+            if target is not None and left[target] % size == 0 and (entries[target] or starts[target] == before):
+                entries[target].append(name)
+                left[target] //= size
+            before *= size
     return cut_as(cut.mesh, list(map(tuple, entries)), cut.spec)
+
+
+def _of_expansion(primitive: Primitive, operands: Sequence[ShapedArray], params: Params) -> list[NamedSharding | None]:
+    """There are none if it has no expansion."""
+
+    def expanded(*args: Any) -> Any:
+        results = NotImplemented if primitive.expand is None else primitive.expand(*args, **params)
+        return [] if results is NotImplemented else results if primitive.multiple_results else [results]
+
+    return [aval.cut for aval in trace_flat(expanded, operands).out_avals]
 
 
 def result_cuts(
@@ -50,6 +66,9 @@ def result_cuts(
     if primitive is views.reshape_p and (cut := operands[0].cut):
         return [_reshaped(operands[0], cut, results[0])]
     split = split_of(primitive, [x.shape for x in operands], results[0].shape, params)
+    if split is None and not (primitive.mark or primitive.effects or primitive.is_foreign):
+        if found := _of_expansion(primitive, operands, params):
+            return found
     of_operands = [_padded(split.operands[n] if split else (), x.ndim) for n, x in enumerate(operands)]
     mesh: Any = next(x.cut.mesh for x in operands if x.cut)
     cuts = [x.cut for x in operands if x.cut and x.cut.mesh.shape == mesh.shape]

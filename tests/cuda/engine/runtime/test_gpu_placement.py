@@ -107,3 +107,7 @@ def test_with_no_gpu_the_cpu_works_quietly_and_asking_says_why():
     assert python("import jiffy; print(jiffy.numpy.ones(2).device)", JAX_PLATFORMS="", **none) == "cpu:0\n"
     assert "no GPU, because" in python("import jiffy; jiffy.devices('gpu')", JAX_PLATFORMS="", **none)
     assert "no GPU, because" in python("import jiffy; jiffy.numpy.ones(2)", **none)
+
+
+def test_platform_dependent_takes_the_branch_for_cuda():
+    assert jiffy.lax.platform_dependent(cpu=lambda: 0, cuda=lambda: 1, default=lambda: 2) == 1

@@ -23,6 +23,10 @@ CASES = {
     "sum": (lambda a: a.sum(0, keepdims=True), P(None, "y")),
     "split an axis": (lambda a: a.reshape(4, 2, 2, 2), P("x", None, "y", None)),
     "merge axes": (lambda a: a[:2].ravel(), P(("x", "y"))),
+    "merge axes that both have several rows in a piece": (lambda a: a.ravel(), P(("x", "y"))),
+    "an operation with no rule for splitting": (lambda a: jnp.linalg.norm(a, axis=0), P("y")),
+    "broadcast_arrays": (lambda a: jnp.broadcast_arrays(1.0, a)[0], P("x", "y")),
+    "linear_transpose": (lambda a: jax.linear_transpose(lambda b: b.sum(1), a)(a[:, 0])[0], P("x", "y")),
     "product": (lambda a: a @ np.ones((4, 6), "float32"), P("x", None)),
     "operands that disagree": (lambda a: a[:4] + a[:4].T, P("x", "y")),
     "a slice that does not divide": (lambda a: a[:3], P(None, "y")),
@@ -50,6 +54,26 @@ def test_a_type_says_how_the_result_is_laid_out(wrap, function, spec, mesh):
         return result
 
     assert wrap(checked)(jax.device_put(VALUES, P("x", "y"))).sharding == jax.NamedSharding(mesh, spec)
+
+
+@MODES
+@pytest.mark.parametrize("name", [name for name in CASES if "does not divide" not in name])
+def test_types_say_the_same_on_a_mesh_of_one_device(wrap, name):
+    with jax.set_mesh(one := jax.make_mesh((1, 1), ("x", "y"))):
+        test_a_type_says_how_the_result_is_laid_out(wrap, *CASES[name], one)
+
+
+def test_every_call_on_one_device_reports_the_sharding_that_it_made():
+    with jax.set_mesh(one := jax.make_mesh((1,), ("x",))):
+        make, put = jax.jit(lambda: jnp.ones(4, out_sharding=P("x"))), jax.jit(jnp.sin, out_shardings=P("x"))
+        for x in [function() for function in (make, lambda: put(VALUES[0])) for _ in range(4)]:
+            assert x.sharding == jax.NamedSharding(one, P("x")) and str(jax.typeof(x)) == "float32[4@x]"
+
+
+@MODES
+def test_mesh_axes_of_size_one_can_be_left_out_of_types(wrap):
+    with jax.set_mesh(jax.make_mesh((2, 1), ("x", "y"))), jax.remove_size_one_mesh_axis_from_type(True):
+        assert str(jax.typeof(wrap(jnp.transpose)(jax.device_put(VALUES, P("x", "y"))))) == "float32[4,8@x]"
 
 
 def test_a_function_is_traced_for_each_sharding():

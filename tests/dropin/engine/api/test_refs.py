@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from children import child
 from flax import nnx
 from jax import lax
 
@@ -228,3 +229,36 @@ def test_a_mutable_variable_of_flax_is_updated_by_calls_and_loops():
     jax.jit(lambda state: state.__setitem__("new", 1))(state)
     step(state, 1.0)
     assert (state["steps"], state["new"]) == (3, 1)
+
+
+@pytest.mark.parametrize("steps, presses, printed", [(2**26, 1, "True"), (2**31 - 1, 2, "lost")])
+def test_one_ctrl_c_leaves_a_ref_whole(steps, presses, printed):
+    code = f"""
+        import os, signal, threading, time
+        ref = jax.new_ref(jnp.zeros(4096, "int32"))
+
+        @jax.jit
+        def count(steps):
+            def step(n, x):
+                ref[n % 4096] += 1
+                return jnp.sin(x)
+            return lax.fori_loop(0, steps, step, 1.0)
+
+        def press():
+            for _ in range({presses}):
+                time.sleep(0.05)
+                os.kill(os.getpid(), signal.SIGINT)
+
+        count(0)
+        try:
+            threading.Thread(target=press).start()
+            while True:
+                count({steps})
+        except KeyboardInterrupt:
+            assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+            try:
+                print(int(ref[...].sum()) % {steps} == 0)
+            except ValueError as error:
+                print("lost" * ("interrupted" in str(error)))
+    """
+    assert child(code).strip() == printed

@@ -113,6 +113,7 @@ def test_every_primitive_has_a_row():
         "ffi_call",
         "inspect_sharding",
         "pallas_call",
+        "platform_index",
         "read_ref",
         "rng_bit_generator",
         "write_ref",

@@ -20,7 +20,7 @@ from jiffy._engine.base.unrolling import unrolled
 from jiffy._engine.core import Array, ClosedJaxpr, ConcreteArray, ShapedArray, as_array, state
 from jiffy._engine.core.staging import hoist_constants
 from jiffy._engine.core.tracing import eval_trace, refuse_tracers
-from jiffy._engine.runtime.placing.placement import PlacedArray
+from jiffy._engine.runtime.placing.placement import Label, PlacedArray, labels_from
 from jiffy._engine.runtime.running import execution
 from jiffy._engine.topology.devices import CPU, Device, plain_calls
 from jiffy._engine.transforms.equality import exact_kind
@@ -152,12 +152,14 @@ class Dispatcher:
         refuse_tracers((*trace.captured, *inputs))
         donated = donated if trace.refs is None else trace.refs.donated(donated)
         labels = [*[None] * (len(program.outvars) - len(labels)), *labels] if any(labels) else ()  # Refs are first.
+        labels = [each and Label.of(aval, each) for aval, each in zip(program.out_avals, labels)]
         runner: Any = execution.run if device is None else partial(execution.run_at, device)
         run = partial(runner, program, name=name, donated=donated, labels=labels)
         if trace.refs is not None:
             return trace.out_tree.unflatten(trace.refs.call(inputs, lambda contents, arrays: run(contents + arrays)))
         is_direct = device is None and plain_calls[settings.call_key] and execution.mesh_of(program, CPU) is None
-        is_direct = is_direct and not labels and PlacedArray not in map(type, inputs)  # Or compiled for elsewhere.
+        is_direct = is_direct and PlacedArray not in map(type, inputs)  # Or compiled for elsewhere.
+        is_direct = is_direct and not (labels or labels_from(inputs, program))
         results = trace.out_tree.unflatten(run(inputs))
         trace.calls += 1
         # Generating code would be wasted on a function that is called once.

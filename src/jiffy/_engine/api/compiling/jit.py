@@ -33,6 +33,7 @@ from jiffy._engine.api.refs.ref import Ref
 from jiffy._engine.base import config, here, settings, timeline
 from jiffy._engine.base.source import api_boundary
 from jiffy._engine.core import ClosedJaxpr, Primitive, ShapedArray, state
+from jiffy._engine.core.avals import MAX_RANK, explicit_part
 from jiffy._engine.core.tracing import Tracer, eval_trace, named_axis
 from jiffy._engine.core.types_of import ShapeDtypeStruct, typeof
 from jiffy._engine.primitives.across_devices.constraints import asked_for
@@ -325,7 +326,7 @@ def jit(
     def wrap(function: Callable[..., Any]) -> PjitFunction:
         check_callable(function, "jit")
         jitted = PjitFunction(function, (static_argnums, static_argnames), (donate_argnums, donate_argnames))
-        if any(isinstance(each, PartitionSpec) or is_spread(each) for each in named):
+        if any(isinstance(each, PartitionSpec) or is_spread(each) or explicit_part(each, MAX_RANK) for each in named):
             jitted._shardings = in_shardings, out_shardings
             jitted._traces = jitted._shared_traces = trace_cache.Traces()
         elif any(named):

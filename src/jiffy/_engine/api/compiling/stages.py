@@ -150,7 +150,7 @@ class Compiled(_Stage, Dispatcher):
         program, given = self._traced.program, self._shardings
         if (mesh := execution.mesh_of(program, next(filter(is_spread, given), current_device()))) is None:
             one = SingleDeviceSharding(current_device())
-            return [each or one for each in given], [one] * len(program.outvars)
+            return [each or one for each in given], [aval.cut or one for aval in program.out_avals]
         wanted = {e.invars[0]: e.params["sharding"] for e in program.eqns[::-1] if e.primitive is sharding_constraint_p}
         whole = NamedSharding(mesh, PartitionSpec())
         given = [s if is_spread(s) else wanted.get(var, whole).settled for s, var in zip(given, program.invars)]

@@ -361,6 +361,7 @@ def linear_transpose(fun: Callable[..., Any], *primals: Any, reduce_axes: Any = 
         shares = replication.marked(Action.SHARE, cotangents, cotangents)
         results = backward_pass(ClosedJaxpr(program.jaxpr, consts), list(map(UndefinedPrimal, avals)), shares)
         results = replication.marked(Action.SUM, results, likes) if likes else results
+        results = list(map(_cut_as, results, avals))
         return in_tree.unflatten(
             [instantiate(Zero(a)) if type(x) is Zero else renewed(x) for x, a in zip(results, avals)]
         )

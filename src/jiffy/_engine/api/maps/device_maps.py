@@ -192,7 +192,7 @@ def _map_over(
 
     mapped = inside(list(manual), [x for x, _ in cut])
     results = [_joined(y, leading, spec or PartitionSpec(), manual) for (y, leading), spec in zip(mapped, specs)]
-    if isinstance(mesh, Mesh) and (mesh.size > 1 or mesh.local_devices != [current_device()]):
+    if isinstance(mesh, Mesh) and (mesh.size > 1 or mesh.explicit_axes or mesh.local_devices != [current_device()]):
         specs = [
             _result_spec(y, PartitionSpec() if spec is None else spec, mesh, manual) for y, spec in zip(results, specs)
         ]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from jiffy._engine.api.functions import as_arrays
 from jiffy._engine.api.refs.passing import Paths, refuse_aliases
 from jiffy._engine.api.refs.ref import Ref, any_refs
 from jiffy._engine.base import flagged, here, merge, unflagged
+from jiffy._engine.base.interrupts import HeldInterrupt
 from jiffy._engine.core import Array, ClosedJaxpr
 from jiffy._engine.core.avals import AbstractRef
 from jiffy._engine.core.cells import Cell, touches_refs
@@ -20,6 +22,7 @@ from jiffy._engine.trees.structure import PyTreeDef
 
 # Libraries' mutable classes, which are leaves of pytrees. Each has a function that gives a pytree of its Refs.
 made_of_refs: dict[type, Callable[[Any], Any]] = {}
+_FINISHING = "Stopping when this call has updated its Refs. Another Ctrl-C stops it now, and loses their contents."
 
 
 def flatten_arguments(arguments: Any) -> tuple[list[Any], PyTreeDef]:
@@ -80,15 +83,17 @@ class RefCall:
         refs = self._refs(leaves)
         written = refs[len(self.uses.read) :]
         contents = [ref[...] for ref in refs[: len(self.uses.read)]] + list(map(_own_array, written))
-        try:
-            results = run(contents, unflagged(self.flags, leaves))
-        except BaseException:
-            for cell in [ref._cell for ref in written]:
-                if getattr(cell.value, "is_deleted", bool)():
-                    cell.close("a call that was updating it in place was interrupted")
-            raise
-        for ref, value in zip(written, results):
-            ref[...] = value
+        is_in_place = written and state.trace is eval_trace and not has_side_effects(self.pure.effects)
+        with HeldInterrupt(_FINISHING) if is_in_place else nullcontext():
+            try:
+                results = run(contents, unflagged(self.flags, leaves))
+            except BaseException:
+                for cell in [ref._cell for ref in written]:
+                    if getattr(cell.value, "is_deleted", bool)():
+                        cell.close("a call that was updating it in place was interrupted")
+                raise
+            for ref, value in zip(written, results):
+                ref[...] = value
         return results[len(written) :]
 
 

@@ -7,8 +7,7 @@ A plain `ConcreteArray` counts as uncommitted and on the first device, which is 
 
 import weakref
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,8 +34,8 @@ class PlacedArray(ConcreteArray):
     """Its contents are on the host, on its device or both, and cross over when they are first needed.
 
     `device` is a sharding if there are several. If those span processes, and are GPUs or cut it, its memory is this
-    process's part, as an array. If they are this process's GPUs, it is a block for each. `_label` is set if it was put
-    on its one device by a sharding that has more to say.
+    process's part, as an array. If they are this process's GPUs, it is a block for each. `_label` is set if it is on a
+    mesh of one device.
     """
 
     __slots__ = ("device", "committed", "_host", "_memory", "_label")
@@ -185,25 +184,52 @@ def moved(x: Any, device: Any, committed: bool) -> ConcreteArray:
     return PlacedArray(x.aval, device, committed, x._value)
 
 
+class Label(NamedTuple):
+    """What an array on a mesh of one device reports."""
+
+    sharding: NamedSharding
+    aval: ShapedArray
+
+    @staticmethod
+    def of(aval: ShapedArray, sharding: NamedSharding) -> "Label":
+        return Label(sharding, aval.marked(cut=explicit_part(sharding, aval.ndim)))
+
+    def array(self, device: Device, host: Any, memory: Any) -> ConcreteArray:
+        x = object.__new__(PlacedArray)
+        x._label, x.aval, x.device, x.committed, x._host, x._memory = *self, device, True, host, memory
+        return x
+
+
 def labelled(x: Any, sharding: Any) -> ConcreteArray:
     """`x`, on the one device of a sharding that it then reports as its own."""
     (device,) = sharding.device_set
-    result: Any = moved(x, device, True)
-    result._label = sharding
-    return result
+    there: Any = moved(x, device, True)
+    return Label.of(x.aval, sharding).array(device, there._host, there._memory)
 
 
-def labels_from(args: Sequence[Any], program: ClosedJaxpr) -> list[Any]:
-    """Results stay on the mesh of one device that an argument is on, with the spec of an argument of their shape."""
-    labels = {x.aval.shape: x._label for x in reversed(args) if type(x) is PlacedArray and hasattr(x, "_label")}
-    if not labels:
+def labels_from(args: Sequence[Any], program: ClosedJaxpr) -> Sequence[Label]:
+    """Those of the results, if the arguments or the program's types bring a mesh of one device."""
+    given = [getattr(x, "_label", None) if type(x) is PlacedArray else None for x in args]
+    memory: Any = program.derived("labels", lambda: [(None, ())])  # Only the latest, as shardings hash slowly.
+    if (latest := memory[0])[0] != given:
+        latest = memory[0] = given, list(map(Label.of, program.out_avals, _result_shardings(program, given)))
+    return latest[1]
+
+
+def _result_shardings(program: ClosedJaxpr, given: Sequence[Any]) -> list[NamedSharding]:
+    """Types tell of explicit axes. Along automatic ones, a result is laid out like an argument of its shape."""
+    named = filter(None, [*given, *[aval.cut for aval in program.out_avals]])
+    mesh = next((each.mesh for each in named if isinstance(each.mesh, Mesh)), None)
+    if mesh is None:
         return []
-    return [labels.get(y.aval.shape) or _whole(next(iter(labels.values()))) for y in program.outvars]
+    if mesh.explicit_axes:
+        return [NamedSharding(mesh, typed_spec(aval, mesh)) for aval in program.out_avals]
+    by_shape = {aval.shape: each for aval, each in reversed(list(zip(program.in_avals, given))) if each}
+    return [by_shape.get(aval.shape) or NamedSharding(mesh, PartitionSpec()) for aval in program.out_avals]
 
 
-@lru_cache(64)
-def _whole(label: NamedSharding) -> NamedSharding:
-    return label.update(spec=PartitionSpec())
+def typed_spec(aval: ShapedArray, mesh: Mesh) -> PartitionSpec:
+    return aval.cut.spec if aval.cut and aval.cut.mesh.shape == mesh.shape else PartitionSpec(*[None] * aval.ndim)
 
 
 def unplaced(x: Any) -> Any:
@@ -229,15 +255,14 @@ def memory_on(device: Device, x: Any) -> Memory:
     return there.memory()
 
 
-def holding(memory: Memory, aval: ShapedArray, device: Device, committed: bool, label: Any = None) -> ConcreteArray:
+def holding(
+    memory: Memory, aval: ShapedArray, device: Device, committed: bool, label: Label | None = None
+) -> ConcreteArray:
     """The array whose contents are this memory of the device's."""
     if label is None and device.on_host:
         return moved(ConcreteArray(aval, memory), device, committed)
     contents = (memory, None) if device.on_host else (None, memory)
-    array = PlacedArray(aval, device, committed or label is not None, *contents)
-    if label is not None:
-        array._label = label
-    return array
+    return PlacedArray(aval, device, committed, *contents) if label is None else label.array(device, *contents)
 
 
 def from_own_part(sharding: NamedSharding, aval: ShapedArray, part: ConcreteArray) -> ConcreteArray:

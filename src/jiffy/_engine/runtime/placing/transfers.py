@@ -49,8 +49,8 @@ def _put(array: Array, placement: Any) -> Array:
         own = getattr(array.aval.cut or (array.device if type(array) is PlacedArray else None), "mesh", None)
         if isinstance(mesh, AbstractMesh) and own is not None and own.abstract_mesh == mesh:
             mesh = own
-        if isinstance(mesh, AbstractMesh) and mesh.size > 1 and not is_computing():
-            if mesh.explicit_axes or not mesh.manual_axes:  # The arguments will bring the devices.
+        if isinstance(mesh, AbstractMesh) and not is_computing():
+            if mesh.explicit_axes or (mesh.size > 1 and not mesh.manual_axes):  # The arguments will bring the devices.
                 return sharding_constraint_p.bind(array, sharding=placement)
         placement = NamedSharding(mesh, placement.spec) if isinstance(mesh, Mesh) and not mesh.empty else None
     if placement is not None and guards_transfers() and transfer_guards.is_argument(array):
@@ -58,9 +58,11 @@ def _put(array: Array, placement: Any) -> Array:
             transfer_guards.report(transfer_guard_device_to_device, array)
     if is_spread(placement):
         return _spread(array, placement)
+    is_named = isinstance(placement, NamedSharding) and state.trace is eval_trace and isinstance(array, ConcreteArray)
+    if isinstance(placement, NamedSharding) and placement.mesh.explicit_axes and not is_named:
+        return sharding_constraint_p.bind(array, sharding=placement)  # On one device, it changes only the type.
     if not isinstance(array, ConcreteArray):
         return array
-    is_named = isinstance(placement, NamedSharding) and state.trace is eval_trace
     if roster.has_one_device and not (is_named or (placement is not None and type(array) is PlacedArray)):
         return array
     if placement is not None:

@@ -15,7 +15,13 @@ from jiffy._engine.core.tracing import check_floats, evaluate_on_host, refuse_tr
 from jiffy._engine.kernel.forms import View
 from jiffy._engine.primitives.calls.control import check_operands, jit_p, scan_p, while_p
 from jiffy._engine.primitives.products.fourier import fft_p
-from jiffy._engine.runtime.placing.placement import SMALL_ELEMENTS, PlacedArray, choose_device, moved
+from jiffy._engine.runtime.placing.placement import (
+    SMALL_ELEMENTS,
+    PlacedArray,
+    choose_device,
+    labels_from,
+    moved,
+)
 from jiffy._engine.runtime.running import deferring
 from jiffy._engine.runtime.running.execution import compiled, compiled_loop, run, run_on
 from jiffy._engine.topology.devices import Device, plain_calls
@@ -66,10 +72,15 @@ def _results(primitive: Primitive, args: Sequence[Any], params: Params) -> list[
         if device.mesh.is_multi_process:
             return sharded.run(program, args, primitive.name, device.mesh, compiled)
         return sharded.placed([y._value for y in on_host()], program, device.mesh, args)
+    labels: Sequence[Any] = ()
+    if any([x.aval.cut for x in args]):
+        labels = labels_from(args, _as_program(primitive, args, params, primitive.form is not None))
     if device.on_host or not _repays_a_launch(primitive, args, params):
+        if labels:
+            return [label.array(device, y._value, None) for label, y in zip(labels, on_host())]
         return [moved(y, device, committed) for y in on_host()]
     program = _as_program(primitive, args, params, True)
-    return run_on(device, committed, compiled(program, primitive.name, (), device), program, args)
+    return run_on(device, committed, compiled(program, primitive.name, (), device), program, args, labels=labels)
 
 
 def _by_itself(primitive: Primitive, args: Sequence[Any], params: Params) -> Any:

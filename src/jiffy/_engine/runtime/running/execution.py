@@ -54,8 +54,9 @@ def share_code(program: ClosedJaxpr, earlier: ClosedJaxpr) -> None:
 
 def _first_constraint(jaxpr: Jaxpr) -> Any:
     for eqn in jaxpr.eqns:
-        if eqn.primitive is sharding_constraint_p and isinstance(eqn.params["sharding"].mesh, Mesh):
-            return eqn.params["sharding"]
+        if eqn.primitive is sharding_constraint_p and is_spread(asked := eqn.params["sharding"]):
+            if isinstance(asked.mesh, Mesh):
+                return asked
         if found := next(filter(None, map(_first_constraint, subprograms(eqn.params))), None):
             return found
     return None
@@ -99,7 +100,7 @@ def run(
     find: Find = compiled,
     labels: Sequence[Any] = (),
 ) -> list[Any]:
-    """Run where the arguments are. On one device, `labels` has the sharding that each result reports, or None."""
+    """Run where the arguments are. On one device, `labels` has what each result reports, or None."""
     device, committed = choose_device(args)
     mesh, is_debugging = mesh_of(program, device), settings.debug_nans or settings.debug_infs
     if asking.effect in program.effects:

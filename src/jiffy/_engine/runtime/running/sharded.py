@@ -17,7 +17,7 @@ from jiffy._engine.core.jaxpr import Jaxpr, subprograms
 from jiffy._engine.core.tracing import is_readable
 from jiffy._engine.primitives.across_devices.constraints import asked_for
 from jiffy._engine.primitives.across_devices.exchanges import Exchange
-from jiffy._engine.runtime.placing.placement import PlacedArray, from_own_part
+from jiffy._engine.runtime.placing.placement import PlacedArray, from_own_part, typed_spec
 from jiffy._engine.runtime.placing.transfers import device_put
 from jiffy._engine.runtime.running.execution import Find, run_on
 from jiffy._engine.spmd.partitioning import Cut, Partitioner, partition
@@ -47,10 +47,6 @@ def _sharding(mesh: Mesh, shape: Sequence[int], cuts: dict[Any, Cut]) -> NamedSh
     return NamedSharding(mesh, PartitionSpec(*entries))
 
 
-def _typed_spec(aval: ShapedArray, mesh: Mesh) -> PartitionSpec:
-    return aval.cut.spec if aval.cut and aval.cut.mesh.shape == mesh.shape else PartitionSpec(*[None] * aval.ndim)
-
-
 def _with_devices(sharding: NamedSharding, mesh: Mesh) -> NamedSharding | None:
     if isinstance(sharding.mesh, Mesh):
         return sharding
@@ -69,7 +65,7 @@ def follow(program: ClosedJaxpr, mesh: Mesh, name: Any, given: Sequence[Any]) ->
 
 def laid_out(mesh: Mesh, aval: ShapedArray, cuts: dict[Any, Cut]) -> NamedSharding:
     """The type says where the explicit axes go, and `cuts` where the others do."""
-    typed = NamedSharding(mesh, _typed_spec(aval, mesh))
+    typed = NamedSharding(mesh, typed_spec(aval, mesh))
     if mesh.are_all_axes_explicit:
         return typed
     cuts = {n: _cut_of(mesh, n, typed) if n in mesh.explicit_axes else cuts.get(n) for n in mesh.axis_names}
