@@ -47,3 +47,16 @@ def test_products_of_one_shape_keep_their_own_operands(size):
 def test_products_with_small_constants_keep_their_own_values():
     x, a, b = matrices(np.float32, (500, 4), (4, 12), (4, 12))
     assert_allclose(jiffy.jit(lambda x: [x @ a, x @ b])(x), [x @ a, x @ b], atol=1e-5)
+
+
+@pytest.mark.parametrize("batch", [(), (1,), (3,), (2, 5)])
+@pytest.mark.parametrize("rows, length", [(13, 40), (128, 128), (203, 90)])
+@pytest.mark.parametrize("formula", ["ij,...j->...i", "ji,...j->i...", "...j,ij->...i", "...j,ji->...i"])
+def test_a_matrix_that_a_loop_reuses(formula, rows, length, batch):
+    w, xs = matrices(np.float32, (length, rows) if "ji" in formula else (rows, length), (9, *batch, length))
+
+    def product(xp, w, x):
+        return xp.einsum(formula, *((x, w) if formula.startswith("...") else (w, x)))
+
+    got = jiffy.jit(lambda w, xs: jiffy.lax.scan(lambda _, x: (None, product(jnp, w, x)), None, xs)[1])(w, xs)
+    assert_allclose(got, [product(np, w.astype(float), x) for x in xs], atol=2e-5)

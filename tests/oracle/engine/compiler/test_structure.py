@@ -204,3 +204,29 @@ def test_a_repeated_call_skips_the_general_dispatch():
 def test_large_results_reuse_their_memory():
     double, x = jiffy.jit(lambda x: 2 * x), jnp.ones(123_457)
     assert len({double(x).unsafe_buffer_pointer() for _ in range(10)}) == 1
+
+
+KEPT_APART = {
+    "sums of the rows and of the columns": lambda x: (x.sum(0), x.sum(1)),
+    "products from either side": lambda x: (x @ x[0], x[1] @ x),
+    "a function of each row's product": lambda x: jnp.tanh(x @ x[0]),
+    "a lookup of rows, transposed": lambda x: x[jnp.arange(200) * 7 % 200].T,
+}
+
+
+@pytest.mark.parametrize("function", KEPT_APART.values(), ids=KEPT_APART)
+def test_work_that_is_best_vectorised_along_different_loops_is_not_merged(function):
+    built = Built(function, f32(200, 200))
+    assert len(built.kernels) == 2 and all(plan.widths for plan in built.plans if plan.kernel in built.kernels)
+
+
+def test_a_matrix_that_a_loop_multiplies_by_vectors_is_transposed_ahead_of_it():
+    built = Built(lambda w, h: lax.fori_loop(0, 50, lambda _, h: jnp.tanh(w @ h), h), f32(64, 64), f32(64))
+    (product,) = [plan for plan in built.plans if plan.kernel in built.in_loops and plan.nests[0].folds]
+    assert len(product.nests) == 2 and product.nests[0] not in product.widths
+
+
+def test_a_running_total_stays_in_a_register_and_its_terms_are_made_as_vectors():
+    built = Built(lambda x: jnp.cumsum(jnp.exp(x), 1), f32(3, 350))
+    serial = [plan for plan in built.plans if plan.nests[0].ordered and plan.nests[0].stores[0].value.dtype == "f4"]
+    assert serial and all("phi float" in built.text_of(plan) and len(plan.nests[0].exprs) < 10 for plan in serial)

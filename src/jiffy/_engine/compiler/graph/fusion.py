@@ -11,6 +11,7 @@ from jiffy._engine.base import Shape
 from jiffy._engine.compiler.graph.nodes import COPY, SAME_WORDS, ArrayNode, Node, Operation, Region
 from jiffy._engine.kernel.expr import UNROLLED_FOLD
 from jiffy._engine.kernel.forms import Contraction, Pointwise, Reduction, View, Writer
+from jiffy._engine.primitives.basic.cumulative import Cumulative
 from jiffy._engine.primitives.basic.views import concatenate_p, joins_in_one_loop, transpose_p
 from jiffy._engine.topology.target import Target
 
@@ -106,6 +107,7 @@ def choose_stored(top: Region) -> None:
     places: dict[ArrayNode, Places] = {}
     depths: dict[ArrayNode, int] = {}
     deepest_user: dict[ArrayNode, int] = {}
+    by_words: dict[ArrayNode, Operation] = {}  # Those that a reader would not take along their rows, with that reader.
     for result in top.results:
         result.base.stored = True
     for node in reversed(nodes):
@@ -122,6 +124,7 @@ def choose_stored(top: Region) -> None:
             node.stored = (
                 node.cut
                 or node.primitive is COPY
+                or (node in by_words and _prefers_rows(node, by_words[node]))
                 or (
                     (in_inner_region or not _joins_its_readers(node, reached))
                     and not (
@@ -142,6 +145,10 @@ def choose_stored(top: Region) -> None:
             node.args[0].base.stored = True
         for arg in node.args if getattr(form, "reads_memory", False) or node.primitive is SAME_WORDS else ():
             arg.base.stored = True
+        if top.target.vector_bytes and _reads_by_words(node):
+            by_words[node.args[0]] = node
+        elif node in by_words and not node.stored and type(form) in (Pointwise, View):
+            by_words.update(dict.fromkeys(node.args, by_words[node]))
         in_one_loop = node.primitive is concatenate_p and joins_in_one_loop([arg.aval for arg in node.args])
         for position, arg in enumerate(node.args):
             theirs = places.setdefault(arg, {})
@@ -158,6 +165,22 @@ def choose_stored(top: Region) -> None:
                     theirs[place if aligned else hash((place, route))] = count
             depths[arg] = max(depths.get(arg, 0), depth + 1)
             deepest_user[arg] = max(deepest_user.get(arg, 0), level)
+
+
+def _reads_by_words(node: Operation) -> bool:
+    """Whether it is large, and reads its operand down the columns or runs along the rows one element after another."""
+    if node.primitive is transpose_p:
+        return node.aval.size >= FEWEST_SEAMED and node.params["permutation"][-1] != node.aval.ndim - 1
+    is_along_rows = isinstance(node.primitive, Cumulative) and node.params["axis"] == node.aval.ndim - 1
+    return is_along_rows and node.aval.size >= FEWEST_SEAMED
+
+
+def _prefers_rows(node: Operation, reader: Operation) -> bool:
+    """Whether it is a lookup of whole rows ahead of a transpose, or a costly function ahead of a running total."""
+    if reader.primitive is not transpose_p:
+        return type(node.form) is Pointwise and node.form.cost > 2 * CHEAP_OPERATIONS
+    row = node.args[0].aval.shape[-1:] if type(node.form) is View and node.form.irregular else ()
+    return node.aval.shape[-1:] == row > (2 * SHORT_AXIS,)
 
 
 def vector_axis(shape: Shape) -> int:

@@ -8,7 +8,7 @@ softmax do, the outer loops are shared and the row stays in cache. Nests only ev
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from jiffy._engine.base import round_up
@@ -35,6 +35,11 @@ LARGEST_KERNEL = 600  # Expressions. LLVM's time grows faster than the size of a
 NEIGHBOURS = 6  # How many earlier kernels are considered for a nest that only shares an operand with them.
 FEWEST_ROWS, LONG_ROW = 8, 1 << 14  # Sharing so few, so long steps gains no locality and starves the threads.
 MANY_ROWS, COSTLY_PER_ROW = 32, 24
+ROW_WORK, MATRIX_ROW_WORK = 16, 256  # A row is short if its work is less than this many times what is done once for it.
+MOST_ESTIMATED, LEAST_ESTIMATED = 8, 40_000  # A kernel's nests, and the expressions that it computes in one call.
+WORK_PER_BYTE, CLEARLY = 0.06, 1.2  # Of reading an array a second time; and the margin for a rough estimate.
+
+Body = list[For | Nest]
 
 
 class Group:
@@ -66,23 +71,41 @@ def aligned_depth(nest: Nest, buffer: Buffer, at: IndexLike) -> int:
 def _competes_for_vectors(nests: Sequence[Nest], depth: int) -> bool:
     """Whether costly work that is done once per row would meet short rows that are read in order."""
     per_row = sum(operation_cost(e) for nest in nests for e in nest.exprs if e.args and e.loops.bit_length() == depth)
-    if per_row < COSTLY_PER_ROW:
+    if 2 * per_row < COSTLY_PER_ROW:
         return False
     for nest in nests:
         lengths = nest.lengths
-        in_order = (
-            load.loops >> (depth - 1) & 1 and coefficient(load.at, len(lengths) - 1) == 1 for load in nest.loads
-        )
-        if len(lengths) > depth and math.prod(lengths[depth:]) * len(nest.exprs) < 16 * per_row and any(in_order):
+        in_order = [load for load in nest.loads if coefficient(load.at, len(lengths) - 1) == 1]
+        by_row = {load.loops >> (depth - 1) & 1 for load in in_order}
+        # Rows that are multiplied by one vector are seldom read again, so little is lost by leaving them.
+        is_matrix = len(nests) == 2 and nest.folds and 0 in by_row
+        most = (MATRIX_ROW_WORK if is_matrix else ROW_WORK * (per_row >= COSTLY_PER_ROW)) * per_row
+        if len(lengths) > depth and math.prod(lengths[depth:]) * len(nest.exprs) < most and 1 in by_row:
             return True
     return False
+
+
+def _has_long_rows(nest: Nest, depth: int) -> bool:
+    """Whether past `depth` it has no loop, or a long last one along which it reads in order."""
+    lengths = nest.lengths
+    if len(lengths) == depth:
+        return True
+    return lengths[-1] >= MANY_ROWS and all(coefficient(load.at, len(lengths) - 1) in (0, 1) for load in nest.loads)
+
+
+def _with_nest(body: Body, path: Sequence[For], nest: Nest, depth: int = 0) -> Body:
+    """A copy of `body` in which the nest shares the loops of `path`."""
+    if path:
+        return [*body[:-1], For(depth, path[0].length, _with_nest(path[0].body, path[1:], nest, depth + 1))]
+    inner = nest if depth == len(nest.loops) else For(depth, nest.loops[depth], _with_nest([], (), nest, depth + 1))
+    return [*body, inner]
 
 
 class Grouper:
     """Collects the steps of one straight run of a program."""
 
-    def __init__(self, region: Region, groups: list[Group]) -> None:
-        self.runs, self.target, self.all_groups = region.runs, region.target, groups
+    def __init__(self, region: Region, groups: list[Group], work: Callable[[Body, int], float] | None) -> None:
+        self.runs, self.target, self.all_groups, self.work = region.runs, region.target, groups, work
         self.items: list[Any] = []
         self.first_open = 0
         self.written_at: dict[Buffer, int] = {}
@@ -182,9 +205,27 @@ class Grouper:
         longest = max(math.prod(other.loops) for other in (nest, *nests_in(group.kernel.body)))
         if not path:
             return "it reads across the rows of the kernel before it" if limits else "their outer loops differ"
-        if rows >= MANY_ROWS and _competes_for_vectors([nest, *nests_in(group.kernel.body)], len(path)):
+        nests = [nest, *nests_in(group.kernel.body)]
+        if self._is_slower_together(group, nests, path):
+            return "each is best vectorised along another loop"
+        if rows >= MANY_ROWS and _competes_for_vectors(nests, len(path)):
             return "one is best vectorised along short rows and the other across them"
         return "they share too few rows" if rows < FEWEST_ROWS and longest > rows * LONG_ROW else path
+
+    def _is_slower_together(self, group: Group, nests: Sequence[Nest], path: Sequence[For]) -> bool:
+        """By the back end's estimate, which is too slow to ask for the usual kernels. The first nest is the new one."""
+        nest, depth, steps = nests[0], len(path), max(math.prod(each.lengths) for each in nests)
+        if self.work is None or len(nests) > MOST_ESTIMATED or steps * len(group.exprs) * self.runs < LEAST_ESTIMATED:
+            return False
+        if all(_has_long_rows(each, depth) for each in nests):
+            return False
+        fillers = [group.filled[load.buffer][0] for load in nest.loads if load.buffer in group.filled]
+        keeps_rows = any(len(filler.loops) > depth for filler in fillers)
+        together = self.work(_with_nest(group.kernel.body, path, nest), depth * keeps_rows)
+        apart = self.work(group.kernel.body, 0) + self.work(_with_nest([], (), nest), 0)
+        shared = group.buffers.intersection(load.buffer for load in nest.loads)
+        again = sum(min(buffer.count, steps) * buffer.dtype.itemsize for buffer in shared)
+        return together > CLEARLY * apart + again * WORK_PER_BYTE
 
     def _new_group(self, body: list[For | Nest], is_open: bool, why: str) -> int:
         self.items.append(Group(body, self.runs, is_open))

@@ -45,9 +45,11 @@ class Lowering(ABC):
     """Serves for one program. A back end says how it does products, and may write any operation in its own way.
 
     `expand(primitive, operands, params)` is asked before a primitive's own `expand`, and may return NotImplemented.
+    `work(body, depth)` estimates the instructions of a kernel, none of whose loops above `depth` may be a vector.
     """
 
     expand: Callable[..., Any] | None = None
+    work: Callable[..., float] | None = None
 
     def __init__(self, target: Target) -> None:
         self.target, self.elements = target, Elements()
@@ -74,7 +76,7 @@ class Lowering(ABC):
 
     def region(self, region: Region, targets: list[Buffer]) -> tuple[list[Step], Any]:
         """The steps that leave the region's results in `targets`, and for a loop the steps and buffer of its test."""
-        elements, steps, test = self.elements, Grouper(region, self.groups), None
+        elements, steps, test = self.elements, Grouper(region, self.groups, self.work), None
         for node in region.nodes:
             if type(node) is Operation:
                 if node.stored and node not in elements.buffers:
@@ -84,7 +86,7 @@ class Lowering(ABC):
             elif type(node) is Result:
                 elements.buffers[node] = self.results[node.owner, node.position]
             elif type(node) is Exit:
-                test, steps = (steps.finish(), elements.buffer(node.args[0])), Grouper(region, self.groups)
+                test, steps = (steps.finish(), elements.buffer(node.args[0])), Grouper(region, self.groups, self.work)
             elif type(node) is Fence:
                 steps.add_step(None, fence=True)
             elif isinstance(node, Control):

@@ -8,6 +8,7 @@ from typing import Any
 
 from jiffy._engine.backends.cpu.codegen.tile_plans import TilePlan, plan_tiles
 from jiffy._engine.backends.cpu.codegen.tiling import Tiling
+from jiffy._engine.backends.cpu.codegen.vectorising import VectorPlan
 from jiffy._engine.backends.cpu.expansions.choosing import expansion_of
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.compiler.graph.nodes import Operation
@@ -15,7 +16,7 @@ from jiffy._engine.compiler.loops.epilogues import epilogue_of
 from jiffy._engine.compiler.loops.grouping import Grouper
 from jiffy._engine.compiler.loops.lowering import Lowering
 from jiffy._engine.compiler.loops.nests import write
-from jiffy._engine.compiler.loops.schedule import Buffer, Kernel, Store, Twin
+from jiffy._engine.compiler.loops.schedule import Buffer, For, Kernel, Nest, Store, Twin
 from jiffy._engine.core import Array, Params, Primitive, state
 from jiffy._engine.kernel.expr import Expr
 from jiffy._engine.kernel.index import Position, ravel
@@ -34,6 +35,9 @@ class CpuLowering(Lowering):
         builder: Any = state.trace
         with builder.hoisting(args):  # It may be made of loops, which do not move by themselves.
             return method(self.target, *args, **params)
+
+    def work(self, body: list[For | Nest], depth: int) -> float:
+        return VectorPlan(Kernel(body, 1), self.target, depth).work
 
     def product(self, node: Operation, buffer: Buffer, steps: Grouper) -> None:
         """Tiling is slow, and a network repeats a few products many times, so each is tiled once."""

@@ -18,7 +18,8 @@ from jiffy._engine.backends.cpu.codegen.transposing import together
 from jiffy._engine.backends.cpu.codegen.vectorising import WORTH_UNROLLING, VectorPlan
 from jiffy._engine.base import DType
 from jiffy._engine.base.dtypes import int32, int64
-from jiffy._engine.compiler.loops.schedule import Buffer, For, Nest, Store, nests_in
+from jiffy._engine.compiler.loops.loop_orders import coefficient
+from jiffy._engine.compiler.loops.schedule import Buffer, For, Load, Nest, Store, nests_in
 from jiffy._engine.kernel.expr import Const, Expr, Fold
 from jiffy._engine.llvm.expressions import Scope, lane_list, type_of
 from jiffy._engine.llvm.nest_writer import NestWriter
@@ -41,6 +42,16 @@ def _limits_of_indices(exprs: Sequence[Expr]) -> list[Expr]:
     """The integers that are compared with once, before any loop. That is how a scan's counter is kept in range."""
     compared = [arg for expr in exprs if expr.op == "lt" and not expr.loops for arg in expr.args]
     return [arg for arg in compared if type(arg) is Const and arg.dtype.kind == "i" and arg.value > 1]
+
+
+def _handed_on(loop: For) -> dict[Load, Expr]:
+    """The loads that give what the step before stored, with that value. It is several times quicker in a register."""
+    nest = loop.body[0]
+    if len(loop.body) > 1 or not isinstance(nest, Nest) or not nest.ordered >> loop.depth & 1 or len(nest.stores) > 1:
+        return {}
+    buffer, at, value, _ = nest.stores[0]
+    step = coefficient(at, loop.depth)
+    return {load: value for load in nest.loads if step and load.buffer is buffer and at - load.at == step}
 
 
 class KernelWriter(NestWriter):
@@ -200,16 +211,23 @@ class KernelWriter(NestWriter):
         self.stores(nest.stores, {access for run, _, _ in runs for access in run})
 
     def _for(self, loop: For, start: int, stop: int, width: int) -> None:
-        outer = self.vector_mask, self.width
+        outer, handed = (self.vector_mask, self.width), _handed_on(loop) if width == 1 else {}
 
-        def step(counter: Any, _: Any) -> Sequence[str]:
+        def first(counter: Any, _: Any) -> Sequence[str]:
+            self.counters[loop.depth] = counter
+            return [self.value(load, self.width) for load in handed]
+
+        def step(counter: Any, values: Sequence[str]) -> Sequence[str]:
             if width > 1:
                 self.vector_mask, self.width = 1 << loop.depth, width
             self.counters[loop.depth] = self._slid(counter, stop) if width > 1 and not start else counter
+            self.scopes[-1].values.update(zip(handed, values))
             self._body(loop.body)
-            return ()
+            return [self.value(value, self.width) for value in handed.values()]
 
-        self.loop([loop.depth], (start, stop, width), step)
+        starts = self.loop([loop.depth], (start, start + 1, 1), first) if handed else ()
+        carried = [(type_of(load.dtype, self.width), value) for load, value in zip(handed, starts)]
+        self.loop([loop.depth], (start, stop, width), step, carried)
         self.vector_mask, self.width = outer
 
     def is_streamed(self, store: Store) -> bool:

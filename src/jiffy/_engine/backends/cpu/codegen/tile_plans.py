@@ -188,8 +188,8 @@ def _plan(p: Product, left: Walk, right: Walk, out: Walk, wraps: bool, size: int
 
     along_sum, reading, writing = _last_stride(right.first) == 1, per_word(right.second, 1), per_word(out.second, 1.5)
     in_vectors = reading < 1
-    # Fewer sums than this wait for each other.
-    cycles = k * rows.count * columns.count * max(rows.size * vectors, 8) / 2
+    # A step takes as long as its sums or its loads, and fewer sums than 8 wait for each other.
+    cycles = k * rows.count * columns.count * max(rows.size * vectors, rows.size + vectors + 1, 8) / 2
     cycles += k * n * (0.4 if along_sum and reading == 1 else reading) + m * n * writing
     cycles += m * k * (jumps / 2 + left.computes * 3 / lanes)
     is_uncached = math.prod(p.batch) * k * n * size >= target.uncached_bytes and n * size >= target.long_row_bytes

@@ -75,7 +75,7 @@ class VectorPlan:
     A loop that has been merged into the next one has length 1. `shared` are the outer loops that threads divide.
     """
 
-    def __init__(self, kernel: Kernel, target: CpuTarget) -> None:
+    def __init__(self, kernel: Kernel, target: CpuTarget, first_vector_depth: int = 0) -> None:
         self.kernel, self.target = kernel, target
         self.nests = list(nests_in(kernel.body))
         self.lengths: dict[For, int] = {}
@@ -85,7 +85,7 @@ class VectorPlan:
         sizes = Counter(e.dtype.itemsize for nest in self.nests for e in nest.exprs if e.op != "index" and e.args)
         self.lanes = target.vector_bytes // (8 if sizes[8] * 2 > sizes.total() or self._stores_wide(sizes) else 4)
         scratch = [store.buffer for nest in self.nests for store in nest.stores if store.buffer.kind == "scratch"]
-        self.first_vector_depth = max([buffer.private_depth for buffer in scratch], default=0)
+        self.first_vector_depth = max([buffer.private_depth for buffer in scratch], default=first_vector_depth)
         self._collapse(kernel.body, [])
         self.work, chosen = self._best(kernel.body)
         for item in chosen:

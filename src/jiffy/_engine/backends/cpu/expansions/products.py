@@ -34,6 +34,7 @@ FEW_PARTIAL_SUMS, FEW_PARTIAL_BYTES = 4, 16 << 20  # A long sum keeps at most th
 SYMMETRIC_BLOCK, FEWEST_SYMMETRIC_TERMS = 144, 64
 STREAMS = 8
 FEWEST_REUSES, MOST_PANEL_BYTES = 8, 4 << 20
+LONGEST_TURNED_ROW, FEWEST_TURNED_ROWS = 128, 12
 FEWEST_PAIRED_FLOATS = 32  # In each direction. A thinner product waits for memory, not for arithmetic.
 _PAIRED = (dtypes.int8, dtypes.uint8, dtypes.int16)
 
@@ -175,12 +176,46 @@ def _by_streams(target: CpuTarget, terms: Array, axes: Sequence[int]) -> Array:
     )
 
 
+def _panel_width(target: CpuTarget, y: Array, columns: int) -> int:
+    """0 if packing would gain nothing."""
+    width = target.vector_bytes // y.itemsize * target.vector_registers // 8
+    fits = target.first_cache_bytes < y.size * y.itemsize <= MOST_PANEL_BYTES
+    return width * (fits and (columns >= 8 * width or columns % width == 0 < columns - width))
+
+
 def _with_panels(x: Array, y: Array, numbers: Numbers, width: int) -> Array:
     """A matrix that a loop does not change is packed once, ahead of it."""
     y = views.transpose(y, (1, 0)) if numbers[0][1] == (1,) else y
-    panels = COPY.bind(views.transpose(views.reshape(y, (y.shape[0], y.shape[1] // width, width)), (1, 0, 2)))
+    padded = views.pad(y, 0, [(0, 0, 0), (0, -y.shape[1] % width, 0)])
+    panels = COPY.bind(views.transpose(views.reshape(padded, (y.shape[0], padded.shape[1] // width, width)), (1, 0, 2)))
     result = dot_general(x, panels, ((numbers[0][0], (1,)), ((), ())))
-    return views.reshape(result, (*result.shape[:-2], y.shape[1]))
+    whole = views.reshape(result, (*result.shape[:-2], padded.shape[1]))
+    return views.slice_axis(whole, whole.ndim - 1, 0, y.shape[1])
+
+
+def _is_reused(x: Array) -> bool:
+    """Whether it is made outside a loop that is long enough to repay laying it out anew."""
+    builder: Any = state.trace
+    source = builder.node(unpermuted(x)[0])
+    is_laid_out = source.primitive in (el.convert_element_type, COPY)
+    return source.region.runs * FEWEST_REUSES <= builder.region.runs and not is_laid_out
+
+
+def _by_columns(target: CpuTarget, x: Array, y: Array, numbers: Numbers, sizes: Shape) -> Any:
+    """A few vectors times a matrix that a loop does not change, laid out so that no row ends in a sum across lanes."""
+    side = int(sizes[1] > sizes[0])
+    matrix, other, summed = (x, y)[side], (y, x)[side], numbers[0][side]
+    if matrix.ndim != 2 or numbers[1][0] or len(summed) != 1 or not _is_reused(matrix):
+        return NotImplemented
+    few, many, length = *sorted(sizes[:2]), sizes[2]
+    if unpermuted(matrix)[1][summed[0]] != 1 or few > FEW_ROWS or many < FEWEST_TURNED_ROWS:
+        return NotImplemented
+    if length > LONGEST_TURNED_ROW * few or matrix.size * matrix.itemsize > MOST_PANEL_BYTES:
+        return NotImplemented
+    turned, swapped = views.transpose(matrix, (summed[0], 1 - summed[0])), ((numbers[0][1 - side], (0,)), numbers[1])
+    width = _panel_width(target, turned, many) if few > 1 else 0
+    result = _with_panels(other, turned, swapped, width) if width else dot_general(other, COPY.bind(turned), swapped)
+    return result if side else _unswapped(result, x, numbers)
 
 
 def expand_dot(target: CpuTarget, x: Array, y: Array, **params: Any) -> Any:
@@ -189,6 +224,9 @@ def expand_dot(target: CpuTarget, x: Array, y: Array, **params: Any) -> Any:
     is_plain = x.dtype == y.dtype == (params["preferred_element_type"] or x.dtype) and x.itemsize >= 4
     if is_plain and min(m, n) == 1 < k and max(x.size, y.size) * x.itemsize >= target.uncached_bytes:
         return dot.as_plain_sum(x, y, numbers, partial(_by_streams, target), _stored_if_permuted)
+    if is_plain and m * n * k > target.register_terms and dtypes.kind(x.dtype) != "c":
+        if (turned := _by_columns(target, x, y, numbers, sizes)) is not NotImplemented:
+            return turned
     if not (x.size and y.size and dot.has_reuse(sizes)):
         return NotImplemented
     result = dot_general_p.type_rule(x.aval, y.aval, **params)
@@ -214,16 +252,8 @@ def expand_dot(target: CpuTarget, x: Array, y: Array, **params: Any) -> Any:
         return dot.as_plain_sum(x, y, numbers)
     if m >= 3 * SYMMETRIC_BLOCK and k >= FEWEST_SYMMETRIC_TERMS and _is_symmetric(x, y, numbers):
         return _symmetric(source, order[numbers[0][0][0]])
-    builder: Any = state.trace
-    source = builder.node(unpermuted(y)[0])
-    if source.region.runs * FEWEST_REUSES <= builder.region.runs and source.primitive not in (
-        el.convert_element_type,
-        COPY,
-    ):
-        width = lanes * target.vector_registers // 8
-        if y.ndim == 2 and not numbers[1][1] and n % width == 0 < n - width and m <= FEW_ROWS:
-            if target.first_cache_bytes < y.size * y.itemsize <= MOST_PANEL_BYTES:
-                return _with_panels(x, y, numbers, width)
+    if _is_reused(y) and y.ndim == 2 and not numbers[1][1] and m <= FEW_ROWS and (width := _panel_width(target, y, n)):
+        return _with_panels(x, y, numbers, width)
     return _in_stages(target, dot_general_p, (x, y), longest, k, params)
 
 
