@@ -610,3 +610,14 @@ def fold(op: str, shape: Sequence[int], term: Callable[[Position], Any], around:
     if type(value) is Pair:
         return Pair(folded((value.re,)), folded((value.im,)))
     return folded(value if type(value) is tuple else (value,))
+
+
+def fold_by_rows(op: str, shape: Sequence[int], term: Callable[[Position], Any], around: Sequence[IndexLike]) -> Any:
+    """The same, but a short last axis that cannot run on into the one before is written out, to leave a long vector."""
+    total = fold(op, shape, term, around)
+    if type(total) is not Fold or len(total.lengths) < 2 or not 1 < shape[-1] <= UNROLLED_FOLD:
+        return total
+    indices = [expr.at for expr in walk(total.args) if isinstance(expr, Indexed)]
+    if ix.can_collapse(indices, total.depth + len(total.lengths) - 2, shape[-1]):
+        return total
+    return fold_by_rows(op, shape[:-1], lambda at: fold(op, shape[-1:], lambda last: term((*at, *last)), at), around)

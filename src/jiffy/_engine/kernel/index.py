@@ -270,3 +270,24 @@ def reshaped(index: Sequence[IndexLike], shape: Sequence[int], new_shape: Sequen
         result += unravel(ravel(index[start:stop], shape[start:stop]), new_shape[first:last])
         start = stop
     return tuple(result)
+
+
+def coefficient(index: IndexLike, depth: int) -> int | None:
+    """How far an index moves with each step of the loop at `depth`, or None if that is irregular."""
+    step = 0
+    if type(index) is Index and index.loops >> depth & 1:
+        for term, k in index.terms:
+            if term.loops >> depth & 1:
+                if type(term) is not LoopCounter:
+                    return None
+                step = k
+    return step
+
+
+def can_collapse(indices: Iterable[IndexLike], depth: int, inner_length: int) -> bool:
+    """Whether the loops at `depth` and `depth + 1` only ever act together, as one longer loop."""
+    for index in indices:
+        outer, inner = coefficient(index, depth), coefficient(index, depth + 1)
+        if outer is None or inner is None or outer != inner * inner_length:
+            return False
+    return True

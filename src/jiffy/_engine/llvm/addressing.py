@@ -7,10 +7,9 @@ from typing import Any
 
 from jiffy._engine.base import DType
 from jiffy._engine.base.dtypes import int32, int64
-from jiffy._engine.compiler.loops.loop_orders import coefficient
 from jiffy._engine.compiler.loops.schedule import Buffer
 from jiffy._engine.kernel.expr import Computed
-from jiffy._engine.kernel.index import Derived, Index, IndexAtom, IndexLike, LoopCounter, reach
+from jiffy._engine.kernel.index import Derived, Index, IndexAtom, IndexLike, LoopCounter, coefficient, reach
 from jiffy._engine.llvm.expressions import ExpressionWriter, Scope, lane_list, literal, mangled, type_of
 from jiffy._engine.llvm.modules import Module
 

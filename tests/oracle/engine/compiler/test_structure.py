@@ -230,3 +230,9 @@ def test_a_running_total_stays_in_a_register_and_its_terms_are_made_as_vectors()
     built = Built(lambda x: jnp.cumsum(jnp.exp(x), 1), f32(3, 350))
     serial = [plan for plan in built.plans if plan.nests[0].ordered and plan.nests[0].stores[0].value.dtype == "f4"]
     assert serial and all("phi float" in built.text_of(plan) and len(plan.nests[0].exprs) < 10 for plan in serial)
+
+
+@pytest.mark.parametrize("term", [lambda x: (x - x[0]) ** 2, lambda x: x[:, :2], lambda x: x * x[:, :1]])
+def test_a_sum_of_everything_in_short_rows_is_vectorised(term):
+    (plan,) = [plan for plan in Built(lambda x: term(x).sum(), f32(1000, 3)).plans if plan.nests[0].folds]
+    assert list(plan.widths.values()) == [8]

@@ -13,7 +13,6 @@ from typing import Any
 
 from jiffy._engine.base import round_up
 from jiffy._engine.compiler.graph.nodes import Region
-from jiffy._engine.compiler.loops.loop_orders import coefficient
 from jiffy._engine.compiler.loops.schedule import (
     Buffer,
     Copy,
@@ -28,7 +27,7 @@ from jiffy._engine.compiler.loops.schedule import (
 )
 from jiffy._engine.kernel import index as ix
 from jiffy._engine.kernel.expr import Expr
-from jiffy._engine.kernel.index import IndexLike
+from jiffy._engine.kernel.index import IndexLike, coefficient
 from jiffy._engine.topology.target import Target
 
 LARGEST_KERNEL = 600  # Expressions. LLVM's time grows faster than the size of a block.

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from jiffy._engine.base.source import Source
 from jiffy._engine.compiler.graph.fusion import SHORT_AXIS
 from jiffy._engine.compiler.loops.schedule import Nest, Store
 from jiffy._engine.kernel import index as ix
-from jiffy._engine.kernel.index import Derived, Index, IndexLike, LoopCounter, Position
+from jiffy._engine.kernel.index import Derived, Index, IndexLike, LoopCounter, Position, can_collapse, coefficient
 from jiffy._engine.topology.target import Target
 
 LARGEST_TILED_NEST, FEWEST_TILED_STEPS = 48, 64  # In expressions, which a tile repeats, and in elements.
@@ -24,27 +24,6 @@ class Part(NamedTuple):
     length: int
     step: int = 1
     most: int | None = None
-
-
-def coefficient(index: IndexLike, depth: int) -> int | None:
-    """How far an index moves with each step of the loop at `depth`, or None if that is irregular."""
-    step = 0
-    if type(index) is Index and index.loops >> depth & 1:
-        for term, k in index.terms:
-            if term.loops >> depth & 1:
-                if type(term) is not LoopCounter:
-                    return None
-                step = k
-    return step
-
-
-def can_collapse(indices: Iterable[IndexLike], depth: int, inner_length: int) -> bool:
-    """Whether the loops at `depth` and `depth + 1` only ever act together, as one longer loop."""
-    for index in indices:
-        outer, inner = coefficient(index, depth), coefficient(index, depth + 1)
-        if outer is None or inner is None or outer != inner * inner_length:
-            return False
-    return True
 
 
 def _is_known(index: IndexLike) -> bool:

@@ -97,7 +97,7 @@ class Reduce(Primitive):
             kept, reduced = iter(index), iter(inner)
             return x[tuple([next(reduced if axis in axes else kept) for axis in range(len(x.shape))])]
 
-        return ex.rounded(ex.fold(self.op, [x.shape[axis] for axis in axes], term, index), x.dtype)
+        return ex.rounded(ex.fold_by_rows(self.op, [x.shape[axis] for axis in axes], term, index), x.dtype)
 
     def expand(self, x: Array, axes: Shape) -> Any:
         if not x.size:

@@ -18,9 +18,9 @@ from jiffy._engine.backends.cpu.codegen.transposing import together
 from jiffy._engine.backends.cpu.codegen.vectorising import WORTH_UNROLLING, VectorPlan
 from jiffy._engine.base import DType
 from jiffy._engine.base.dtypes import int32, int64
-from jiffy._engine.compiler.loops.loop_orders import coefficient
 from jiffy._engine.compiler.loops.schedule import Buffer, For, Load, Nest, Store, nests_in
 from jiffy._engine.kernel.expr import Const, Expr, Fold
+from jiffy._engine.kernel.index import coefficient
 from jiffy._engine.llvm.expressions import Scope, lane_list, type_of
 from jiffy._engine.llvm.nest_writer import NestWriter
 

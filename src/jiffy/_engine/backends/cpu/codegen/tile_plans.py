@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.base import Shape
-from jiffy._engine.compiler.loops.loop_orders import coefficient
 from jiffy._engine.compiler.loops.schedule import Load, loads_in
 from jiffy._engine.kernel import expr as ex, index as ix
 from jiffy._engine.kernel.forms import Product
-from jiffy._engine.kernel.index import IndexLike, Position
+from jiffy._engine.kernel.index import IndexLike, Position, coefficient
 from jiffy._engine.primitives.basic.views import inverse_permutation
 
 FEW_ROWS = 64  # With so few rows, fetching a large right operand takes as long as the arithmetic.

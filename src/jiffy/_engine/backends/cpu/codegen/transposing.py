@@ -12,9 +12,8 @@ from typing import Any
 
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.base import DType
-from jiffy._engine.compiler.loops.loop_orders import coefficient
 from jiffy._engine.compiler.loops.schedule import Access, Buffer
-from jiffy._engine.kernel.index import Index
+from jiffy._engine.kernel.index import Index, coefficient
 from jiffy._engine.llvm.addressing import MemoryWriter
 from jiffy._engine.llvm.expressions import Scope, type_of
 from jiffy._engine.primitives.basic.views import inverse_permutation

@@ -10,10 +10,10 @@ from typing import Any
 
 from jiffy._engine.backends.cpu.codegen.transposing import together
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
-from jiffy._engine.compiler.loops.loop_orders import can_collapse, coefficient
 from jiffy._engine.compiler.loops.schedule import For, Kernel, Nest, nests_in, operation_cost
 from jiffy._engine.kernel import index as ix
 from jiffy._engine.kernel.expr import Expr
+from jiffy._engine.kernel.index import can_collapse, coefficient
 
 WORTH_UNROLLING = 20_000  # Work, per call of the program, from which several vectors in flight repay their code.
 LOGIC_COST = 20  # With no mask registers, LLVM packs and unpacks the conditions of several vectors to combine them.
@@ -165,8 +165,10 @@ class VectorPlan:
         folds = max(len(nest.folds) for nest in nests)
         scattered = any(at.loops >> (depth + 1) or not folds for n in nests for at in self.costs[n].scattered(depth))
         size = sum(map(operation_cost, exprs))
-        # The width of a fold fixes its order of addition, so it depends on nothing but the fold's own shape.
-        if is_fold:
+        # The width of a fold fixes its order of addition, so it depends on nothing but the fold's own shape and strides.
+        if isinstance(item, Nest) and self.costs[item].scattered(depth):
+            most = 1
+        elif is_fold:
             most = 4 if length >= 16 * self.lanes else 2 if length >= 4 * self.lanes else 1
         elif scattered or self.work * self.kernel.runs < WORTH_UNROLLING:
             most = 1

@@ -9,7 +9,6 @@ from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.backends.cuda.codegen.launches import Launch
 from jiffy._engine.backends.cuda.codegen.resident import ResidentWriter, homes_of
 from jiffy._engine.backends.cuda.codegen.teams import steps_of
-from jiffy._engine.compiler.loops.loop_orders import coefficient
 from jiffy._engine.compiler.loops.schedule import (
     Branch,
     Buffer,
@@ -23,7 +22,7 @@ from jiffy._engine.compiler.loops.schedule import (
     reads_and_writes,
 )
 from jiffy._engine.kernel import index as ix
-from jiffy._engine.kernel.index import Index, IndexAtom, IndexLike, LoopCounter
+from jiffy._engine.kernel.index import Index, IndexAtom, IndexLike, LoopCounter, coefficient
 from jiffy._engine.llvm.expressions import Scope, type_of
 from jiffy._engine.llvm.modules import Module
 

@@ -12,10 +12,9 @@ from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
 from jiffy._engine.backends.cuda.codegen.teams import Collision, TeamPlan, merged_lengths, perfect_chain
 from jiffy._engine.backends.cuda.codegen.thread_writer import ThreadWriter
 from jiffy._engine.base import round_up
-from jiffy._engine.compiler.loops.loop_orders import coefficient
 from jiffy._engine.compiler.loops.schedule import Buffer, For, Load, Nest, loads_in, nests_in
 from jiffy._engine.kernel.expr import Expr, Fold, walk
-from jiffy._engine.kernel.index import Index, IndexLike, LoopCounter
+from jiffy._engine.kernel.index import Index, IndexLike, LoopCounter, coefficient
 from jiffy._engine.llvm.expressions import type_of
 from jiffy._engine.llvm.modules import Module
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from jiffy._engine.backends.cuda import environment
 from jiffy._engine.backends.cuda.codegen.gpu_target import GPU
-from jiffy._engine.compiler.loops.loop_orders import can_collapse, coefficient
 from jiffy._engine.compiler.loops.schedule import Buffer, For, Kernel, Load, Nest, Store, loads_in, nests_in
 from jiffy._engine.kernel.expr import Expr
+from jiffy._engine.kernel.index import can_collapse, coefficient
 
 SHORTEST_SHARED_ROW = 16
 FEWEST_RACING_STEPS = 64  # A shorter scatter runs in order on one thread.

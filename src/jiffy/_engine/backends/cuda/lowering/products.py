@@ -27,13 +27,13 @@ from jiffy._engine.backends.cuda.lowering.epilogues import Stage, stages_after
 from jiffy._engine.base import DType, Shape, dtypes
 from jiffy._engine.compiler.graph.nodes import ArrayNode, Operation
 from jiffy._engine.compiler.loops.grouping import Grouper
-from jiffy._engine.compiler.loops.loop_orders import coefficient, region_nest
+from jiffy._engine.compiler.loops.loop_orders import region_nest
 from jiffy._engine.compiler.loops.nests import Elements, is_computed, word
 from jiffy._engine.compiler.loops.schedule import Buffer, Call, Store, loads_in
 from jiffy._engine.core import Array, Primitive, ShapedArray, shaped, state
 from jiffy._engine.kernel import expr as ex, index as ix
 from jiffy._engine.kernel.forms import Product
-from jiffy._engine.kernel.index import IndexLike, LoopCounter, Position
+from jiffy._engine.kernel.index import IndexLike, LoopCounter, Position, coefficient
 from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.products.dot import dot_general_p
 
