@@ -28,6 +28,7 @@ from jiffy._engine.primitives.indices.sorting import is_short, take_along
 
 LONGEST_NETWORK, LANES = 2048, 16  # A network's work for each element grows as the square of the length's logarithm.
 MOST_PICKED, SMALLEST_GROUP = 16, 32
+WORTH_A_CALL = 6000  # Fewer elements are sorted in the time that a call into Python takes.
 
 
 def _unsigned(dtype: DType) -> DType:
@@ -174,7 +175,8 @@ def _picked(k: int, keys: Array, places: Array) -> Array:
 def expand_top(target: CpuTarget, x: Array, k: int, axis: int) -> Any:
     length = x.shape[axis]
     # NumPy's partition is quicker than sorting a long row for a small part of it.
-    if k < 2 or not _can_sort([x], axis) or (k > MOST_PICKED and length > 8 * k and not _suits_network(x, axis)):
+    is_small_part = k > MOST_PICKED and length > 8 * k and x.size > WORTH_A_CALL and not _suits_network(x, axis)
+    if k < 2 or not _can_sort([x], axis) or is_small_part:
         return NotImplemented
     keys = _in_order(_word(x), x.dtype)
     if k <= MOST_PICKED and length >= 16 * k:
