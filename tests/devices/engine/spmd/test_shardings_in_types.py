@@ -122,3 +122,13 @@ def test_the_gradient_of_a_reduced_array_is_unreduced(wrap):
         np.testing.assert_array_equal(sum(np.asarray(s.data) for s in found.addressable_shards[::2]), VALUES.sum(0))
         np.testing.assert_array_equal(wrap(added_up)(found), VALUES.sum(0))
         np.testing.assert_array_equal(jax.reshard(found, P()), VALUES.sum(0))
+
+
+@MODES
+def test_gradients_through_a_custom_rule_and_a_call(wrap, mesh):
+    doubled = jax.custom_vjp(lambda a: a)
+    doubled.defvjp(lambda a: (a, None), lambda _, cotangent: (2 * cotangent,))
+    column = jax.jit(jax.vmap(lambda row: lax.dynamic_slice(row, (0,), (2,))))
+    for function, wanted in ((doubled, [2, 2, 2, 2]), (column, [1, 1, 0, 0])):
+        found = wrap(jax.grad(lambda a, f=function: f(a).sum()))(jax.device_put(VALUES, P("x")))
+        assert found.sharding == jax.NamedSharding(mesh, P("x", None)) and found.tolist() == [wanted] * 8
