@@ -66,7 +66,11 @@ def result_cuts(
     if primitive is views.reshape_p and (cut := operands[0].cut):
         return [_reshaped(operands[0], cut, results[0])]
     split = split_of(primitive, [x.shape for x in operands], results[0].shape, params)
-    if split is None and primitive.evaluate is not None and not (primitive.mark or primitive.effects or primitive.is_foreign):
+    if (
+        split is None
+        and primitive.evaluate is not None
+        and not (primitive.mark or primitive.effects or primitive.is_foreign)
+    ):
         if found := _of_expansion(primitive, operands, params):
             return found
     of_operands = [_padded(split.operands[n] if split else (), x.ndim) for n, x in enumerate(operands)]

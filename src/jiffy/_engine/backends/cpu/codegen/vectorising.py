@@ -165,7 +165,7 @@ class VectorPlan:
         folds = max(len(nest.folds) for nest in nests)
         scattered = any(at.loops >> (depth + 1) or not folds for n in nests for at in self.costs[n].scattered(depth))
         size = sum(map(operation_cost, exprs))
-        # The width of a fold fixes its order of addition, so it depends on nothing but the fold's own shape and strides.
+        # The width of a fold fixes its order of addition, so it depends only on the fold's shape and strides.
         if isinstance(item, Nest) and self.costs[item].scattered(depth):
             most = 1
         elif is_fold:
