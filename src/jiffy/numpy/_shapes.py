@@ -13,6 +13,7 @@ from jiffy._engine.base.sizes import Shape, as_size, has_negative, maybe_at_most
 from jiffy._engine.base.source import here
 from jiffy._engine.core.array import Array, ArrayLike
 from jiffy._engine.core.avals import as_axis, as_shape
+from jiffy._engine.core.jaxpr import is_computing
 from jiffy._engine.core.ownership import fresh_results
 from jiffy._engine.core.tracing import Tracer
 from jiffy._engine.core.types_of import typeof
@@ -65,9 +66,14 @@ def _resolve_shape(x: Array, wanted: Any) -> Shape:
 
 @fresh_results
 def reshape(a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = None, out_sharding: Any = None) -> Array:
-    """The same elements in another shape. One size may be -1, to take up what is left."""
+    """The same elements in another shape. One size may be -1, to take up what is left.
+
+    While a function is traced, a NumPy array gives a NumPy array, so that programs can go on using it as a constant.
+    """
     x = ensure_array("reshape", a)
     sizes = _resolve_shape(x, shape)
+    if type(a) is np.ndarray and out_sharding is None and order in ("C", "F") and not is_computing():
+        return a.reshape(sizes, order=order)  # type: ignore[call-overload]
     if order == "C":
         return laid_out(reshaped(x, sizes), out_sharding)
     if order == "F":

@@ -150,6 +150,6 @@ def randint(
         low, high = (with_rank(bound, len(shape)) if bound.ndim else bound for bound in (low, high))
         span = el.sub(el.convert(high, word), el.convert(low, word))
         if includes_high is not False:
-            span = el.add(span, el.convert(jnp.reshape(includes_high, high.shape), word))
+            span = el.add(span, el.convert(jnp.asarray(includes_high).reshape(high.shape), word))
         span = el.select(el.le(high, low), 1, span)
     return laid_out(el.convert(el.add(el.convert(low, word), _below(key, shape, span, word)), dtype), out_sharding)

@@ -149,3 +149,12 @@ def test_what_a_ufunc_says_of_itself_cannot_be_changed():
     with pytest.raises(AttributeError):
         jnp.add.identity = 1
     assert (jnp.add.identity, jnp.add.nin) == (0, 2)
+
+
+def test_a_reshaped_numpy_array_stays_a_constant_under_jit():
+    def ones():
+        sizes = jnp.reshape(np.arange(4), (2, 2), order="F")
+        return jnp.ones(sizes[1])
+
+    assert jax.jit(ones)().shape == ones().shape == (1, 3)
+    assert isinstance(jnp.reshape(np.arange(4), -1), jax.Array)
