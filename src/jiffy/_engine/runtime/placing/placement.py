@@ -218,7 +218,7 @@ def labels_from(args: Sequence[Any], program: ClosedJaxpr) -> Sequence[Label]:
 
 def _result_shardings(program: ClosedJaxpr, given: Sequence[Any]) -> list[NamedSharding]:
     """Types tell of explicit axes. Along automatic ones, a result is laid out like an argument of its shape."""
-    named = filter(None, [*given, *[aval.cut for aval in program.out_avals]])
+    named = filter(None, [*given, *[aval.cut for aval in program.out_avals if type(aval) is ShapedArray]])
     mesh = next((each.mesh for each in named if isinstance(each.mesh, Mesh) and each.mesh.size == 1), None)
     if mesh is None:
         return []
