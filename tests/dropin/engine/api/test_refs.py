@@ -235,6 +235,7 @@ def test_a_mutable_variable_of_flax_is_updated_by_calls_and_loops():
 def test_one_ctrl_c_leaves_a_ref_whole(steps, presses, printed):
     code = f"""
         import os, signal, threading, time
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits one that ignores it.
         ref = jax.new_ref(jnp.zeros(4096, "int32"))
 
         @jax.jit
