@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from jiffy._engine.api.compiling.jit import jit
-from jiffy._engine.base import config, dtypes, flagged, here, merge, unflagged
+from jiffy._engine.base import dtypes, flagged, here, merge, unflagged
 from jiffy._engine.base.errors import InconclusiveDimensionOperation
 from jiffy._engine.base.source import api_boundary
 from jiffy._engine.core import Array, ConcreteArray, ShapedArray, as_array
@@ -28,7 +28,7 @@ from jiffy.export._layouts import fits, sharding_on
 from jiffy.export._programs import Function, symbolic_sizes
 from jiffy.export._running import Sizes, run
 from jiffy.export._solving import Solver
-from jiffy.lax._hints import with_sharding_constraint
+from jiffy.lax._hints import target_platforms, with_sharding_constraint
 
 # What the reader and the type rules raise for a file that makes no sense.
 _NONSENSE = (
@@ -179,7 +179,7 @@ class Exported:
             raise ValueError(
                 f"{here()}: {self.fun_name} was exported for (args, kwargs) of {self.in_tree}, not {tree}."
             )
-        for platform in map(platform_name, config.export_platforms.value or [default_backend()]):
+        for platform in map(platform_name, target_platforms()):
             if platform not in self.platforms and "platform" not in self._function.disabled_checks:
                 raise ValueError(
                     f"{here()}: {self.fun_name} was exported for {self.platforms}, and is called for {platform!r}. "

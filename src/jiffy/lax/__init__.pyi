@@ -151,10 +151,10 @@ from ._half_turns import (
 )
 from ._hints import (
     composite as composite,
+    platform_dependent as platform_dependent,
     stage as stage,
     with_sharding_constraint as with_sharding_constraint,
 )
-from ._hints import platform_dependent as platform_dependent
 from ._indexing import (
     GatherDimensionNumbers as GatherDimensionNumbers,
     GatherScatterMode as GatherScatterMode,

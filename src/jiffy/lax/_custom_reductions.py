@@ -16,7 +16,7 @@ from jiffy._engine.core.concrete import ConcreteArray, as_array
 from jiffy._engine.core.jaxpr import call
 from jiffy._engine.core.ownership import renewed
 from jiffy._engine.core.staging import trace_flat
-from jiffy._engine.kernel.expr import identity
+from jiffy._engine.kernel.folds import identity
 from jiffy._engine.primitives.basic import elementwise as el, reductions, views
 from jiffy._engine.primitives.basic.families import alike, stretch, type_error
 from jiffy._engine.primitives.products import windows

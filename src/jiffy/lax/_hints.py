@@ -49,13 +49,14 @@ def laid_out(result: T, out_sharding: Any) -> T:
     return result if out_sharding is None else reshard(result, out_sharding)
 
 
-def _targets() -> tuple[str, ...]:
+def target_platforms() -> tuple[str, ...]:
+    """Those that the program which is being traced may run on."""
     return export_platforms.value or (default_backend(),)
 
 
 def platform_index(platforms: tuple[str, ...]) -> Array:
     """The place among `platforms` of the one that the program runs on. Any other counts as the first."""
-    places = {platforms.index(name) if name in platforms else 0 for name in _targets()}
+    places = {platforms.index(name) if name in platforms else 0 for name in target_platforms()}
     return constant(places.pop(), dtypes.int32) if len(places) == 1 else platform_index_p.bind(platforms=platforms)
 
 
@@ -65,9 +66,9 @@ def platform_dependent(
     """Call the function given for the platform in use, such as `cpu=`, or else `default`."""
     if "cuda" in per_platform:
         per_platform["gpu"] = per_platform["cuda"]
-    chosen: list[Any] = [per_platform.get(name, default) for name in _targets()]
+    chosen: list[Any] = [per_platform.get(name, default) for name in target_platforms()]
     if None in chosen:
-        wanted = _targets()[chosen.index(None)]
+        wanted = target_platforms()[chosen.index(None)]
         raise NotImplementedError(
             f"{here()}: platform_dependent has {sorted(per_platform)}, but no {wanted!r} or default."
         )
@@ -75,7 +76,7 @@ def platform_dependent(
         return chosen[0](*args)
     from jiffy.lax._control_flow import switch  # Every program imports this file, and most have no branch.
 
-    return switch(platform_index(_targets()), chosen, *args)
+    return switch(platform_index(target_platforms()), chosen, *args)
 
 
 def composite(decomposition: Callable[..., Any], name: str, version: int = 0) -> Callable[..., Any]:

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from jiffy._engine.compiler.loops.schedule import Access, Load, Nest, Store
-from jiffy._engine.kernel import expr as ex
+from jiffy._engine.kernel import expr as ex, folds
 from jiffy._engine.kernel.expr import Expr, Fold, Indexed, Parameter
+from jiffy._engine.kernel.folds import COMBINERS
 from jiffy._engine.kernel.index import Index
 from jiffy._engine.llvm.addressing import MemoryWriter
 from jiffy._engine.llvm.expressions import Scope, literal
@@ -50,12 +51,12 @@ class NestWriter(MemoryWriter):
         return list(groups.values())
 
     def identity(self, fold: Fold, width: int = 1) -> str:
-        return literal(ex.const(ex.identity(fold.combiner, fold.dtype), fold.dtype).value, fold.dtype, width)
+        return literal(ex.const(folds.identity(fold.combiner, fold.dtype), fold.dtype).value, fold.dtype, width)
 
     def combine(self, fold: Fold, values: Sequence[str], width: int = 1) -> str:
         """A total with one more term, or with the product of two factors."""
         total, *term = (ex.unique(Parameter, n, fold.dtype) for n in range(len(values)))
-        combined = ex.muladd(term[0], term[1], total) if len(term) == 2 else ex.COMBINERS[fold.combiner](term[0], total)
+        combined = ex.muladd(term[0], term[1], total) if len(term) == 2 else COMBINERS[fold.combiner](term[0], total)
         return self.apply([combined], values, width, self.scopes[-1])[0]
 
     @contextmanager

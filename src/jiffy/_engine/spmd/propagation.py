@@ -49,10 +49,13 @@ def _reshaped(x: ShapedArray, cut: NamedSharding, result: ShapedArray) -> NamedS
 
 
 def _of_expansion(primitive: Primitive, operands: Sequence[ShapedArray], params: Params) -> list[NamedSharding | None]:
-    """There are none if it has no expansion."""
+    """There are none unless it is a plain operation of jiffy's own that is made of others."""
+    expand = primitive.expand
+    if expand is None or primitive.evaluate is None or primitive.mark or primitive.effects or primitive.is_foreign:
+        return []
 
     def expanded(*args: Any) -> Any:
-        results = NotImplemented if primitive.expand is None else primitive.expand(*args, **params)
+        results = expand(*args, **params)
         return [] if results is NotImplemented else results if primitive.multiple_results else [results]
 
     return [aval.cut for aval in trace_flat(expanded, operands).out_avals]
@@ -66,13 +69,8 @@ def result_cuts(
     if primitive is views.reshape_p and (cut := operands[0].cut):
         return [_reshaped(operands[0], cut, results[0])]
     split = split_of(primitive, [x.shape for x in operands], results[0].shape, params)
-    if (
-        split is None
-        and primitive.evaluate is not None
-        and not (primitive.mark or primitive.effects or primitive.is_foreign)
-    ):
-        if found := _of_expansion(primitive, operands, params):
-            return found
+    if split is None and (found := _of_expansion(primitive, operands, params)):
+        return found
     of_operands = [_padded(split.operands[n] if split else (), x.ndim) for n, x in enumerate(operands)]
     mesh: Any = next(x.cut.mesh for x in operands if x.cut)
     cuts = [x.cut for x in operands if x.cut and x.cut.mesh.shape == mesh.shape]

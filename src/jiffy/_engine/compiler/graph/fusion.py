@@ -9,7 +9,7 @@ from typing import Any
 
 from jiffy._engine.base import Shape
 from jiffy._engine.compiler.graph.nodes import COPY, SAME_WORDS, ArrayNode, Node, Operation, Region
-from jiffy._engine.kernel.expr import UNROLLED_FOLD
+from jiffy._engine.kernel.folds import UNROLLED_FOLD
 from jiffy._engine.kernel.forms import Contraction, Pointwise, Reduction, View, Writer
 from jiffy._engine.primitives.basic.cumulative import Cumulative
 from jiffy._engine.primitives.basic.views import concatenate_p, joins_in_one_loop, transpose_p

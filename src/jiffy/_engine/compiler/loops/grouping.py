@@ -205,11 +205,11 @@ class Grouper:
         if not path:
             return "it reads across the rows of the kernel before it" if limits else "their outer loops differ"
         nests = [nest, *nests_in(group.kernel.body)]
-        if self._is_slower_together(group, nests, path):
-            return "each is best vectorised along another loop"
         if rows >= MANY_ROWS and _competes_for_vectors(nests, len(path)):
             return "one is best vectorised along short rows and the other across them"
-        return "they share too few rows" if rows < FEWEST_ROWS and longest > rows * LONG_ROW else path
+        if rows < FEWEST_ROWS and longest > rows * LONG_ROW:
+            return "they share too few rows"
+        return "each is best vectorised along another loop" if self._is_slower_together(group, nests, path) else path
 
     def _is_slower_together(self, group: Group, nests: Sequence[Nest], path: Sequence[For]) -> bool:
         """By the back end's estimate, which is too slow to ask for the usual kernels. The first nest is the new one."""

@@ -13,7 +13,7 @@ from jiffy._engine.base import DType, Flush, Shape, dtypes, here
 from jiffy._engine.core import Array, Primitive, ShapedArray, as_array, shaped
 from jiffy._engine.core.deferred import LARGE
 from jiffy._engine.core.tracing import Rule, UndefinedPrimal
-from jiffy._engine.kernel import expr as ex
+from jiffy._engine.kernel import expr as ex, folds
 from jiffy._engine.kernel.forms import Operand, Reduction
 from jiffy._engine.kernel.index import Position
 from jiffy._engine.primitives.basic import elementwise as el, views
@@ -81,7 +81,7 @@ class Reduce(Primitive):
 
     def evaluate(self, x: np.ndarray, axes: Shape) -> Any:
         if not x.size:
-            return np.full(_without(x.shape, axes), ex.identity(self.op, x.dtype), x.dtype)
+            return np.full(_without(x.shape, axes), folds.identity(self.op, x.dtype), x.dtype)
         if x.itemsize < 4 and dtypes.is_narrow_float(x.dtype):
             x = x.astype(np.float32)
         # NumPy sums pairwise only along the last axis. Elsewhere a wider accumulator keeps the digits.
@@ -97,11 +97,11 @@ class Reduce(Primitive):
             kept, reduced = iter(index), iter(inner)
             return x[tuple([next(reduced if axis in axes else kept) for axis in range(len(x.shape))])]
 
-        return ex.rounded(ex.fold_by_rows(self.op, [x.shape[axis] for axis in axes], term, index), x.dtype)
+        return ex.rounded(folds.fold_by_rows(self.op, [x.shape[axis] for axis in axes], term, index), x.dtype)
 
     def expand(self, x: Array, axes: Shape) -> Any:
         if not x.size:
-            return full(self.type_rule(x.aval, axes), ex.identity(self.op, x.dtype))
+            return full(self.type_rule(x.aval, axes), folds.identity(self.op, x.dtype))
         long_axes = [axis for axis in axes if x.shape[axis] > 1]
         if not long_axes:
             return views.reshape(x, _without(x.shape, axes))

@@ -124,12 +124,12 @@ exp = _function("exp", np.exp, "exponentials", 15, lambda g, out, x: mul(g, out)
 exp2 = _function("exp2", np.exp2, "exponentials", 14, lambda g, out, x: mul(g, mul(math.log(2), out)), blunt=True)
 
 
-# Not out + 1, which has no digits left when x is very negative.
 def _numpy_expm1(x: np.ndarray) -> np.ndarray:
     """On the real axis NumPy multiplies an overflow by a zero."""
     return np.where(x.imag == 0, np.expm1(x.real), np.expm1(x)) if x.dtype.kind == "c" else np.expm1(x)
 
 
+# Not out + 1, which has no digits left when x is very negative.
 expm1 = _function("expm1", _numpy_expm1, "exponentials", 20, lambda g, out, x: mul(g, exp(x)))
 log = _function("log", np.log, "logarithms", 22, lambda g, out, x: div(g, x))
 log1p = _function("log1p", _numpy_log1p, "logarithms", 26, lambda g, out, x: div(g, add(x, 1)))

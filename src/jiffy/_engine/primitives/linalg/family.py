@@ -17,8 +17,8 @@ from jiffy._engine.primitives.basic import elementwise as el, views
 from jiffy._engine.primitives.basic.families import all_batched_first, check_kind, check_same_dtype, move_axis
 
 # From this many small matrices on, NumPy calls that span the batch beat a LAPACK call for each matrix.
-MANY_MATRICES = 128  # Calling LAPACK from Python for each of these takes a millisecond or more.
 _WORTH_UNROLLING = 500
+MANY_MATRICES = 128  # Calling LAPACK from Python for each of these takes a millisecond or more.
 LARGEST_COUNT = 2**31 - 1  # Of Fortran's integers.
 _COMPLEX_NAMES = {"syevd": "heevd", "sytrd": "hetrd", "orgqr": "ungqr", "ormqr": "unmqr"}
 _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}

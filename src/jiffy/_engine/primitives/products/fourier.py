@@ -68,10 +68,8 @@ fft_p = Primitive(
     "fft", type_rule=_fft_type, evaluate=_scipy_fft, transpose=_fft_transpose, batch=_fft_batch, flush=Flush.AROUND
 )
 fft_p.jvp = linear_jvp(fft_p)
+fft_p.repays_compiling = lambda result, x, **_: max(result.size, x.size) >= LARGE
 
 
 def fft(x: Array, fft_type: FftType, fft_lengths: Shape) -> Array:
     return fft_p.bind(x, fft_type=fft_type, fft_lengths=fft_lengths)
-
-
-fft_p.repays_compiling = lambda result, x, **_: max(result.size, x.size) >= LARGE

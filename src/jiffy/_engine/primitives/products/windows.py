@@ -13,7 +13,7 @@ from jiffy._engine.base.sizes import has_negative, max_size, min_size
 from jiffy._engine.core import Array, Primitive, ShapedArray
 from jiffy._engine.core.deferred import LARGE
 from jiffy._engine.core.tracing import Tracer, UndefinedPrimal
-from jiffy._engine.kernel import expr as ex
+from jiffy._engine.kernel import folds
 from jiffy._engine.kernel.forms import Operand, View
 from jiffy._engine.kernel.index import Position
 from jiffy._engine.primitives.basic import elementwise as el, views
@@ -154,7 +154,7 @@ class ReduceWindow(Primitive):
     def evaluate(self, x: np.ndarray, **params: Any) -> np.ndarray:
         window, strides, padding, base_dilation, window_dilation = geometry = _geometry(params)
         x, ufunc = x.astype(np.float32) if dtypes.is_narrow_float(x.dtype) else x, self.whole.ufunc
-        identity = np.array(ex.identity(self.whole.op, x.dtype), x.dtype)
+        identity = np.array(folds.identity(self.whole.op, x.dtype), x.dtype)
         if 0 in (shape := window_counts(x.shape, *geometry)) + window:
             return np.full(shape, identity)
         config = tuple([(low, high, step - 1) for (low, high), step in zip(padding, base_dilation)])
@@ -172,7 +172,7 @@ class ReduceWindow(Primitive):
         return self(operands[0], *[(*axes[:dim], n, *axes[dim:]) for axes, n in zip(_geometry(params), neutral)]), dim
 
     def _padded(self, x: Array, params: dict[str, Any]) -> Array:
-        identity = scalar_like(ex.identity(self.whole.op, x.dtype), x.dtype)
+        identity = scalar_like(folds.identity(self.whole.op, x.dtype), x.dtype)
         return spread(x, identity, params["padding"], params["base_dilation"])
 
     def expand(self, x: Array, **params: Any) -> Array:

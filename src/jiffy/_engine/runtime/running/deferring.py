@@ -99,13 +99,14 @@ def apply(primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         return evaluate_on_host(primitive, args, params)
     decision = decision or _decisions.add(key, _decide(primitive, [x.aval for x in args], params))
     (step, waits, follows, reduces, nbytes), chain = decision, _open_chain()
-    if not (waits or (follows and DeferredArray in map(type, args))):
+    joins = follows and DeferredArray in map(type, args)
+    if not (waits or joins):
         return quiet().run(primitive._runner, primitive, [x._value for x in args], params, step.aval)
     if nbytes > SURELY_AVAILABLE_BYTES:
         np.empty(nbytes, np.uint8)  # An impossible size is an error at this line. No page is touched.
     # The order of a sum depends on the kernel that it is in, so it has one to itself. Nor is a large operand that is
     # ready kept alive for a small result.
-    if reduces and not (follows and DeferredArray in map(type, args)):
+    if reduces and not joins:
         return Chain(state.source or user_source()).add(step, args).block_until_ready()
     if chain is None:
         _thread.chain = weakref.ref(chain := Chain(state.source or user_source()))

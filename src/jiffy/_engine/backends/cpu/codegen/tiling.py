@@ -20,8 +20,9 @@ from jiffy._engine.base import DType, Shape
 from jiffy._engine.compiler.loops.loop_orders import region_nest
 from jiffy._engine.compiler.loops.nests import Elements, word
 from jiffy._engine.compiler.loops.schedule import Buffer, For, Nest, Store
-from jiffy._engine.kernel import expr as ex, index as ix
+from jiffy._engine.kernel import index as ix
 from jiffy._engine.kernel.expr import Expr
+from jiffy._engine.kernel.folds import UNROLLED_FOLD, fold
 from jiffy._engine.kernel.forms import Product
 from jiffy._engine.kernel.index import IndexLike, Position
 
@@ -104,7 +105,7 @@ class Tiling:
             self._tiled(piece, lambda at, total: [Store(partial, ix.ravel(at, layout), total)])
 
         def add_up(at: Position) -> list[Store]:
-            return finish(at, ex.fold("add", (slots,), lambda slot: word(partial, ix.ravel(slot + at, layout)), at))
+            return finish(at, fold("add", (slots,), lambda slot: word(partial, ix.ravel(slot + at, layout)), at))
 
         self._fill(shape, add_up)
         return self.kernels
@@ -135,7 +136,7 @@ class Tiling:
         m, n, k = map(math.prod, (p.rows, p.columns, p.summed))
         width, lanes = columns.size, target.vector_bytes // size
         # LLVM takes a vector apart at the end of each block unless it is one register, or a power of two of them.
-        vector = width if width <= lanes or width.bit_count() == 1 or k <= ex.UNROLLED_FOLD else lanes
+        vector = width if width <= lanes or width.bit_count() == 1 or k <= UNROLLED_FOLD else lanes
         starts = [min(start, width - vector) for start in range(0, width, vector)]
         # Hardware prefetchers follow only long runs, so a streamed operand is packed several panels at a time.
         groups = math.ceil(n * size / target.streamed_run_bytes) if plan.streams_right else columns.count
@@ -182,7 +183,7 @@ class Tiling:
         around = (*b, block, group, panel, tile_in_block, lane)
 
         def sum_at(within: int, lane: IndexLike) -> list[Store]:
-            total = ex.fold("add", p.summed, lambda t: p.term(left(b, tile, within, t), right(t, panel, lane)), around)
+            total = fold("add", p.summed, lambda t: p.term(left(b, tile, within, t), right(t, panel, lane)), around)
             column = columns.position(group * per_group + panel, lane)
             return finish(p.place(b, rows.position(tile, within), column), total)
 

@@ -8,7 +8,7 @@ from typing import Any
 from jiffy._engine.backends.cpu.native.cpu_target import CpuTarget
 from jiffy._engine.compiler.graph.nodes import compiler_primitive
 from jiffy._engine.core import Array
-from jiffy._engine.kernel import expr as ex
+from jiffy._engine.kernel import folds
 from jiffy._engine.kernel.forms import View
 from jiffy._engine.primitives.basic import views
 from jiffy._engine.primitives.basic.families import scalar_like
@@ -30,9 +30,9 @@ def expand_pool(pool: ReduceWindow, target: CpuTarget, x: Array, **params: Any) 
         or x.shape[-1] * x.itemsize < target.vector_bytes
     ):
         return NotImplemented
-    if math.prod(window) > LARGEST_WINDOW or max(window) > ex.UNROLLED_FOLD:
+    if math.prod(window) > LARGEST_WINDOW or max(window) > folds.UNROLLED_FOLD:
         return NotImplemented
-    padded = _padded_view_p.bind(x, scalar_like(ex.identity(pool.whole.op, x.dtype), x.dtype), padding_config=config)
+    padded = _padded_view_p.bind(x, scalar_like(folds.identity(pool.whole.op, x.dtype), x.dtype), padding_config=config)
     result = sliding_windows(padded, window, strides, params["window_dilation"])
     for axis in reversed(range(x.ndim)):
         result = pool.whole(result, (axis,))

@@ -15,7 +15,7 @@ from jiffy._engine.base import dtypes
 from jiffy._engine.compiler.graph.blocks import Corner, box, counted_loop, even_size, in_blocks
 from jiffy._engine.compiler.graph.nodes import COPY
 from jiffy._engine.core import Array, shaped
-from jiffy._engine.kernel import expr as ex
+from jiffy._engine.kernel import expr as ex, folds
 from jiffy._engine.kernel.forms import Pointwise, View
 from jiffy._engine.primitives.basic import elementwise as el, reductions, views
 from jiffy._engine.primitives.basic.families import full
@@ -77,7 +77,7 @@ def _by_tables(scatter: indexing.Scatter, x: Array, places: Any, updates: Array,
                 scatter(table, views.reshape(COPY.bind(at), (BATCH, 1)), values, _ROWS, CLIP, repeats=1)
             ]  # It is wide enough.
 
-        empty = full(shaped((span + SPARE_ROWS, width), wide), ex.identity(join.op, wide))
+        empty = full(shaped((span + SPARE_ROWS, width), wide), folds.identity(join.op, wide))
         (table,) = counted_loop(batches, [empty], batch)
         return [(views.reshape(views.slice_axis(table, 0, 0, span), (1, span, width)), (*corner, 0))]
 

@@ -11,7 +11,7 @@ from jiffy._engine.base import Shape, dtypes
 from jiffy._engine.compiler.graph.nodes import compiler_primitive
 from jiffy._engine.compiler.loops.nests import WriterOutput
 from jiffy._engine.core import Array
-from jiffy._engine.kernel import expr as ex
+from jiffy._engine.kernel import expr as ex, folds
 from jiffy._engine.kernel.forms import Operand, Put, Writer
 from jiffy._engine.kernel.index import Position
 from jiffy._engine.primitives.basic import views
@@ -46,7 +46,7 @@ def _sum_at(index: Position, x: Operand, kernel: Operand, conv: Convolution) -> 
         value = views.pad_p.form.element(at, x, _Filled((), zero), conv.explicit_padding)
         return ex.select(is_real, value * kernel[placed((feature, tap[-1], *tap[:-1]), rhs)], zero)
 
-    return ex.fold("add", (*window, inputs), term, index)
+    return folds.fold("add", (*window, inputs), term, index)
 
 
 def _write(out: WriterOutput, sums: Any, x: Operand, kernel: Operand, conv: Convolution) -> None:

@@ -32,6 +32,7 @@ from jiffy._engine.compiler.loops.nests import Elements, is_computed, word
 from jiffy._engine.compiler.loops.schedule import Buffer, Call, Store, loads_in
 from jiffy._engine.core import Array, Primitive, ShapedArray, shaped, state
 from jiffy._engine.kernel import expr as ex, index as ix
+from jiffy._engine.kernel.folds import fold
 from jiffy._engine.kernel.forms import Product
 from jiffy._engine.kernel.index import IndexLike, LoopCounter, Position, coefficient
 from jiffy._engine.primitives.basic import views
@@ -170,7 +171,7 @@ class _Multiplier:
 
     def by_plain_sums(self) -> None:
         p = self.product
-        self._store(lambda b, r, c: ex.fold("add", p.summed, lambda k: (p.left(b, r, k), p.right(b, k, c)), b + r + c))
+        self._store(lambda b, r, c: fold("add", p.summed, lambda k: (p.left(b, r, k), p.right(b, k, c)), b + r + c))
 
     def by_cublas(self) -> None:
         """It gets only float32 and float64."""

@@ -15,7 +15,7 @@ from jiffy._engine.base import Shape, dtypes
 from jiffy._engine.core import Array, Primitive, ShapedArray, shaped
 from jiffy._engine.core.concrete import constant
 from jiffy._engine.core.tracing import Rule, builtin_primitives
-from jiffy._engine.kernel import expr as ex
+from jiffy._engine.kernel import folds
 from jiffy._engine.primitives.basic import cumulative, elementwise as el, reductions, views
 from jiffy._engine.primitives.basic.families import move_axis, zeros
 from jiffy._engine.primitives.indices import sorting
@@ -29,7 +29,7 @@ def _reducer(primitive: reductions.Reduce, x: Array) -> tuple[list[Array], Lines
     """The operands and the region of a reduction."""
     x = el.convert(x, widened(x.dtype))
     pairwise = region(lambda a, b: [primitive.pairwise.bind(a, b)], [shaped((), x.dtype)] * 2)
-    return [x, constant(ex.identity(primitive.op, x.dtype), x.dtype)], pairwise
+    return [x, constant(folds.identity(primitive.op, x.dtype), x.dtype)], pairwise
 
 
 def _has_identity(primitive: reductions.Reduce, x: Array) -> bool:
